@@ -1,0 +1,48 @@
+package vfs
+
+// Flush names the purpose of a flush. Every call site has its own, so that the
+// crash tests can leave each out in turn and show that it is needed.
+type Flush string
+
+// Flushes for durability: without one, a power cut loses or invents something.
+const (
+	// FlushParent keeps the store's directory.
+	FlushParent Flush = "parent directory"
+	// FlushOpen keeps the names that a crashed writer left unflushed, before
+	// anything is built on them.
+	FlushOpen Flush = "directory at open"
+	// FlushNewPair fills a small file before it takes its name.
+	FlushNewPair Flush = "new small file"
+	// FlushPairName keeps the name of a new or replaced small file.
+	FlushPairName Flush = "name of a small file"
+	// FlushFirstImage completes one image before the other is overwritten.
+	FlushFirstImage Flush = "first image"
+	// FlushSecondImage completes the other before the next update starts.
+	FlushSecondImage Flush = "second image"
+	// FlushNewestImage keeps the image that Open read, which may be only in
+	// the cache.
+	FlushNewestImage Flush = "newest image at open"
+	// FlushOlderImage brings the other image level before an update starts.
+	FlushOlderImage Flush = "older image at open"
+	// FlushSegmentName keeps a segment's name before the meta file uses it.
+	FlushSegmentName Flush = "name of a segment"
+	// FlushReserveName does the same for a reserve.
+	FlushReserveName Flush = "name of a reserve"
+	// FlushCommit keeps the frames written so far.
+	FlushCommit Flush = "commit"
+	// FlushFirstWrite keeps a new segment's header and checkpoint before the
+	// meta file names it.
+	FlushFirstWrite Flush = "first write of a segment"
+	// FlushRecovery keeps the frames that recovery accepted, and keeps the one
+	// that it dropped from coming back.
+	FlushRecovery Flush = "recovered tail"
+)
+
+// Flushes that no guarantee of the log rests on.
+const (
+	// FlushFill writes a spare's or a reserve's zeros out ahead of time, so that
+	// no commit pays for them.
+	FlushFill Flush = "zero fill"
+	// FlushErase keeps the removal of files whose bytes must be gone.
+	FlushErase Flush = "erased files"
+)

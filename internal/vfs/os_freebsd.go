@@ -1,0 +1,24 @@
+package vfs
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func flush(f *os.File, written []byte) error {
+	if len(written) > 0 {
+		if err := unix.Msync(written, unix.MS_SYNC); err != nil {
+			return err
+		}
+	}
+	return f.Sync()
+}
+
+// allocate leaves the work to written zeros, since ZFS refuses posix_fallocate.
+func allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }
+
+func prefetch(view []byte) error { return unix.Madvise(view, unix.MADV_WILLNEED) }
+
+func exchange(string, string) error { return errors.ErrUnsupported }
