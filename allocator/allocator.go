@@ -1,0 +1,273 @@
+// Package allocator prepares, warms and recycles files ahead of the writer.
+//
+// A flush is fastest on blocks that were written before, because the file
+// system then has nothing of its own to record. So the allocator keeps spares:
+// files of dead segments, or else files that it fills with zeros in the
+// background. A commit never waits for one. It also holds back two reserves, so
+// that a deletion never needs new space.
+//
+// It is a part of lowtide, not an API: other modules cannot construct it.
+package allocator
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/task"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// Config is what an allocator keeps for life.
+type Config struct {
+	FS     vfs.FS
+	Dir    string
+	Mode   vfs.Mode // how the writer opens files
+	Lock   bool     // mlock the spares
+	Logger hclog.Logger
+	Now    func() time.Time
+	Manual bool // no goroutine: the owner calls Work
+}
+
+// Limits may change at any time.
+type Limits struct {
+	Size   int64 // of the largest regular file
+	Spares int
+	Erase  bool // a file with residue is removed, not recycled
+}
+
+// File is a file that no segment uses. Its name is durable.
+type File struct {
+	Number format.FileNumber
+	Size   int64
+	// Residue is true when the file may hold bytes of old entries.
+	Residue bool
+	// Handle is open for writing in a file that is handed out.
+	Handle vfs.File
+}
+
+// Allocator owns the files of one store that hold no segment.
+type Allocator struct {
+	config Config
+	worker *task.Task
+	closed atomic.Bool
+	missed atomic.Uint64
+
+	// working is held while a file is out of the list to be prepared or removed.
+	working sync.Mutex
+
+	mu       sync.Mutex
+	limits   Limits
+	sizer    sizer
+	spares   []File
+	outBytes int64 // the size of the file that is out of the list
+	wanted   bool  // the writer will soon need a spare
+	last     format.FileNumber
+	reserves [2]int64 // their sizes
+}
+
+// New returns an allocator that adopts the files in unused. Numbers up to last
+// are taken. It does no I/O.
+func New(config Config, limits Limits, unused []File, last format.FileNumber) *Allocator {
+	a := &Allocator{config: config, limits: limits, sizer: sizer{target: MinSize}, last: max(last, format.SecondReserve)}
+	a.worker = task.New(a.Work)
+	if config.Manual {
+		a.worker.Stop()
+	}
+	for _, f := range unused {
+		if f.Number.IsReserve() {
+			a.reserves[f.Number-format.FirstReserve] = f.Size
+		} else {
+			a.spares = append(a.spares, File{Number: f.Number, Size: f.Size, Residue: true})
+		}
+	}
+	return a
+}
+
+// SetLimits changes the limits. Trim removes the spares that they rule out.
+func (a *Allocator) SetLimits(limits Limits) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.limits = limits
+}
+
+// Resize makes size the usual size of a file, until the pace of Take changes it.
+func (a *Allocator) Resize(size int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.sizer, a.wanted = sizer{target: size}, false
+}
+
+// Take hands out a file of at least need bytes: a spare if one is ready, and
+// otherwise a file whose blocks are only reserved.
+func (a *Allocator) Take(need int64) (File, error) {
+	need = max(MinSize, format.RoundUp(need, format.BlockSize))
+	a.mu.Lock()
+	a.sizer.taken(a.config.Now(), need, a.limits.Size)
+	size := max(need, a.sizer.size(a.limits.Size))
+	spare, ok := a.pick(func(f File) bool { return f.Size >= need && a.suits(f) })
+	a.wanted = false
+	a.mu.Unlock()
+	if ok {
+		a.worker.Kick() // to warm the next
+		return a.open(spare)
+	}
+
+	f, err := a.create(size)
+	if errors.Is(err, vfs.ErrNoSpace) {
+		return a.scrape(need)
+	}
+	if err == nil {
+		a.missed.Add(1)
+	}
+	return f, err
+}
+
+// scrape finds need bytes on a full disk: any spare that is large enough, or
+// the room that the others take.
+func (a *Allocator) scrape(need int64) (File, error) {
+	a.working.Lock()
+	a.mu.Lock()
+	a.sizer = sizer{target: MinSize}
+	spare, ok := a.pick(func(f File) bool { return f.Size >= need })
+	a.mu.Unlock()
+	a.working.Unlock()
+	if ok {
+		return a.open(spare)
+	}
+	if _, err := a.Trim(true, func(int64) bool { return true }); err != nil {
+		return File{}, err
+	}
+	f, err := a.create(need)
+	if err == nil {
+		a.missed.Add(1)
+	}
+	return f, err
+}
+
+// Release takes back a file that no segment uses any more, unopened.
+func (a *Allocator) Release(number format.FileNumber, size int64) {
+	if number.IsReserve() {
+		return
+	}
+	a.mu.Lock()
+	a.spares = append(a.spares, File{Number: number, Size: size, Residue: true})
+	a.mu.Unlock()
+	a.worker.Kick()
+}
+
+// Trim removes the spares that are surplus, or all of them, for as long as
+// allow agrees. It returns the bytes freed.
+func (a *Allocator) Trim(all bool, allow func(bytes int64) bool) (freed int64, err error) {
+	a.working.Lock()
+	defer a.working.Unlock()
+	for !a.closed.Load() {
+		f, ok := a.checkOut(func() int { return a.surplus(all) })
+		if !ok {
+			break
+		}
+		if !allow(f.Size) {
+			a.checkIn(f)
+			break
+		}
+		if err := a.remove(&f); err != nil {
+			a.checkIn(f)
+			return freed, err
+		}
+		a.checkIn()
+		freed += f.Size
+	}
+	return freed, nil
+}
+
+// surplus returns the position of a spare that is not worth keeping, or -1.
+func (a *Allocator) surplus(all bool) int {
+	if i := slices.IndexFunc(a.spares, func(f File) bool { return all || !a.suits(f) }); i >= 0 {
+		return i
+	}
+	// Raft frees segments in bursts. A busy store keeps a whole burst, or it
+	// would remove files now and fill new ones a moment later.
+	keep := a.limits.Spares
+	if a.sizer.busy(a.config.Now(), a.limits.Size) {
+		keep *= 2
+	}
+	if len(a.spares) > keep {
+		return len(a.spares) - 1
+	}
+	return -1
+}
+
+// suits reports whether f is fit to become the next regular segment.
+func (a *Allocator) suits(f File) bool {
+	return a.sizer.suits(f.Size, a.limits.Size) && (!f.Residue || !a.limits.Erase)
+}
+
+// pick takes the oldest spare that is good out of the list.
+func (a *Allocator) pick(good func(File) bool) (File, bool) {
+	return a.takeAt(slices.IndexFunc(a.spares, good))
+}
+
+func (a *Allocator) takeAt(i int) (File, bool) {
+	if i < 0 {
+		return File{}, false
+	}
+	f := a.spares[i]
+	a.spares = slices.Delete(a.spares, i, i+1)
+	return f, true
+}
+
+// checkOut takes the spare that choose points at out of the list, to be worked
+// on without the lock. Its bytes still count until checkIn.
+func (a *Allocator) checkOut(choose func() int) (File, bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	f, ok := a.takeAt(choose())
+	a.outBytes = f.Size
+	return f, ok
+}
+
+// checkIn ends the work on a file, and puts what is left of it first in the list.
+func (a *Allocator) checkIn(files ...File) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.spares, a.outBytes = slices.Insert(a.spares, 0, files...), 0
+}
+
+// Stats are an allocator's figures.
+type Stats struct {
+	SpareBytes, ReserveBytes int64
+	Missed                   uint64 // files that Take made on the spot
+}
+
+// Stats does no I/O.
+func (a *Allocator) Stats() Stats {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	stats := Stats{SpareBytes: a.outBytes, ReserveBytes: a.reserves[0] + a.reserves[1], Missed: a.missed.Load()}
+	for _, f := range a.spares {
+		stats.SpareBytes += f.Size
+	}
+	return stats
+}
+
+// Close stops the background work and closes the spares, which stay on disk.
+func (a *Allocator) Close() (err error) {
+	a.closed.Store(true)
+	a.worker.Stop()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i := range a.spares {
+		err = errors.Join(err, a.spares[i].close())
+	}
+	return err
+}
+
+func (a *Allocator) path(number format.FileNumber) string {
+	return filepath.Join(a.config.Dir, number.SegmentName())
+}

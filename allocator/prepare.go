@@ -1,0 +1,136 @@
+package allocator
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// fillStep is how many zeros are written and flushed at a time. A commit that
+// arrives meanwhile waits behind no more than this.
+const fillStep = 1 << 20
+
+// Want says that the writer will soon call Take. Unless a spare is there, the
+// allocator makes one.
+func (a *Allocator) Want() {
+	a.mu.Lock()
+	a.wanted = true
+	a.mu.Unlock()
+	a.worker.Kick()
+}
+
+// Work warms the next spare, or makes one if it is wanted. Failures are only
+// logged: Take manages without a spare.
+func (a *Allocator) Work() {
+	a.working.Lock()
+	defer a.working.Unlock()
+	var size int64
+	f, ok := a.checkOut(func() int {
+		next := slices.IndexFunc(a.spares, a.suits)
+		if next < 0 && a.wanted && a.limits.Spares > 0 {
+			size = a.sizer.size(a.limits.Size)
+		}
+		a.wanted = false
+		if next < 0 || a.spares[next].Handle != nil {
+			return -1
+		}
+		return next
+	})
+	var err error
+	switch {
+	case ok:
+		f, err = a.open(f)
+	case size > 0:
+		f, err = a.makeSpare(size)
+	default:
+		return
+	}
+	if err != nil {
+		a.checkIn()
+		a.config.Logger.Debug("no spare segment is ready", "error", err)
+		return
+	}
+	if err := f.Handle.Warm(a.config.Lock); err != nil {
+		a.config.Logger.Warn("a spare segment could not be warmed", "error", err)
+	}
+	a.checkIn(f)
+}
+
+func (a *Allocator) makeSpare(size int64) (File, error) {
+	f, err := a.create(size)
+	if err != nil {
+		return File{}, err
+	}
+	for at := int64(0); at < size && err == nil && !a.closed.Load(); at += fillStep {
+		if err = vfs.Zero(f.Handle, at, min(at+fillStep, size)); err == nil {
+			err = f.Handle.Sync(vfs.FlushFill)
+		}
+	}
+	if err != nil {
+		return File{}, a.abandon(f, err)
+	}
+	return f, nil
+}
+
+// create makes a file with a durable name and reserved blocks.
+func (a *Allocator) create(size int64) (File, error) {
+	a.mu.Lock()
+	a.last++
+	f := File{Number: a.last, Size: size}
+	a.mu.Unlock()
+	if f.Number <= format.SecondReserve {
+		return File{}, errors.New("no file number is left: export the store and migrate it back")
+	}
+	var err error
+	if f.Handle, err = a.config.FS.Open(a.path(f.Number), vfs.Create|a.config.Mode); err != nil {
+		return File{}, err
+	}
+	if err = f.Handle.Allocate(size); err == nil {
+		err = a.config.FS.SyncDir(a.config.Dir, vfs.FlushSegmentName)
+	}
+	if err != nil {
+		return File{}, a.abandon(f, err)
+	}
+	return f, nil
+}
+
+// open opens a spare unless it is open. It reserves the blocks again, since a
+// file that was copied here may have holes.
+func (a *Allocator) open(f File) (File, error) {
+	if f.Handle != nil {
+		return f, nil
+	}
+	var err error
+	if f.Handle, err = a.config.FS.Open(a.path(f.Number), a.config.Mode); err == nil {
+		err = f.Handle.Allocate(f.Size)
+	}
+	if err != nil {
+		return File{}, a.abandon(f, err)
+	}
+	return f, nil
+}
+
+// abandon removes a file that cause made useless. If it will not go, it is kept
+// as a spare that suits nothing, for Trim to try again.
+func (a *Allocator) abandon(f File, cause error) error {
+	if a.remove(&f) != nil {
+		a.mu.Lock()
+		a.spares = append(a.spares, File{Number: f.Number, Residue: true})
+		a.mu.Unlock()
+	}
+	return cause
+}
+
+func (a *Allocator) remove(f *File) error {
+	return errors.Join(f.close(), vfs.Discard(a.config.FS, a.path(f.Number)))
+}
+
+func (f *File) close() error {
+	handle := f.Handle
+	if f.Handle = nil; handle == nil {
+		return nil
+	}
+	return handle.Close()
+}

@@ -1,0 +1,52 @@
+package allocator
+
+import (
+	"time"
+
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// MinSize is the size of the smallest segment.
+const MinSize = 64 << 10
+
+// A segment that fills within quick is followed by one twice as large. One that
+// takes longer than slow is followed by one half as large.
+const (
+	quick = 5 * time.Second
+	slow  = time.Minute
+)
+
+// sizer decides how large files are, so that a busy store rolls seldom and a
+// quiet one takes little room.
+type sizer struct {
+	target int64
+	last   time.Time // when a file was last taken; zero if target was just set
+}
+
+// size is the size of the next file.
+func (s *sizer) size(limit int64) int64 {
+	return max(MinSize, min(format.RoundUp(s.target, format.BlockSize), limit/format.BlockSize*format.BlockSize))
+}
+
+// taken notes that the writer took a file for a write of need bytes.
+func (s *sizer) taken(now time.Time, need, limit int64) {
+	switch lasted := now.Sub(s.last); {
+	case s.last.IsZero():
+	case lasted < quick:
+		s.target = 2 * max(s.size(limit), need)
+	case lasted > slow:
+		s.target = s.size(limit) / 2
+	}
+	s.last = now
+}
+
+// suits reports whether a file of the given size is near enough to the target.
+func (s *sizer) suits(size, limit int64) bool {
+	target := s.size(limit)
+	return size >= max(MinSize, target/4) && size <= min(limit, 4*target)
+}
+
+// busy reports whether files of the largest size are filling quickly.
+func (s *sizer) busy(now time.Time, limit int64) bool {
+	return s.target >= limit && !s.last.IsZero() && now.Sub(s.last) < quick
+}

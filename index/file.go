@@ -1,0 +1,138 @@
+package index
+
+import (
+	"bytes"
+	"errors"
+	"math"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/mapping"
+	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/segment"
+)
+
+// Closing is the state of the log at Close. Saved with the active segment's
+// slots, it spares the next Open a replay.
+type Closing struct {
+	Checkpoint []byte
+	Chain      uint32
+}
+
+// Save writes the slots to the index file and lets go of the heap, unless they
+// are there already. The segment must be flushed and take no more frames. On an
+// error they stay on the heap. The file is not flushed: it can be rebuilt.
+func (t *Table) Save(closing Closing) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	src, ref := t.source.Load(), t.Ref()
+	if t.closed || src.file != nil || src.damage != nil || ref.Count == 0 {
+		return nil
+	}
+	header := format.IndexHeader{
+		Salt: ref.Salt, Length: ref.Length, Count: ref.Count, Chain: closing.Chain,
+		CheckpointLength: int64(len(closing.Checkpoint)), CheckpointSum: format.Sum(0, closing.Checkpoint),
+	}
+	fs := t.Segment.Dir.FS
+	size, err := writeFile(fs, t.path, header.Append(nil), src.heap[:int(ref.Count)*format.SlotSize], closing.Checkpoint)
+	if err != nil {
+		t.fileSize.Store(0)
+		return errors.Join(err, vfs.Discard(fs, t.path))
+	}
+	t.useFile(size)
+	return nil
+}
+
+func writeFile(fs vfs.FS, path string, parts ...[]byte) (size int64, err error) {
+	file, err := vfs.Recreate(fs, path)
+	if err != nil {
+		return 0, err
+	}
+	for _, part := range parts {
+		if err == nil && len(part) > 0 {
+			_, err = file.WriteAt(part, size)
+			size += int64(len(part))
+		}
+	}
+	return size, errors.Join(err, file.Close())
+}
+
+// ReadClosing returns what Close saved for seg when it had the given length. ok
+// is false if the index file has anything else.
+func ReadClosing(seg *segment.Segment, length int64) (closing Closing, ok bool) {
+	file, err := seg.Dir.FS.Open(pathOf(seg), vfs.Read)
+	if err != nil {
+		return Closing{}, false
+	}
+	defer file.Close()
+	raw := make([]byte, format.IndexHeaderSize)
+	if _, err := file.ReadAt(raw, 0); err != nil {
+		return Closing{}, false
+	}
+	h, err := format.DecodeIndexHeader(raw)
+	if err != nil || h.Salt != seg.Salt || h.Length != length || h.CheckpointLength == 0 || h.CheckpointLength > math.MaxInt32 {
+		return Closing{}, false
+	}
+	if size, err := file.Size(); err != nil || size != format.SlotOffset(h.Count)+h.CheckpointLength {
+		return Closing{}, false
+	}
+	closing = Closing{Checkpoint: make([]byte, h.CheckpointLength), Chain: h.Chain}
+	_, err = file.ReadAt(closing.Checkpoint, format.SlotOffset(h.Count))
+	return closing, err == nil && format.Sum(0, closing.Checkpoint) == h.CheckpointSum
+}
+
+// Load brings the slots to the heap, so that the table can take more frames.
+func (t *Table) Load() error {
+	if src := t.source.Load(); src.file == nil {
+		return src.damage
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if src := t.source.Load(); src.file != nil {
+		var heap []byte
+		if t.viewWhole(src.file, func(slots []byte) { heap = bytes.Clone(slots) }) {
+			t.source.Store(&source{heap: heap})
+			return src.file.Close()
+		}
+		if err := t.rebuild(); err != nil {
+			return err
+		}
+	}
+	return t.source.Load().damage
+}
+
+// viewWhole calls use with all of file's slots if the file is this table's and
+// every slot checks out.
+func (t *Table) viewWhole(file *mapping.File, use func(slots []byte)) bool {
+	ref, good := t.Ref(), false
+	err := file.View(0, int(format.SlotOffset(ref.Count)), func(b []byte) {
+		h, err := format.DecodeIndexHeader(b)
+		good = err == nil && h.Salt == ref.Salt && h.Length == ref.Length && h.Count == ref.Count
+		for n := uint32(0); good && n < ref.Count; n++ {
+			_, good = format.DecodeSlot(b[format.SlotOffset(n):], ref.Salt, n)
+		}
+		if good {
+			use(b[format.IndexHeaderSize:])
+		}
+	})
+	return err == nil && good
+}
+
+// Check reads the whole segment, dead parts too, and mends the index file.
+func (t *Table) Check(visit func(*segment.Frame) error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return mapping.ErrRetired
+	}
+	if file := t.source.Load().file; file != nil && !t.viewWhole(file, func([]byte) {}) {
+		if err := t.rebuild(); err != nil {
+			return err
+		}
+	}
+	return t.Segment.Scan(t.length.Load(), visit)
+}
+
+// Remove closes the table and removes its index file.
+func (t *Table) Remove() error {
+	return errors.Join(t.Close(), vfs.Discard(t.Segment.Dir.FS, t.path))
+}

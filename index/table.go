@@ -1,0 +1,194 @@
+// Package index is the index DB: it leads from a log index to a record in a
+// segment.
+//
+// Each segment has a Table with one fixed-size slot for every record written to
+// it, live or dead. A Map says which slots are live, as a short sorted list of
+// extents. Neither is on the commit's path to the disk: a table is rebuilt from
+// its segment whenever its file is missing, stale or damaged, and a map comes
+// from a checkpoint and the frames after it.
+//
+// It is a part of lowtide, not an API: other modules cannot construct it.
+package index
+
+import (
+	"errors"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/mapping"
+	"github.com/lowtide/lowtide/segment"
+)
+
+// Table holds a segment's slots: on the heap while the segment is active, and
+// in a mapped file once it is sealed and saved. Reads may run beside any call.
+type Table struct {
+	Segment *segment.Segment
+
+	path     string
+	residue  bool
+	rebuilt  func()
+	source   atomic.Pointer[source]
+	length   atomic.Int64
+	count    atomic.Uint32
+	fileSize atomic.Int64
+
+	mu     sync.Mutex // held to change where the slots are
+	closed bool
+}
+
+// source is where the slots are: in file if it is set, else in heap.
+type source struct {
+	file   *mapping.File
+	heap   []byte
+	damage error // why heap is short
+}
+
+// NewTable returns the empty table of an active segment.
+func NewTable(seg *segment.Segment, residue bool, rebuilt func()) *Table {
+	t := &Table{Segment: seg, path: pathOf(seg), residue: residue, rebuilt: rebuilt}
+	t.source.Store(&source{})
+	return t
+}
+
+// OpenTable returns a table whose slots should be in a file of fileSize bytes.
+// It does no I/O. rebuilt is called when they were not, and need saving.
+func OpenTable(seg *segment.Segment, ref format.SegmentRef, fileSize int64, rebuilt func()) *Table {
+	t := NewTable(seg, ref.Residue, rebuilt)
+	t.length.Store(ref.Length)
+	t.count.Store(ref.Count)
+	t.useFile(fileSize)
+	return t
+}
+
+func pathOf(seg *segment.Segment) string { return filepath.Join(seg.Dir.Path, seg.File.IndexName()) }
+
+func (t *Table) useFile(size int64) {
+	t.fileSize.Store(size)
+	t.source.Store(&source{file: t.Segment.Dir.Mappings.File(t.path, size)})
+}
+
+// Ref describes the segment as far as it is written.
+func (t *Table) Ref() format.SegmentRef {
+	s := t.Segment
+	return format.SegmentRef{File: s.File, Salt: s.Salt, Seq: s.Seq, Count: t.count.Load(), Length: t.length.Load(), Residue: t.residue}
+}
+
+// DiskBytes is the size of the segment's file and of the index file.
+func (t *Table) DiskBytes() int64 { return t.Segment.Size + t.fileSize.Load() }
+
+// Weight estimates what n of the records take on the disk, with their slots
+// and their share of the frames.
+func (t *Table) Weight(n uint32) int64 {
+	count := t.count.Load()
+	if count == 0 {
+		return 0
+	}
+	return int64(uint64(t.length.Load())*uint64(n)/uint64(count)) + int64(n)*format.SlotSize
+}
+
+// Add takes in the segment's next frame and returns the number of its first
+// slot. The slots must be on the heap; see Load.
+func (t *Table) Add(frame *segment.Frame) uint32 {
+	first, src := t.count.Load(), t.source.Load()
+	if heap := t.put(src.heap, first, frame.Slots); len(heap) != len(src.heap) {
+		t.source.Store(&source{heap: heap})
+	}
+	t.length.Store(frame.End)
+	t.count.Store(first + uint32(len(frame.Slots)))
+	return first
+}
+
+// put encodes slots from slot n on, into heap or a larger copy. Readers of
+// earlier slots are not disturbed.
+func (t *Table) put(heap []byte, n uint32, slots []format.Slot) []byte {
+	if need := (int(n) + len(slots)) * format.SlotSize; need > len(heap) {
+		larger := make([]byte, max(need, len(heap)+len(heap)/2))
+		copy(larger, heap)
+		heap = larger
+	}
+	for _, slot := range slots {
+		slot.Put(heap[int(n)*format.SlotSize:], t.Segment.Salt, n)
+		n++
+	}
+	return heap
+}
+
+// Slot returns slot n, rebuilding the table if its file cannot supply it.
+func (t *Table) Slot(n uint32) (slot format.Slot, err error) {
+	for {
+		src, ok := t.source.Load(), false
+		if src.file == nil {
+			if at := int(n) * format.SlotSize; at < len(src.heap) {
+				slot, ok = format.DecodeSlot(src.heap[at:], t.Segment.Salt, n)
+			}
+			if ok {
+				return slot, nil
+			}
+			if src.damage != nil {
+				return slot, src.damage
+			}
+		} else {
+			err := src.file.View(format.SlotOffset(n), format.SlotSize, func(b []byte) {
+				slot, ok = format.DecodeSlot(b, t.Segment.Salt, n)
+			})
+			if err == nil && ok {
+				return slot, nil
+			}
+		}
+		if err := t.mend(src); err != nil {
+			return slot, err
+		}
+	}
+}
+
+// mend replaces a source that failed, unless another call has done so.
+func (t *Table) mend(failed *source) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.closed:
+		return mapping.ErrRetired
+	case t.source.Load() != failed:
+		return nil
+	case failed.file == nil:
+		return errs.Corrupt(t.path, 0, "a slot changed in memory")
+	}
+	return t.rebuild()
+}
+
+// rebuild moves the slots from the file to the heap by reading the segment.
+// Slots before any damage stay usable.
+func (t *Table) rebuild() error {
+	var heap []byte
+	var n uint32
+	err := t.Segment.Scan(t.length.Load(), func(frame *segment.Frame) error {
+		heap = t.put(heap, n, frame.Slots)
+		n += uint32(len(frame.Slots))
+		return nil
+	})
+	if err == nil && n != t.count.Load() {
+		err = errs.Corrupt(t.Segment.Path, t.length.Load(), "it has not as many records as the checkpoint says")
+	}
+	if err != nil && !errors.Is(err, errs.ErrCorrupt) {
+		return err
+	}
+	old := t.source.Swap(&source{heap: heap[:int(n)*format.SlotSize], damage: err})
+	t.rebuilt()
+	return old.file.Close()
+}
+
+// Close waits for the readers of the table and of its segment, and unmaps both.
+// Later reads give mapping.ErrRetired.
+func (t *Table) Close() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	err := t.Segment.Close()
+	if file := t.source.Load().file; file != nil {
+		err = errors.Join(err, file.Close())
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+// Package errs holds the errors that the parts of the store share. Package
+// lowtide aliases and documents them.
+package errs
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+)
+
+// The sentinels.
+var (
+	ErrKeyNotFound = errors.New("not found") // raft compares this text
+	ErrClosed      = errors.New("the store is closed")
+	ErrReadOnly    = errors.New("the store is read-only")
+	ErrTooLarge    = errors.New("too large")
+	ErrFailed      = errors.New("writes are stopped until the store is reopened")
+	ErrCorrupt     = errors.New("the store is damaged")
+	ErrNotStore    = errors.New("not a lowtide store")
+	ErrNewerFormat = errors.New("written by a newer lowtide: upgrade to open it")
+)
+
+// Failed marks err as one after which the disk's contents are unknown.
+func Failed(err error) error {
+	if err == nil || errors.Is(err, ErrFailed) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrFailed, err)
+}
+
+// CorruptError says where a store is damaged.
+type CorruptError struct {
+	// File is the damaged file's path, and Offset the place in it.
+	File   string
+	Offset int64
+	// FirstIndex and LastIndex bound the entries affected. Both are zero when
+	// no entry is, or when it is not known which.
+	FirstIndex, LastIndex uint64
+
+	why string
+}
+
+// Corrupt returns the error for damage in file at offset.
+func Corrupt(file string, offset int64, why string) *CorruptError {
+	return &CorruptError{File: file, Offset: offset, why: why}
+}
+
+// Entries returns a copy of e that names the entries affected.
+func Entries(e *CorruptError, first, last uint64) *CorruptError {
+	named := *e
+	named.FirstIndex, named.LastIndex = first, last
+	return &named
+}
+
+func (e *CorruptError) Error() string {
+	text := fmt.Sprintf("%s is damaged at offset %d", e.File, e.Offset)
+	if e.LastIndex != 0 {
+		text += fmt.Sprintf(" (entries %d-%d)", e.FirstIndex, e.LastIndex)
+	}
+	if e.why != "" {
+		text += ": " + e.why
+	}
+	return fmt.Sprintf(`%s: run "lowtide verify %s"`, text, filepath.Dir(e.File))
+}
+
+// Is makes every CorruptError match ErrCorrupt.
+func (e *CorruptError) Is(target error) bool { return target == ErrCorrupt }

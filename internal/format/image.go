@@ -1,0 +1,51 @@
+package format
+
+// ImageHeaderSize is what an image adds to its payload.
+const ImageHeaderSize = 52
+
+// Magic tells the small files apart.
+type Magic string
+
+// The small files.
+const (
+	MetaMagic    Magic = "lowtideM"
+	KeysMagic    Magic = "lowtideK"
+	HistoryMagic Magic = "lowtideC"
+)
+
+// ImageHeader starts each of the two images in a small file.
+type ImageHeader struct {
+	Store      uint64 // the store's ID
+	Generation uint64
+	Capacity   int64 // half the size of the file
+	Length     int64 // of the payload
+	Sum        uint32
+}
+
+// AppendImage encodes a whole image. It sets h's Length and Sum itself.
+func AppendImage(b []byte, magic Magic, h ImageHeader, payload []byte) []byte {
+	start := len(b)
+	b = appendPreamble(b, string(magic))
+	b = le.AppendUint32(b, uint32(h.Capacity))
+	b = le.AppendUint64(b, h.Store)
+	b = le.AppendUint64(b, h.Generation)
+	b = le.AppendUint32(b, uint32(len(payload)))
+	b = le.AppendUint32(b, Sum(0, payload))
+	return append(seal(b, start, 0), payload...)
+}
+
+// DecodeImageHeader decodes the start of an image.
+func DecodeImageHeader(b []byte, magic Magic) (ImageHeader, error) {
+	c, ok := unseal(b, ImageHeaderSize, 0)
+	if !ok {
+		return ImageHeader{}, ErrInvalid
+	}
+	if err := c.preamble(string(magic)); err != nil {
+		return ImageHeader{}, err
+	}
+	h := ImageHeader{Capacity: int64(c.u32()), Store: c.u64(), Generation: c.u64(), Length: int64(c.u32()), Sum: c.u32()}
+	if h.Capacity%BlockSize != 0 || ImageHeaderSize+h.Length > h.Capacity {
+		return ImageHeader{}, ErrInvalid
+	}
+	return h, nil
+}

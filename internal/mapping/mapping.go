@@ -1,0 +1,124 @@
+// Package mapping reads files through mappings that are made on demand and
+// bounded in number and bytes, so that a large log works under mlockall and in
+// a 32-bit address space.
+package mapping
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// ErrRetired reports a read of a file after its Close. The reader's view of the
+// store is out of date.
+var ErrRetired = errors.New("the file is no longer in use")
+
+// File is a file that is mapped while it is being read.
+type File struct {
+	cache *Cache
+	name  string
+	size  int64
+	used  atomic.Bool // read since the cache last looked for a mapping to drop
+
+	// A reader pins the mapping by holding mu shared.
+	mu      sync.RWMutex
+	mapping vfs.Mapping
+	data    []byte
+	retired bool
+}
+
+// View calls read with the n bytes at offset. They are valid only during the
+// call. It gives io.ErrUnexpectedEOF if the file ends before they do.
+func (f *File) View(offset int64, n int, read func([]byte)) error {
+	f.mu.RLock()
+	if f.mapping == nil {
+		f.mu.RUnlock()
+		return f.viewUnmapped(offset, n, read)
+	}
+	err := f.viewMapped(offset, n, read)
+	f.mu.RUnlock()
+	return err
+}
+
+func (f *File) viewMapped(offset int64, n int, read func([]byte)) error {
+	if !f.used.Load() {
+		f.used.Store(true)
+	}
+	if offset+int64(n) > int64(len(f.data)) {
+		return io.ErrUnexpectedEOF
+	}
+	return vfs.Guard(func() { read(f.data[offset:][:n]) })
+}
+
+func (f *File) viewUnmapped(offset int64, n int, read func([]byte)) error {
+	f.mu.Lock()
+	if f.mapping == nil && !f.retired {
+		f.tryMap()
+	}
+	f.mu.Unlock()
+
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	switch {
+	case f.retired:
+		return ErrRetired
+	case f.mapping != nil:
+		return f.viewMapped(offset, n, read)
+	}
+	return f.viewCopy(offset, n, read)
+}
+
+// tryMap leaves the file unmapped on any error. If the cause is more than a
+// lack of address space, viewCopy meets and reports it.
+func (f *File) tryMap() {
+	if !f.cache.admit(f) {
+		return
+	}
+	mapping, err := f.cache.fs.Map(f.name)
+	if err != nil {
+		f.cache.forget(f)
+		return
+	}
+	f.mapping, f.data = mapping, mapping.Bytes()
+}
+
+func (f *File) viewCopy(offset int64, n int, read func([]byte)) error {
+	file, err := f.cache.fs.Open(f.name, vfs.Read)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if offset+int64(n) > f.size {
+		return io.ErrUnexpectedEOF
+	}
+	buf := make([]byte, n)
+	if _, err := io.ReadFull(io.NewSectionReader(file, offset, int64(n)), buf); errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	} else if err != nil {
+		return err
+	}
+	read(buf)
+	return nil
+}
+
+// Close waits for the readers and unmaps the file, which may then be reused or
+// removed. Later reads give ErrRetired.
+func (f *File) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.retired = true
+	if f.mapping == nil {
+		return nil
+	}
+	f.cache.forget(f)
+	return f.unmap()
+}
+
+func (f *File) unmap() error {
+	mapping := f.mapping
+	f.mapping, f.data = nil, nil
+	return mapping.Close()
+}

@@ -1,0 +1,161 @@
+// Package pair keeps a small payload in a file of two whole images.
+//
+// An update writes and flushes one image, then the other. So one image is
+// always whole, and once an update has returned both hold it: neither a torn
+// write nor one bad block can roll the payload back. The file is written out in
+// advance, so an update that fits needs no space.
+package pair
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// maxPayload keeps every length inside 32 bits and a 32-bit address space.
+const maxPayload = 512 << 20
+
+// Spec says which file is meant.
+type Spec struct {
+	FS    vfs.FS
+	Path  string
+	Magic format.Magic
+}
+
+// File is a small file open for updates. Only Size may run beside another call.
+type File struct {
+	spec    Spec
+	file    vfs.File
+	header  format.ImageHeader
+	size    atomic.Int64
+	failure error
+}
+
+// Create makes the file, or replaces it, atomically. Each image has room for
+// at least capacity bytes, its header included.
+func Create(spec Spec, store uint64, capacity int64, payload []byte) (*File, error) {
+	f := &File{spec: spec, header: format.ImageHeader{Store: store}}
+	if err := f.replace(capacity, payload); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Resume opens the file that found came from. It writes found over itself
+// first, since after a failed flush it may be only in the cache, and then over
+// the other image.
+func Resume(spec Spec, found Image) (*File, error) {
+	file, err := spec.FS.Open(spec.Path, vfs.Write)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{spec: spec, file: file, header: found.ImageHeader}
+	f.size.Store(2 * found.Capacity)
+	if found.fileSize != 2*found.Capacity {
+		err = f.replace(found.Capacity, found.Payload)
+	} else {
+		image := format.AppendImage(nil, spec.Magic, f.header, found.Payload)
+		if err = f.write(image, found.offset, vfs.FlushNewestImage); err == nil {
+			err = f.write(image, found.Capacity-found.offset, vfs.FlushOlderImage)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Update makes payload durable. One that does not fit gets a larger file, which
+// can fail with the old payload intact. Any other error is errs.ErrFailed, and
+// is returned from then on.
+func (f *File) Update(payload []byte) error {
+	if f.failure != nil {
+		return f.failure
+	}
+	if len(payload) > maxPayload {
+		return fmt.Errorf("%w: %s would hold %d bytes, and its limit is %d", errs.ErrTooLarge, f.spec.Path, len(payload), maxPayload)
+	}
+	if need := int64(format.ImageHeaderSize + len(payload)); need > f.header.Capacity {
+		return f.replace(need+need/2, payload)
+	}
+	f.header.Generation++
+	image := format.AppendImage(nil, f.spec.Magic, f.header, payload)
+	if err := f.write(image, 0, vfs.FlushFirstImage); err != nil {
+		return err
+	}
+	return f.write(image, f.header.Capacity, vfs.FlushSecondImage)
+}
+
+func (f *File) write(image []byte, offset int64, why vfs.Flush) error {
+	_, err := f.file.WriteAt(image, offset)
+	if err == nil {
+		err = f.file.Sync(why)
+	}
+	f.failure = errs.Failed(err)
+	return f.failure
+}
+
+func (f *File) replace(capacity int64, payload []byte) error {
+	fs, temp := f.spec.FS, f.spec.Path+format.TempSuffix
+	header := f.header
+	header.Generation++
+	header.Capacity = format.RoundUp(capacity, format.BlockSize)
+	if err := fill(fs, temp, header.Capacity, format.AppendImage(nil, f.spec.Magic, header, payload)); err != nil {
+		return errors.Join(err, vfs.Discard(fs, temp))
+	}
+
+	// Windows does not replace a file that is open.
+	err := f.closeFile()
+	if err == nil {
+		err = fs.Rename(temp, f.spec.Path)
+	}
+	if err == nil {
+		err = fs.SyncDir(filepath.Dir(f.spec.Path), vfs.FlushPairName)
+	}
+	if err == nil {
+		f.file, err = fs.Open(f.spec.Path, vfs.Write)
+	}
+	f.header, f.failure = header, errs.Failed(err)
+	f.size.Store(2 * header.Capacity)
+	return f.failure
+}
+
+// fill makes a file of two images with every block written.
+func fill(fs vfs.FS, path string, capacity int64, image []byte) (err error) {
+	file, err := vfs.Recreate(fs, path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	for _, offset := range []int64{0, capacity} {
+		if _, err := file.WriteAt(image, offset); err != nil {
+			return err
+		}
+		if err := vfs.Zero(file, offset+int64(len(image)), offset+capacity); err != nil {
+			return err
+		}
+	}
+	return file.Sync(vfs.FlushNewPair)
+}
+
+// Size is the size of the file.
+func (f *File) Size() int64 { return f.size.Load() }
+
+// Close makes later updates fail with errs.ErrClosed.
+func (f *File) Close() error {
+	f.failure = errs.ErrClosed
+	return f.closeFile()
+}
+
+func (f *File) closeFile() error {
+	file := f.file
+	if f.file = nil; file == nil {
+		return nil
+	}
+	return file.Close()
+}

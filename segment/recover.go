@@ -1,0 +1,185 @@
+package segment
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// Tail is the end of the active segment.
+type Tail struct {
+	End   int64
+	Chain uint32 // the checksum of the last frame header
+	// Torn is set unless the store was closed cleanly.
+	Torn *Torn
+}
+
+// Torn is what a crash left.
+type Torn struct {
+	// Dropped is the size of the unfinished write after the end, as far as its
+	// remains show.
+	Dropped int64
+
+	flushed      int64 // frames from here to the end may be only in the cache
+	flushedChain uint32
+	headers      []int64 // of frames after the end
+}
+
+// Replay visits the active segment's frames and finds their end. It writes
+// nothing. known is what the meta file records.
+//
+// A frame that does not check out is damage if known, or any later frame
+// header, says that its place was flushed. Otherwise it is a torn write, and
+// the log ends there.
+func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, error) {
+	sc, err := s.openScanner(vfs.Read)
+	if err != nil {
+		return Tail{}, err
+	}
+	defer sc.file.Close()
+	if err := sc.through(known.Flushed.Offset, visit); err != nil || known.Clean {
+		return Tail{End: sc.offset, Chain: sc.chain}, err
+	}
+
+	// starts holds the frames that no header has yet shown to be flushed.
+	starts := []Tail{{End: sc.offset, Chain: sc.chain}}
+	for {
+		if err := sc.next(); errors.Is(err, format.ErrInvalid) {
+			break
+		} else if err != nil {
+			return Tail{}, err
+		}
+		if err := visit(&sc.frame); err != nil {
+			return Tail{}, err
+		}
+		starts = append(starts, Tail{End: sc.offset, Chain: sc.chain})
+		for len(starts) > 1 && starts[1].End <= sc.frame.Flushed {
+			starts = starts[1:]
+		}
+	}
+
+	tail := Tail{End: sc.offset, Chain: sc.chain, Torn: &Torn{flushed: starts[0].End, flushedChain: starts[0].Chain}}
+	wasFlushed, err := sc.survey(tail.Torn, known.Residue)
+	if err != nil || !wasFlushed {
+		return tail, err
+	}
+	// Beside a running writer the frame may have arrived since the first look.
+	if err = sc.next(); errors.Is(err, format.ErrInvalid) {
+		return Tail{}, sc.damage()
+	}
+	tail.Torn.Dropped = 0
+	return tail, err
+}
+
+// survey looks at the rest of the file for frame headers, and reports whether
+// one says that the scanner's place was flushed. In a file without residue any
+// byte that is not zero belongs to the torn write.
+func (sc *scanner) survey(torn *Torn, residue bool) (wasFlushed bool, err error) {
+	defer sc.seek(sc.offset, sc.chain)
+	for at := sc.offset; at < sc.size; {
+		window, err := sc.in.Peek(int(min(sc.size-at, scanBufferSize)))
+		if err != nil {
+			return false, explain(sc.segment.Path, at+int64(len(window)), err)
+		}
+		// A header that straddles the window's end is left to the next window.
+		step := len(window)
+		if at+int64(step) < sc.size {
+			step -= format.FrameHeaderSize
+		}
+		for i := 0; i+format.FrameAlign <= step; i += format.FrameAlign {
+			word, offset := binary.LittleEndian.Uint64(window[i:]), at+int64(i)
+			if word != 0 && !residue {
+				torn.Dropped = max(torn.Dropped, offset+format.FrameAlign-sc.offset)
+			}
+			if uint32(word) != format.FrameMagic {
+				continue
+			}
+			header, _, err := format.DecodeFrameHeader(window[i:], format.Seed(sc.segment.Salt, offset))
+			if err != nil {
+				continue
+			}
+			if header.Flushed > sc.offset {
+				return true, nil
+			}
+			torn.headers = append(torn.headers, offset)
+			torn.Dropped = max(torn.Dropped, offset+format.FrameSize(header.Length)-sc.offset)
+		}
+		n, _ := sc.in.Discard(step) // buffered, so it cannot fail
+		at += int64(n)
+	}
+	return false, nil
+}
+
+// Resume returns a writer that continues at tail, once all before it is durable
+// and nothing after it can come back.
+func (s *Segment) Resume(tail Tail, mode vfs.Mode, nonce uint64) (*Writer, error) {
+	if tail.Torn != nil {
+		if err := s.settle(tail); err != nil {
+			return nil, err
+		}
+	}
+	file, err := s.Dir.FS.Open(s.Path, mode)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{segment: s, file: file, nonce: nonce, end: tail.End, chain: tail.Chain}
+	w.flushed.Store(tail.End)
+	return w, nil
+}
+
+// settle writes again the frames that are not known to be flushed: after a
+// failed flush the cache shows bytes that the disk does not have and would
+// never get. It zeroes the place of the next header even if that looks empty,
+// for the same reason.
+func (s *Segment) settle(tail Tail) error {
+	sc, err := s.openScanner(vfs.Write)
+	if err != nil {
+		return err
+	}
+	defer sc.file.Close()
+	torn, length := tail.Torn, tail.End-tail.Torn.flushed
+	if _, err := io.Copy(io.NewOffsetWriter(sc.file, torn.flushed), io.NewSectionReader(sc.file, torn.flushed, length)); err != nil {
+		return err
+	}
+	for _, offset := range append(torn.headers, tail.End) {
+		if err := vfs.Zero(sc.file, offset, min(offset+format.FrameHeaderSize, sc.size)); err != nil {
+			return err
+		}
+	}
+	if err := sc.file.Sync(vfs.FlushRecovery); err != nil {
+		return err
+	}
+
+	// The cache may have dropped those bytes between the replay and the copy.
+	sc.seek(torn.flushed, torn.flushedChain)
+	for sc.offset < tail.End && err == nil {
+		err = sc.next()
+	}
+	if errors.Is(err, format.ErrInvalid) || err == nil && sc.chain != tail.Chain {
+		return fmt.Errorf("%s changed at offset %d during recovery: open it again", s.Path, sc.offset)
+	}
+	return err
+}
+
+// Acknowledged reports whether the segment took a write after its first one,
+// which happens only once the meta file has named it.
+func (s *Segment) Acknowledged() (bool, error) {
+	sc, err := s.openScanner(vfs.Read)
+	if err != nil {
+		return false, err
+	}
+	defer sc.file.Close()
+	for err = sc.next(); err == nil; err = sc.next() {
+		if sc.frame.Flushed > 0 {
+			return true, nil
+		}
+	}
+	if errors.Is(err, format.ErrInvalid) {
+		err = nil
+	}
+	return false, err
+}

@@ -1,0 +1,113 @@
+package segment
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// Writer appends frames to a segment. Flush may run beside Write. After an
+// error from either, the file's contents are unknown and only Close is safe.
+type Writer struct {
+	segment *Segment
+	file    vfs.File
+	nonce   uint64
+	end     int64
+	chain   uint32
+	flushed atomic.Int64
+
+	out    output
+	frame  Frame
+	record format.RecordHeader
+	header [format.FrameHeaderSize]byte
+}
+
+// Overhead is what a segment needs before its first frame after the checkpoint.
+func Overhead(checkpointSize int64) int64 {
+	return format.SegmentHeaderSize + format.FrameSize(checkpointSize)
+}
+
+// Begin starts the segment in file, which the writer then owns. The header, the
+// checkpoint and op, if there is one, go out as one write and are flushed. It
+// returns op's frame, or else the checkpoint's.
+func (s *Segment) Begin(file vfs.File, nonce uint64, checkpoint Op, op *Op) (*Writer, *Frame, error) {
+	w := &Writer{segment: s, file: file, nonce: nonce, end: format.SegmentHeaderSize}
+	w.out.begin(file, 0)
+	w.out.put(s.SegmentHeader.Append(nil))
+	w.encode(checkpoint)
+	if op != nil {
+		w.encode(*op)
+	}
+	err := w.out.finish()
+	if err == nil {
+		err = file.Sync(vfs.FlushFirstWrite)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	w.flushed.Store(w.end)
+	return w, &w.frame, nil
+}
+
+// Room is how many more bytes of frames the segment takes.
+func (w *Writer) Room() int64 { return w.segment.Size - w.end }
+
+// Chain is the checksum of the last frame header.
+func (w *Writer) Chain() uint32 { return w.chain }
+
+// Write appends op, which must fit, without flushing it.
+func (w *Writer) Write(op Op) (*Frame, error) {
+	w.out.begin(w.file, w.end)
+	w.encode(op)
+	return &w.frame, w.out.finish()
+}
+
+func (w *Writer) encode(op Op) {
+	f, salt := &w.frame, w.segment.Salt
+	f.start(format.FrameHeader{
+		Kind: op.Kind, Length: op.length(), Count: uint32(len(op.Entries)), Previous: w.chain,
+		Nonce: w.nonce, Clock: op.Clock, Commit: op.Commit, Flushed: w.flushed.Load(),
+	}, w.end)
+
+	// The header carries the body's digest, so it is filled in last.
+	var blank [format.FrameHeaderSize]byte
+	w.out.reserve(f.End - f.Offset)
+	w.out.put(blank[:])
+	at := f.Offset + format.FrameHeaderSize
+	if !op.Kind.HasRecords() {
+		f.Message, f.Digest = op.Message, format.Sum(format.Seed(salt, at), op.Message)
+		w.out.put(op.Message)
+	}
+	for _, entry := range op.Entries {
+		size := format.RecordSize(entry)
+		w.record.Encode(entry, format.Seed(salt, at))
+		w.out.put(w.record[:])
+		w.out.put(entry.Data)
+		w.out.put(entry.Extensions)
+		f.Digest = format.Sum(f.Digest, w.record[:format.RecordSumSize])
+		f.addSlot(entry.Index, at, size)
+		if isMembership(entry.Type, size) {
+			f.Memberships = append(f.Memberships, entry)
+		}
+		at += size
+	}
+	w.out.put(blank[:f.End-f.Offset-format.FrameHeaderSize-f.Length])
+
+	header, sum := f.FrameHeader.Append(w.header[:0], format.Seed(salt, f.Offset))
+	w.out.patch(header, f.Offset)
+	w.end, w.chain = f.End, sum
+}
+
+// Flush makes the frames up to end durable. They must have been written.
+func (w *Writer) Flush(end int64) error {
+	if err := w.file.Sync(vfs.FlushCommit); err != nil {
+		return err
+	}
+	w.flushed.Store(end)
+	return nil
+}
+
+// Close flushes nothing.
+func (w *Writer) Close() error { return w.file.Close() }
