@@ -1,0 +1,89 @@
+// Suite runs hashicorp/raft's own tests with lowtide in place of raft's
+// in-memory store. From anywhere in the module:
+//
+//	go run ./raft_test/suite                  # each store cleans for itself
+//	go run ./raft_test/suite -shared-cleaner  # the stores share one Cleaner
+//	go run ./raft_test/suite -inmem           # raft unchanged, for comparison
+//
+// It patches a temporary copy of the raft version in go.mod, so none of raft's
+// code is in this repository. The integration tests run too. It exits non-zero
+// if a test fails, or if the tests did not run on lowtide.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"syscall"
+	"time"
+)
+
+type config struct {
+	sharedCleaner bool
+	inmem         bool
+	only          *regexp.Regexp // nil runs every test
+	parallel      int
+	count         int
+	noRetry       bool
+}
+
+func main() {
+	var cfg config
+	flag.BoolVar(&cfg.sharedCleaner, "shared-cleaner", false, "give all the stores of a test one Cleaner")
+	flag.BoolVar(&cfg.inmem, "inmem", false, "leave raft's own InmemStore in place")
+	flag.IntVar(&cfg.parallel, "parallel", 4, "how many tests run at once")
+	flag.IntVar(&cfg.count, "count", 1, "how many times each test runs")
+	flag.BoolVar(&cfg.noRetry, "no-retry", false, "do not retry the tests that are flaky on raft's own store")
+	flag.Func("run", "run only the top-level tests that match this `regexp`", func(s string) (err error) {
+		cfg.only, err = regexp.Compile(s)
+		return err
+	})
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, cfg)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "suite:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, cfg config) error {
+	switch {
+	case flag.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q: choose tests with -run", flag.Arg(0))
+	case cfg.inmem && cfg.sharedCleaner:
+		return errors.New("-inmem uses no lowtide store, so it cannot go with -shared-cleaner")
+	case cfg.parallel < 1 || cfg.count < 1:
+		return errors.New("-parallel and -count must be at least 1")
+	}
+
+	start := time.Now()
+	work, err := os.MkdirTemp("", "raft-suite-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+
+	bin, err := build(ctx, work, !cfg.inmem)
+	if err != nil {
+		return err
+	}
+	tests, err := bin.list(ctx, cfg.only)
+	if err != nil {
+		return err
+	}
+	results := runAll(ctx, bin, tests, cfg)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+
+	sum := summarize(results)
+	fmt.Printf("%s, in %s\n", sum, time.Since(start).Round(time.Second))
+	return sum.verdict(cfg)
+}

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+const (
+	// maxAttempts bounds the runs of a test on the flaky list.
+	maxAttempts = 8
+	// shownLines is how much of a failed test's output is printed.
+	shownLines = 60
+)
+
+var storesOpened = regexp.MustCompile(`(?m)^lowtide stores opened: (\d+)$`)
+
+// binary is raft's compiled tests, and the directory to run them in.
+type binary struct{ path, dir string }
+
+// result is the outcome of one top-level test.
+type result struct {
+	test     string
+	err      error
+	skipped  bool
+	stores   int // calls of the factory
+	attempts int
+	output   []byte // kept only for a failure
+}
+
+// list returns the top-level tests that match only, or all if it is nil.
+func (b binary) list(ctx context.Context, only *regexp.Regexp) ([]string, error) {
+	out, err := exec.CommandContext(ctx, b.path, "-test.list", "^Test").Output()
+	if err != nil {
+		return nil, fmt.Errorf("list raft's tests: %w", err)
+	}
+	tests := slices.DeleteFunc(strings.Fields(string(out)), func(word string) bool {
+		return !strings.HasPrefix(word, "Test") || only != nil && !only.MatchString(word)
+	})
+	if len(tests) == 0 {
+		return nil, errors.New("no test matches -run")
+	}
+	return tests, nil
+}
+
+// runAll runs the tests side by side, since they mostly sleep, and then gives
+// the flaky ones that failed further attempts, with the machine to themselves.
+func runAll(ctx context.Context, bin binary, tests []string, cfg config) []result {
+	tests = slices.Repeat(tests, cfg.count)
+	results := make([]result, len(tests))
+	slots := make(chan struct{}, cfg.parallel)
+	var wg sync.WaitGroup
+	for i, test := range tests {
+		slots <- struct{}{}
+		wg.Go(func() {
+			results[i] = bin.run(ctx, test, cfg)
+			<-slots
+		})
+	}
+	wg.Wait()
+
+	for i, r := range results {
+		for attempt := 2; r.err != nil && !cfg.noRetry && mayRetry(r) && attempt <= maxAttempts && ctx.Err() == nil; attempt++ {
+			fmt.Printf("RETRY %s: attempt %d of %d\n", r.test, attempt, maxAttempts)
+			r = bin.run(ctx, r.test, cfg)
+			r.attempts = attempt
+		}
+		if r.err != nil && ctx.Err() == nil {
+			fmt.Printf("FAIL %s: %v\n%s\n", r.test, r.err, lastLines(r.output, shownLines))
+		}
+		results[i] = r
+	}
+	return results
+}
+
+// run gives one test a process of its own, so that its panics and the nodes it
+// leaves running cannot disturb another.
+func (b binary) run(ctx context.Context, test string, cfg config) result {
+	r := result{test: test, attempts: 1}
+	tmp, err := scratchDir()
+	if err != nil {
+		r.err = err
+		return r
+	}
+	defer os.RemoveAll(tmp)
+
+	cmd := exec.CommandContext(ctx, b.path, "-test.v", "-test.timeout=60s", "-test.run=^"+test+"$")
+	if cfg.sharedCleaner {
+		cmd.Args = append(cmd.Args, "-shared-cleaner")
+	}
+	cmd.Dir = b.dir
+	cmd.Env = append(os.Environ(), "INTEG_TESTS=yes", "TMPDIR="+tmp, "TMP="+tmp)
+	if test == "TestFileSS_BadPerm" {
+		cmd.Env = append(cmd.Env, "SUITE_UNPRIVILEGED=yes")
+	}
+	out, err := cmd.CombinedOutput()
+
+	r.skipped = bytes.Contains(out, []byte("--- SKIP: "+test+" "))
+	if err == nil && !r.skipped && !bytes.Contains(out, []byte("--- PASS: "+test+" ")) {
+		err = errors.New("the test did not run")
+	}
+	if m := storesOpened.FindSubmatch(out); m != nil && err == nil {
+		r.stores, err = strconv.Atoi(string(m[1]))
+	}
+	if err != nil {
+		r.err, r.output = err, out
+	}
+	return r
+}
+
+// scratchDir makes a directory in memory where it can: the tests' elections
+// time out after 50 ms, and one flush of a busy disk can take longer.
+func scratchDir() (string, error) {
+	if dir, err := os.MkdirTemp("/dev/shm", "raft-suite-"); err == nil {
+		return dir, nil
+	}
+	return os.MkdirTemp("", "raft-suite-")
+}
+
+func lastLines(text []byte, n int) []byte {
+	lines := bytes.SplitAfter(text, []byte("\n"))
+	return bytes.Join(lines[max(0, len(lines)-n):], nil)
+}
