@@ -249,9 +249,20 @@ type Stats struct {
 func (a *Allocator) Stats() Stats {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	stats := Stats{SpareBytes: a.outBytes, ReserveBytes: a.reserves[0] + a.reserves[1], Missed: a.missed.Load()}
-	for _, f := range a.spares {
-		stats.SpareBytes += f.Size
+	return Stats{
+		SpareBytes: Measure(a.spares).SpareBytes + a.outBytes, ReserveBytes: a.reserves[0] + a.reserves[1],
+		Missed: a.missed.Load(),
+	}
+}
+
+// Measure adds up the sizes of files.
+func Measure(files []File) (stats Stats) {
+	for _, f := range files {
+		if f.Number.IsReserve() {
+			stats.ReserveBytes += f.Size
+		} else {
+			stats.SpareBytes += f.Size
+		}
 	}
 	return stats
 }

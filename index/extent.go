@@ -18,6 +18,11 @@ type Extent struct {
 	Clock       int64 // no entry in the run is newer
 }
 
+// Ref describes the run for a checkpoint.
+func (e Extent) Ref() format.ExtentRef {
+	return format.ExtentRef{File: e.Table.Segment.File, Slot: e.Slot, Count: e.Count, First: e.First, Last: e.Last, Clock: e.Clock}
+}
+
 // Dense reports whether the run has no gap, so that arithmetic finds a slot.
 func (e Extent) Dense() bool { return e.Last-e.First == uint64(e.Count-1) }
 
@@ -61,6 +66,15 @@ func (e Extent) Below(index uint64) (uint32, error) {
 		return uint32(index - e.First), nil
 	}
 	return e.search(func(slot format.Slot) bool { return slot.Index >= index })
+}
+
+// Next returns the run's lowest index at or after from, which is at most Last.
+func (e Extent) Next(from uint64) (uint64, error) {
+	n, err := e.Below(from)
+	if err != nil {
+		return 0, err
+	}
+	return e.indexAt(n)
 }
 
 // split divides the run before index, which must leave entries on both sides.

@@ -16,6 +16,7 @@ import (
 type Closing struct {
 	Checkpoint []byte
 	Chain      uint32
+	Count      uint32 // of slots; set by ReadClosing
 }
 
 // Save writes the slots to the index file and lets go of the heap, unless they
@@ -75,7 +76,7 @@ func ReadClosing(seg *segment.Segment, length int64) (closing Closing, ok bool) 
 	if size, err := file.Size(); err != nil || size != format.SlotOffset(h.Count)+h.CheckpointLength {
 		return Closing{}, false
 	}
-	closing = Closing{Checkpoint: make([]byte, h.CheckpointLength), Chain: h.Chain}
+	closing = Closing{Checkpoint: make([]byte, h.CheckpointLength), Chain: h.Chain, Count: h.Count}
 	_, err = file.ReadAt(closing.Checkpoint, format.SlotOffset(h.Count))
 	return closing, err == nil && format.Sum(0, closing.Checkpoint) == h.CheckpointSum
 }
@@ -117,19 +118,22 @@ func (t *Table) viewWhole(file *mapping.File, use func(slots []byte)) bool {
 	return err == nil && good
 }
 
-// Check reads the whole segment, dead parts too, and mends the index file.
-func (t *Table) Check(visit func(*segment.Frame) error) error {
+// Check mends the index file, and reads the segment's frames up to end, dead
+// ones too.
+func (t *Table) Check(end int64, visit func(*segment.Frame) error) error {
+	if src := t.source.Load(); src.file != nil && !t.viewWhole(src.file, func([]byte) {}) {
+		if err := t.mend(src); err != nil {
+			return err
+		}
+	}
+	// The scan holds no pin, so it counts only if the table outlives it.
+	err := t.Segment.Scan(min(end, t.length.Load()), visit)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
 		return mapping.ErrRetired
 	}
-	if file := t.source.Load().file; file != nil && !t.viewWhole(file, func([]byte) {}) {
-		if err := t.rebuild(); err != nil {
-			return err
-		}
-	}
-	return t.Segment.Scan(t.length.Load(), visit)
+	return err
 }
 
 // Remove closes the table and removes its index file.

@@ -92,7 +92,7 @@ func (OS) Free(dir string) (int64, error) {
 }
 
 func describe(info fs.FileInfo) Info {
-	return Info{Name: info.Name(), Size: info.Size(), Dir: info.IsDir()}
+	return Info{Name: info.Name(), Size: info.Size(), Dir: info.IsDir(), Special: !info.IsDir() && !info.Mode().IsRegular()}
 }
 
 // classify makes the platform's ways of saying "full" match ErrNoSpace.

@@ -36,6 +36,8 @@ type Info struct {
 	Name string // without the directory
 	Size int64
 	Dir  bool
+	// Special is true for what is neither a file nor a directory, such as a device.
+	Special bool
 }
 
 // FS is a file system. A missing name gives fs.ErrNotExist and a taken one

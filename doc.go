@@ -1,0 +1,46 @@
+// Package lowtide is a log store for hashicorp/raft. One [Store] is both the
+// raft.LogStore and the raft.StableStore:
+//
+//	store, err := lowtide.Open("data/raft.db", lowtide.Options{})
+//	if err != nil {
+//		return err
+//	}
+//	defer store.Close()
+//	r, err := raft.NewRaft(config, fsm, store, store, snapshots, transport)
+//
+// # The model
+//
+// The log is a chain of frames in pre-allocated files, the segments. A frame
+// is a batch of entries or a deletion, and nothing is changed in place. A commit
+// is one write and one flush. An index leads from a log index to a record, which
+// is read through a mapping and checked against its checksum every time. Raft's
+// term and vote live in a small file of their own, in two copies.
+//
+// After each snapshot raft deletes the start of the log. That only moves a low
+// water mark, and a background cleaner then recycles the segments below it.
+// [Retention] can keep more than raft would (floors and holds), or bring the
+// next snapshot forward to keep less (ceilings). Many stores can share one
+// [Cleaner].
+//
+// # Guarantees
+//
+//  1. A call that returned nil survives a crash or power cut.
+//  2. A batch is all or nothing. A call that returned an error is invisible
+//     until the store is reopened, and then whole or absent.
+//  3. A deleted or overwritten entry never comes back.
+//  4. Damage is a [CorruptError], never wrong data, a shorter log or an empty
+//     store. The exception is damage, after a crash, to frames that nothing
+//     records as flushed: it looks like a torn write and is dropped as one.
+//  5. A full disk fails appends with [ErrNoSpace], and nothing else that raft
+//     needs.
+//  6. The store never deletes an entry that raft did not ask it to delete.
+//
+// Under [SyncPeriodic] and [SyncNever], a power cut returns the log to its state
+// after some call no earlier than the last flush.
+//
+// # Coming from raft-boltdb
+//
+// Package raftboltdb has raft-boltdb's API and migrates an existing file when
+// it opens it. Package migrate and the lowtide command do the same on request,
+// and lead back.
+package lowtide

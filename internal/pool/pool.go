@@ -1,0 +1,206 @@
+// Package pool schedules the cleaning passes of many stores on a few workers.
+// Workers are goroutines that exist only while a pass is due.
+package pool
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Config sets a pool's limits.
+type Config struct {
+	Workers int
+	// BytesPerSecond paces the removal of files. Zero does not.
+	BytesPerSecond int64
+	// InWindow reports whether space may be freed at the given time.
+	InWindow func(time.Time) bool
+	// Snapshots is how many snapshot requests may be in flight.
+	Snapshots int
+}
+
+// Pass is what the pool permits a pass to do, unless its disk is short of room.
+type Pass struct {
+	// InWindow is false when no space may be freed now.
+	InWindow bool
+	// Allow asks to remove a file. After a refusal the pool runs another pass
+	// as soon as the pace permits.
+	Allow func(bytes int64) bool
+}
+
+// Result is how a pass went.
+type Result struct {
+	Freed int64
+	// Quiet says that passes will find nothing to do until Stir is called.
+	Quiet  bool
+	Failed bool
+}
+
+// Stats are a pool's figures.
+type Stats struct {
+	Members, Waiting, Running int
+	Passes, Failures          uint64
+	Freed                     int64
+	Busy                      time.Duration
+	Snapshots                 uint64
+}
+
+// Pool runs the passes of its members.
+type Pool struct {
+	config    Config
+	snapshots chan struct{} // holds a token for each request in flight
+
+	mu         sync.Mutex
+	changed    sync.Cond // a pass has ended
+	waiting    []*Member
+	workers    int
+	nextRemove time.Time // when the pace permits the next removal
+	paceTimer  *time.Timer
+	closed     bool
+	stats      Stats
+}
+
+// New returns a pool with no member.
+func New(config Config) *Pool {
+	p := &Pool{config: config, snapshots: make(chan struct{}, config.Snapshots)}
+	p.changed.L = &p.mu
+	return p
+}
+
+// dispatch starts a worker for each pass that can start now.
+func (p *Pool) dispatch() {
+	for p.workers < p.config.Workers || p.closed {
+		m := p.next()
+		if m == nil {
+			return
+		}
+		p.workers++
+		go p.run(m)
+	}
+}
+
+// next takes the member with the most to reclaim off the waiting list. Each time
+// a member is passed over it gains weight, so none waits for ever.
+func (p *Pool) next() *Member {
+	paused := !p.closed && time.Now().Before(p.nextRemove)
+	var best *Member
+	for _, m := range p.waiting {
+		if !m.running && (!m.paced || !paused) && (best == nil || m.priority() > best.priority()) {
+			best = m
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	p.waiting = slices.DeleteFunc(p.waiting, func(m *Member) bool { return m == best })
+	for _, m := range p.waiting {
+		m.passedOver++
+	}
+	best.waiting, best.paced, best.running, best.passedOver = false, false, true, 0
+	best.stirred.Store(false)
+	return best
+}
+
+func (p *Pool) run(m *Member) {
+	start, refused := time.Now(), false
+	result := m.job.Clean(Pass{
+		InWindow: p.Closed() || p.config.InWindow(start),
+		Allow: func(bytes int64) bool {
+			refused = !p.allow(bytes)
+			return !refused
+		},
+	})
+	reclaimable := m.job.Reclaimable()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.workers--
+	p.stats.Passes++
+	p.stats.Freed += result.Freed
+	p.stats.Busy += time.Since(start)
+	if result.Failed {
+		p.stats.Failures++
+	}
+	m.running = false
+	m.schedule(result)
+	if refused && !m.waiting {
+		m.enqueue(reclaimable)
+		m.paced = true
+	}
+	p.changed.Broadcast()
+	p.dispatch()
+}
+
+// allow charges a removal to the pace. It refuses rather than sleeps, so that a
+// worker is never kept from a store whose disk is full.
+func (p *Pool) allow(bytes int64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || p.config.BytesPerSecond == 0 {
+		return true
+	}
+	now := time.Now()
+	if now.Before(p.nextRemove) {
+		return false
+	}
+	pause := time.Duration(min(float64(bytes)/float64(p.config.BytesPerSecond), maxPause.Seconds()) * float64(time.Second))
+	p.nextRemove = now.Add(pause)
+	p.paceTimer = time.AfterFunc(pause, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.dispatch()
+	})
+	return true
+}
+
+// maxPause keeps an absurd pace from overflowing a duration.
+const maxPause = 365 * 24 * time.Hour
+
+// AcquireSnapshot waits for a turn to ask raft for a snapshot. The turn ends
+// with release or with ctx, since raft may never answer.
+func (p *Pool) AcquireSnapshot(ctx context.Context) (release func(), err error) {
+	select {
+	case p.snapshots <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	end := sync.OnceFunc(func() { <-p.snapshots })
+	stop := context.AfterFunc(ctx, end)
+	return func() { stop(); end() }, nil
+}
+
+// CountSnapshot adds a request to the figures.
+func (p *Pool) CountSnapshot() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stats.Snapshots++
+}
+
+// Stats returns the pool's figures.
+func (p *Pool) Stats() Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stats := p.stats
+	stats.Waiting, stats.Running = len(p.waiting), p.workers
+	return stats
+}
+
+// Closed reports whether Close was called.
+func (p *Pool) Closed() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.closed
+}
+
+// Close lifts the limits on workers, pace and window: from now on each member
+// that remains cleans for itself.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	if p.paceTimer != nil {
+		p.paceTimer.Stop()
+	}
+	p.dispatch()
+}

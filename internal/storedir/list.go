@@ -1,0 +1,52 @@
+package storedir
+
+import (
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// Files are the files of a store's directory. Any others there are not ours,
+// and are left alone.
+type Files struct {
+	// Segments and Indexes give each file's size.
+	Segments, Indexes map[format.FileNumber]int64
+	// Temporary names the small files that a crash left half made.
+	Temporary []string
+	// LastNumber is the highest number in use.
+	LastNumber format.FileNumber
+	// Any is true if a store was ever completed here.
+	Any bool
+
+	raftWAL bool
+}
+
+// List sorts what is in dir by its name.
+func List(fsys vfs.FS, dir string) (Files, error) {
+	infos, err := fsys.List(dir)
+	if err != nil {
+		return Files{}, err
+	}
+	files := Files{Segments: map[format.FileNumber]int64{}, Indexes: map[format.FileNumber]int64{}}
+	for _, info := range infos {
+		switch info.Name {
+		case format.MetaName, format.KeysName, format.HistoryName:
+			files.Any = files.Any || !info.Dir
+		case format.MetaName + format.TempSuffix, format.KeysName + format.TempSuffix, format.HistoryName + format.TempSuffix:
+			files.Temporary = append(files.Temporary, info.Name)
+		case "wal-meta.db":
+			files.raftWAL = true
+		}
+		if n, ok := format.ParseSegmentName(info.Name); ok {
+			files.add(files.Segments, n, info)
+		} else if n, ok := format.ParseIndexName(info.Name); ok {
+			files.add(files.Indexes, n, info)
+		}
+	}
+	return files, nil
+}
+
+func (f *Files) add(sizes map[format.FileNumber]int64, n format.FileNumber, info vfs.Info) {
+	if f.LastNumber = max(f.LastNumber, n); !info.Dir {
+		sizes[n], f.Any = info.Size, true
+	}
+}

@@ -1,0 +1,136 @@
+package lowtide
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/bits"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lowtide/lowtide/allocator"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// SyncPolicy says when the log is flushed to the disk. Stable keys and holds
+// are flushed at once under every policy.
+type SyncPolicy int
+
+const (
+	// SyncAlways flushes before a call returns. Raft's safety needs it.
+	SyncAlways SyncPolicy = iota
+	// SyncPeriodic flushes within Options.SyncInterval of a write. A power cut
+	// can undo the calls since then; a crash of the process undoes nothing.
+	SyncPeriodic
+	// SyncNever flushes only for Sync and Close, and when the store starts a
+	// segment or cleans.
+	SyncNever
+)
+
+// WriteMode says how frames reach a segment. Reads always use a mapping.
+type WriteMode int
+
+const (
+	// WriteAuto takes the mode that measures faster for the sync policy.
+	WriteAuto WriteMode = iota
+	// WriteSyscall writes with pwrite.
+	WriteSyscall
+	// WriteMmap copies into a shared mapping.
+	WriteMmap
+)
+
+// Options configures a Store. The zero value is right for production, and
+// every field may change from one Open to the next.
+type Options struct {
+	// SegmentSize is the largest regular segment, from 64 KiB to 1 GiB. The
+	// default is 64 MiB. Segments start small and grow while they fill quickly.
+	SegmentSize int64
+	// Sync says when the log is flushed.
+	Sync SyncPolicy
+	// SyncInterval is the longest that SyncPeriodic leaves a write unflushed.
+	// The default is 100 ms.
+	SyncInterval time.Duration
+	// WriteMode says how the log is written.
+	WriteMode WriteMode
+
+	// ReadOnly opens an existing store without writing or locking anything, so
+	// it works beside a running node. It shows the store as of Open, and moves
+	// on to the writer's newer state when the writer frees a file that it needs.
+	ReadOnly bool
+	// VerifyOnOpen makes Open run Verify first.
+	VerifyOnOpen bool
+	// LockTimeout is how long Open waits for another writer to close the store.
+	// With zero it gives ErrLocked at once.
+	LockTimeout time.Duration
+
+	// Retention keeps more or less of the log than raft alone would.
+	Retention Retention
+	// Cleaner frees the store's space. With nil the store cleans for itself.
+	Cleaner *Cleaner
+
+	// Spares is how many files are kept ready to become segments. The default
+	// is 2, and a negative number keeps none.
+	Spares int
+	// LockSpares pins the spares, and with them the segment being written, in
+	// memory with mlock. A refusal is logged and otherwise ignored.
+	LockSpares bool
+	// MaxMappedBytes limits the mappings used for reading. The default is
+	// 1 GiB, or 256 MiB on a 32-bit platform.
+	MaxMappedBytes int64
+
+	// Name labels the store's log lines and metrics.
+	Name string
+	// Logger receives warnings and errors. With nil nothing is logged.
+	Logger hclog.Logger
+	// OnFailure is called once, on its own goroutine, when writes stop for
+	// good. It gets the error that Store.Err returns.
+	OnFailure func(error)
+}
+
+const (
+	defaultSegmentSize  = 64 << 20
+	maxSegmentSize      = 1 << 30
+	defaultSyncInterval = 100 * time.Millisecond
+	defaultSpares       = 2
+	defaultMappedBytes  = 256 << 20 * (bits.UintSize / 32) * (bits.UintSize / 32)
+)
+
+func (o Options) validate() error {
+	switch {
+	case o.SegmentSize != 0 && (o.SegmentSize < allocator.MinSize || o.SegmentSize > maxSegmentSize):
+		return fmt.Errorf("SegmentSize is %d: it must be from 64 KiB to 1 GiB", o.SegmentSize)
+	case o.Sync < SyncAlways || o.Sync > SyncNever:
+		return fmt.Errorf("unknown sync policy %d", o.Sync)
+	case o.WriteMode < WriteAuto || o.WriteMode > WriteMmap:
+		return fmt.Errorf("unknown write mode %d", o.WriteMode)
+	case o.SyncInterval < 0 || o.LockTimeout < 0 || o.MaxMappedBytes < 0:
+		return errors.New("SyncInterval, LockTimeout and MaxMappedBytes cannot be negative")
+	}
+	if err := o.Cleaner.usable(); err != nil {
+		return err
+	}
+	return o.Retention.validate()
+}
+
+func (o Options) withDefaults() Options {
+	o.SegmentSize = cmp.Or(o.SegmentSize, defaultSegmentSize)
+	o.SyncInterval = cmp.Or(o.SyncInterval, defaultSyncInterval)
+	o.Spares = max(0, cmp.Or(o.Spares, defaultSpares))
+	o.MaxMappedBytes = cmp.Or(o.MaxMappedBytes, defaultMappedBytes)
+	if o.Logger == nil {
+		o.Logger = hclog.NewNullLogger()
+	}
+	if o.Name != "" {
+		o.Logger = o.Logger.With("store", o.Name)
+	}
+	return o
+}
+
+// fileMode is how segments are opened for writing.
+func (o Options) fileMode() vfs.Mode {
+	if o.WriteMode == WriteMmap || o.WriteMode == WriteAuto && o.Sync != SyncAlways {
+		return vfs.Write | vfs.Mapped
+	}
+	return vfs.Write
+}
