@@ -1,0 +1,168 @@
+// Command bench compares lowtide with raft-boltdb, raft-wal and the disk's
+// floor, and prints the result as Markdown:
+//
+//	go run -C bench .
+//
+// It exits with 1 if lowtide misses a "must", and with 2 on an error.
+//
+// Each workload is a work_*.go file that calls register. measure.go says how
+// the contenders take turns, and what each is billed for.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// A workload measures one kind of work, and adds its tables to the env.
+type workload struct {
+	name string
+	rank int // its place in the report
+	run  func(*env) error
+}
+
+var workloads []workload
+
+func register(name string, rank int, run func(*env) error) {
+	workloads = append(workloads, workload{name, rank, run})
+	slices.SortFunc(workloads, func(a, b workload) int { return cmp.Compare(a.rank, b.rank) })
+}
+
+// config is the command line.
+type config struct {
+	workloads []workload
+	stores    []string
+	scale     scale
+	fullGrow  bool
+	dir       string
+	profile   string
+	chart     string
+}
+
+var errMissed = errors.New(`lowtide missed a "must"`)
+
+func main() {
+	// A closed pipe or terminal ends the run as Ctrl-C does, with its files removed.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	cfg, err := parseFlags(os.Args[1:], os.Stderr)
+	if err == nil {
+		err = run(ctx, cfg, os.Stdout, os.Stderr)
+	}
+	stop()
+	if err == nil || errors.Is(err, flag.ErrHelp) {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "bench:", err)
+	if errors.Is(err, errMissed) {
+		os.Exit(1)
+	}
+	os.Exit(2)
+}
+
+func parseFlags(args []string, usage io.Writer) (config, error) {
+	var names []string
+	for _, w := range workloads {
+		names = append(names, w.name)
+	}
+	known, all := strings.Join(names, ", "), []string{lowtideName, boltName, walName, floorName}
+
+	cfg := config{scale: fullScale}
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	pattern := flags.String("run", "", "run the workloads that match this `regexp`: "+known)
+	stores := flags.String("stores", strings.Join(all, ","), "`list` of the contenders to run")
+	quick := flags.Bool("quick", false, "use small logs and few rounds, for rough figures")
+	flags.BoolVar(&cfg.fullGrow, "grow-8gib", false, "grow the log to 8 GiB, not 512 MiB")
+	flags.StringVar(&cfg.dir, "dir", os.TempDir(), "`directory` on the disk to measure, with 6 GiB free")
+	flags.StringVar(&cfg.profile, "cpuprofile", "", "write a CPU profile to `file`; samples carry the tag \"contender\"")
+	flags.StringVar(&cfg.chart, "chart", "", "draw the run as SVG in `file`")
+	if err := flags.Parse(args); err != nil {
+		return cfg, err
+	}
+	if flags.NArg() > 0 {
+		return cfg, fmt.Errorf("unexpected argument %q: choose workloads with -run", flags.Arg(0))
+	}
+	if *quick {
+		cfg.scale = quickScale
+	}
+
+	cfg.stores = strings.Split(*stores, ",")
+	for _, name := range cfg.stores {
+		if !slices.Contains(all, name) {
+			return cfg, fmt.Errorf("-stores: %q is none of %s", name, strings.Join(all, ", "))
+		}
+	}
+	match, err := regexp.Compile(*pattern)
+	if err != nil {
+		return cfg, fmt.Errorf("-run: %w", err)
+	}
+	for _, w := range workloads {
+		if match.MatchString(w.name) {
+			cfg.workloads = append(cfg.workloads, w)
+		}
+	}
+	if len(cfg.workloads) == 0 {
+		return cfg, fmt.Errorf("-run: %q matches none of %s", *pattern, known)
+	}
+	return cfg, nil
+}
+
+// run prints the report to out, each workload's part as soon as it is known.
+func run(ctx context.Context, cfg config, out, progress io.Writer) (err error) {
+	root, err := os.MkdirTemp(cfg.dir, "lowtide-bench-")
+	if err != nil {
+		return fmt.Errorf("-dir: %w", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
+
+	if cfg.profile != "" {
+		f, err := os.Create(cfg.profile)
+		if err != nil {
+			return fmt.Errorf("-cpuprofile: %w", err)
+		}
+		defer f.Close()
+		if err := pprof.StartCPUProfile(f); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+
+	host := describeMachine(root)
+	printHeader(out, host, cfg.scale)
+	var tables []*table
+	for _, w := range cfg.workloads {
+		start := time.Now()
+		made, err := runWorkload(ctx, cfg, root, w)
+		if ctx.Err() != nil {
+			return errors.New("interrupted")
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", w.name, err)
+		}
+		for _, t := range made {
+			t.print(out)
+		}
+		tables = append(tables, made...)
+		fmt.Fprintf(progress, "bench: %s took %.1f s\n", w.name, time.Since(start).Seconds())
+	}
+
+	verdict := printSummary(out, tables)
+	if cfg.chart != "" {
+		if err := writeChart(cfg.chart, host, tables); err != nil {
+			return fmt.Errorf("-chart: %w", err)
+		}
+	}
+	return verdict
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+)
+
+// shapes are the batches to append, each with the speed-up over raft-wal that
+// lowtide must reach.
+var shapes = []struct {
+	shape
+	overWAL float64
+}{
+	{shape{1, 128}, parity},
+	{shape{1, 4 * kib}, 1.5},
+	{shape{64, 256}, 1.5},
+	{shape{64, kib}, 1.5},
+	{shape{64, 16 * kib}, 2},
+}
+
+func init() {
+	for i, sh := range shapes {
+		register(fmt.Sprintf("append-%dx%d", sh.entries, sh.size), 10+i, func(e *env) error {
+			return appendBatches(e, sh.shape, sh.overWAL)
+		})
+	}
+}
+
+func appendBatches(e *env, sh shape, overWAL float64) error {
+	var contenders []contender
+	rolls := map[string]*rollCounter{}
+	for _, en := range e.engines() {
+		l, err := e.steadyLog(en, sh.size)
+		if err != nil {
+			return err
+		}
+		c := contender{name: en.name, turn: e.compacting(l, sh)}
+		if en.name != boltName {
+			rolls[en.name] = &rollCounter{path: l.path, seen: map[string]bool{}}
+			c.review = rolls[en.name].look
+		}
+		contenders = append(contenders, c)
+	}
+	if e.wants(floorName) {
+		floor, err := e.newFloor(sh)
+		if err != nil {
+			return err
+		}
+		contenders = append(contenders, contender{name: floorName, turn: e.timing(floor)})
+	}
+	if _, err := e.interleave(e.size(8), contenders); err != nil { // warm-up
+		return err
+	}
+	for _, r := range rolls {
+		r.rolls = 0
+	}
+	ss, err := e.interleave(e.size(16), contenders)
+	if err != nil {
+		return err
+	}
+
+	mean, p99, rolling := ss.figures((*sample).mean), ss.figures((*sample).p99), figures{}
+	for name, r := range rolls {
+		rolling[name] = 100 * float64(r.rolls) / float64(ss[name].calls)
+	}
+	t := e.table("Durable append, "+sh.String(), fmt.Sprintf(
+		"Every %s entries, another goroutine compacts the log to %s.", count(e.threshold()), count(e.trailing())))
+	t.addTimes("Mean, µs", mean).bars = sh.String()
+	t.addTimes("Median, µs", ss.figures((*sample).median))
+	t.addTimes("p99, µs", p99)
+	t.add("Commits measured", ss.figures(func(s *sample) float64 { return float64(s.calls) }))
+	t.add("Commits that roll, %", rolling)
+	t.add("Allocations per call", ss.figures((*sample).allocs))
+	t.add("Bytes to the disk per byte stored", ss.figures(func(s *sample) float64 {
+		return s.written / float64(s.calls) / float64(sh.bytes())
+	}))
+
+	tail := 1.5
+	if rolling.get(lowtideName) > 1 {
+		tail = 3 // the 99th percentile is a roll, which flushes more than once
+	}
+	t.atLeast(must, "mean vs raft-wal", mean.over(walName), overWAL)
+	t.atLeast(must, "p99 vs raft-wal", p99.over(walName), parity)
+	t.atMost(goal, "mean, in floors", 1/mean.over(floorName), 1.15, "×")
+	t.atMost(goal, "p99, in floors", 1/p99.over(floorName), tail, "×")
+	return nil
+}
+
+// A rollCounter counts rolls by the segment names that appear between turns. It
+// misses a segment that comes and goes within one turn.
+type rollCounter struct {
+	path  string
+	seen  map[string]bool
+	rolls int
+}
+
+func (r *rollCounter) look() error {
+	return eachFile(r.path, func(path string, _ int64) error {
+		if ext := filepath.Ext(path); (ext == ".seg" || ext == ".wal") && !r.seen[path] {
+			r.seen[path] = true
+			r.rolls++
+		}
+		return nil
+	})
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+func init() { register("cluster", 70, applyOnCluster) }
+
+const noDiskName = "no disk"
+
+type memoryStore struct{ *raft.InmemStore }
+
+func (memoryStore) Close() error { return nil }
+
+func applyOnCluster(e *env) error {
+	const clients = 64
+	noDisk := engine{noDiskName, func(string) (store, error) { return memoryStore{raft.NewInmemStore()}, nil }}
+	var contenders []contender
+	for _, en := range append(e.engines(), noDisk) {
+		leader, err := e.startCluster(en)
+		if err != nil {
+			return fmt.Errorf("%s: %w", en.name, err)
+		}
+		apply := func() error { return leader.Apply(payload(0, smallEntry), 0).Error() }
+		client := func(s *sample) error { return e.parallel(s, clients, 1, func() func() error { return apply }) }
+		// The warm-up goes on until the log has been compacted.
+		for leader.LastIndex() < uint64(e.trailing()+2*e.threshold()) {
+			if err := client(new(sample)); err != nil {
+				return fmt.Errorf("%s: %w", en.name, err)
+			}
+		}
+		contenders = append(contenders, contender{name: en.name, turn: client})
+	}
+	ss, err := e.warmAndInterleave(e.size(16), contenders)
+	if err != nil {
+		return err
+	}
+	mean := ss.figures((*sample).mean)
+	t := e.table("Three raft nodes on one disk", "64 clients apply 256 B each, over raft's in-memory transport, to a state machine "+
+		"that does nothing. Every store is behind a LogCache of 512 entries. \"No disk\" is raft's InmemStore.",
+		lowtideName, boltName, walName, noDiskName)
+	t.addTimes("Elapsed time per apply, µs", mean).speedUp = "Three raft nodes, apply"
+	t.add("Applies per second", ss.figures(func(s *sample) float64 { return 1e6 / s.mean() }))
+	t.beatPeers("per apply", mean, 1.5, 2.5)
+	return nil
+}
+
+// startCluster starts three nodes that last until the scope ends, and returns
+// their leader.
+func (e *env) startCluster(en engine) (*raft.Raft, error) {
+	var members raft.Configuration
+	var transports []*raft.InmemTransport
+	for i := range 3 {
+		address, transport := raft.NewInmemTransport("")
+		for _, peer := range transports {
+			peer.Connect(address, transport)
+			transport.Connect(peer.LocalAddr(), peer)
+		}
+		transports = append(transports, transport)
+		members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(strconv.Itoa(i)), Address: address})
+	}
+	var leader *raft.Raft
+	for i, member := range members.Servers {
+		node, err := e.startNode(en, member.ID, members, transports[i])
+		if err != nil {
+			return nil, err
+		}
+		if i == 0 {
+			leader = node
+		}
+	}
+
+	// The election timeout is too long to wait for, so the first node is told to stand.
+	request := raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
+	first := members.Servers[0]
+	if err := transports[1].TimeoutNow(first.ID, first.Address, &request, new(raft.TimeoutNowResponse)); err != nil {
+		return nil, err
+	}
+	select {
+	case <-leader.LeaderCh():
+		return leader, nil
+	case <-time.After(electionTimeout):
+		return nil, errors.New("no leader was elected")
+	case <-e.ctx.Done():
+		return nil, e.ctx.Err()
+	}
+}
+
+// electionTimeout is long enough that a stalled disk does not depose the leader.
+const electionTimeout = 30 * time.Second
+
+func (e *env) startNode(en engine, id raft.ServerID, members raft.Configuration, transport raft.Transport) (*raft.Raft, error) {
+	l, err := e.newLog(en)
+	if err != nil {
+		return nil, err
+	}
+	cache, err := raft.NewLogCache(512, l.store)
+	if err != nil {
+		return nil, err
+	}
+	conf := raft.DefaultConfig()
+	conf.LocalID, conf.Logger = id, hclog.NewNullLogger()
+	conf.HeartbeatTimeout, conf.ElectionTimeout, conf.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
+	conf.TrailingLogs, conf.SnapshotThreshold = uint64(e.trailing()), uint64(e.threshold())
+	conf.SnapshotInterval = 50 * time.Millisecond // the default would look for no snapshot in the whole run
+
+	snapshots := raft.NewInmemSnapshotStore()
+	if err := raft.BootstrapCluster(conf, cache, l.store, snapshots, transport, members); err != nil {
+		return nil, err
+	}
+	node, err := raft.NewRaft(conf, idleFSM{}, cache, l.store, snapshots, transport)
+	if err != nil {
+		return nil, err
+	}
+	e.atEnd(func() error { return node.Shutdown().Error() })
+	return node, nil
+}
+
+// idleFSM is a state machine with no state, and its own snapshot.
+type idleFSM struct{}
+
+func (idleFSM) Apply(*raft.Log) any                  { return nil }
+func (idleFSM) Snapshot() (raft.FSMSnapshot, error)  { return idleFSM{}, nil }
+func (idleFSM) Restore(io.ReadCloser) error          { return nil }
+func (idleFSM) Persist(sink raft.SnapshotSink) error { return sink.Close() }
+func (idleFSM) Release()                             {}

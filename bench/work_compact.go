@@ -1,0 +1,49 @@
+package main
+
+import "fmt"
+
+func init() { register("compact", 40, compact) }
+
+func compact(e *env) error {
+	n, rounds := e.size(logEntries), e.size(5)
+	logs, err := e.newLogs(0)
+	if err != nil {
+		return err
+	}
+	var contenders []contender
+	flushes := figures{}
+	for _, l := range logs {
+		contenders = append(contenders, contender{
+			name:    l.name,
+			prepare: func() error { return e.fill(l, n-l.length(), smallEntry) },
+			turn: func(s *sample) error {
+				before := l.stats().Flushes
+				err := s.time(func() error { return l.keep(e.trailing()) })
+				if l.name == lowtideName {
+					flushes[l.name] = max(flushes[l.name], float64(l.stats().Flushes-before))
+				}
+				return err
+			},
+		})
+	}
+	if e.wants(floorName) {
+		floor, err := e.newFloor(shapes[0].shape)
+		if err != nil {
+			return err
+		}
+		contenders = append(contenders, contender{name: floorName, turn: func(s *sample) error { return s.time(floor) }})
+	}
+	ss, err := e.interleave(rounds, contenders)
+	if err != nil {
+		return err
+	}
+	call := ss.figures((*sample).median)
+	t := e.table("Compact", fmt.Sprintf("One DeleteRange takes a log of 256 B entries from %s to %s. "+
+		"The floor is one small flush on a disk that was as idle.", count(n), count(e.trailing())))
+	t.addTimes("The call, median, µs", call).speedUp = "Compact (the call)"
+	t.addTimes("With the work that it leaves behind, mean, µs", ss.figures((*sample).mean))
+	t.add("Flushes in the call, at most", flushes)
+	t.atLeast(must, "the call vs the better peer", call.overPeers(), 20)
+	t.atMost(goal, "flushes in the call", flushes.get(lowtideName), 1, "")
+	return nil
+}
