@@ -1,0 +1,118 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func Example() {
+	main()
+	// Output:
+	// A new feed starts from nothing.
+	//   0: reset to map[]
+	//   4: "tide" = "high"
+	// Raft compacts the log while the feed is away. The hold keeps its entries.
+	//   requested mark 6, effective mark 5
+	//   5: "tide" = "ebbing"
+	//   6: "wind" = "west"
+	// The node restarts, and the feed resumes from its hold.
+	//   7: "tide" = "low"
+	// The node restarts from a snapshot past the hold, so the feed starts again.
+	//   10: reset to map["tide":"low" "wind":"calm"]
+	//   13: "tide" = "rising"
+}
+
+// recorder is a consumer that refuses changes to one key.
+type recorder struct {
+	calls  []string
+	refuse string
+}
+
+var errRefused = errors.New("refused")
+
+func (r *recorder) reset(_ uint64, data map[string]string) error {
+	r.calls = append(r.calls, fmt.Sprint(data))
+	return nil
+}
+
+func (r *recorder) change(_ uint64, c change) error {
+	if c.Key == r.refuse {
+		return errRefused
+	}
+	r.calls = append(r.calls, c.Key+"="+c.Value)
+	return nil
+}
+
+// caughtUp returns a node whose feed has sent a=1.
+func caughtUp(t *testing.T) (*node, *recorder) {
+	t.Helper()
+	r := &recorder{}
+	n, err := startNode(t.TempDir(), r)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, n.close()) })
+	require.NoError(t, n.set("a", "1"))
+	require.Equal(t, []string{"map[]", "a=1"}, poll(t, n, r))
+	return n, r
+}
+
+func poll(t *testing.T, n *node, r *recorder) []string {
+	t.Helper()
+	r.calls = nil
+	require.NoError(t, n.feed.poll())
+	return r.calls
+}
+
+// storeUncommitted leaves an entry as a leader with no quorum does.
+func storeUncommitted(t *testing.T, n *node) {
+	t.Helper()
+	require.NoError(t, n.store.StoreLog(&raft.Log{
+		Index: n.raft.LastIndex() + 1,
+		Term:  n.raft.CurrentTerm(),
+		Data:  []byte(`{"Key":"uncommitted"}`),
+	}))
+}
+
+func TestFeedSendsOnlyWhatTheFSMApplied(t *testing.T) {
+	n, r := caughtUp(t)
+	storeUncommitted(t, n)
+	require.Empty(t, poll(t, n, r))
+	require.NoError(t, n.set("b", "2"))
+	require.Equal(t, []string{"b=2"}, poll(t, n, r))
+}
+
+func TestFeedResumesAtTheChangeThatFailed(t *testing.T) {
+	n, r := caughtUp(t)
+	require.NoError(t, errors.Join(n.set("b", "2"), n.set("c", "3"), n.set("d", "4")))
+	r.refuse = "c"
+	require.ErrorIs(t, n.feed.poll(), errRefused)
+	require.NoError(t, n.raft.Snapshot().Error())
+	r.refuse = ""
+	require.Equal(t, []string{"c=3", "d=4"}, poll(t, n, r))
+}
+
+func TestFeedStartsAgainWhenTheFSMIsRestoredPastIt(t *testing.T) {
+	n, r := caughtUp(t)
+	storeUncommitted(t, n)
+	const backup = `{"b":"2"}`
+	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Size: int64(len(backup))}
+	require.NoError(t, n.raft.Restore(meta, strings.NewReader(backup), 0))
+	require.NoError(t, n.set("c", "3"))
+	require.Equal(t, []string{"map[b:2]", "c=3"}, poll(t, n, r))
+}
+
+func TestFeedStartsAgainWhenItsHoldIsLost(t *testing.T) {
+	n, r := caughtUp(t)
+	require.NoError(t, errors.Join(n.set("b", "2"), n.raft.Snapshot().Error()))
+	require.NoError(t, n.store.DeleteRange(0, n.raft.LastIndex()))
+	require.True(t, n.store.Holds()[0].Lost)
+
+	require.Equal(t, []string{"map[a:1 b:2]"}, poll(t, n, r))
+	require.NoError(t, n.set("c", "3"))
+	require.Equal(t, []string{"c=3"}, poll(t, n, r))
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide"
+)
+
+// node is a raft cluster of one, with a feed.
+type node struct {
+	raft  *raft.Raft
+	store *lowtide.Store
+	feed  *feed
+}
+
+// startNode returns once the node leads and has applied its log.
+func startNode(dir string, c consumer) (*node, error) {
+	snapshots, err := raft.NewFileSnapshotStore(dir, 2, io.Discard)
+	if err != nil {
+		return nil, err
+	}
+	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{
+		Retention: lowtide.Retention{Snapshots: snapshots}, // holds need it
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	cfg := raft.DefaultConfig()
+	cfg.LocalID, cfg.LogOutput = "only", io.Discard
+	cfg.TrailingLogs = 1 // the least that holds work with
+	const timeout = 20 * time.Millisecond
+	cfg.HeartbeatTimeout, cfg.ElectionTimeout, cfg.LeaderLeaseTimeout = timeout, timeout, timeout
+	addr, transport := raft.NewInmemTransport("only")
+	state := &fsm{snapshots: snapshots, data: map[string]string{}}
+	r, err := raft.NewRaft(cfg, state, store, store, snapshots, transport)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+
+	n := &node{r, store, &feed{name: "feed", store: store, snapshots: snapshots, fsm: state, consumer: c}}
+	if err := errors.Join(store.AttachRaft(r), n.lead(raft.Server{ID: cfg.LocalID, Address: addr})); err != nil {
+		return nil, errors.Join(err, n.close())
+	}
+	return n, nil
+}
+
+func (n *node) lead(self raft.Server) error {
+	err := n.raft.BootstrapCluster(raft.Configuration{Servers: []raft.Server{self}}).Error()
+	if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+		return err
+	}
+	select {
+	case <-n.raft.LeaderCh():
+		return n.raft.Barrier(0).Error()
+	case <-time.After(time.Minute):
+		return errors.New("the node did not elect itself")
+	}
+}
+
+func (n *node) set(key, value string) error {
+	data, err := json.Marshal(change{key, value})
+	if err != nil {
+		return err
+	}
+	return n.raft.Apply(data, 0).Error()
+}
+
+func (n *node) close() error {
+	return errors.Join(n.raft.Shutdown().Error(), n.store.Close())
+}

@@ -1,0 +1,138 @@
+package service
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	"github.com/spf13/cobra"
+
+	"github.com/lowtide/lowtide"
+)
+
+type config struct {
+	id, dir, logLevel       string
+	httpAddr, advertiseURL  string
+	raftAddr, advertiseRaft string
+	bootstrap               bool
+	join                    string
+
+	electionTimeout   time.Duration
+	snapshotInterval  time.Duration
+	snapshotThreshold uint64
+	trailingLogs      uint64
+
+	store lowtide.Options
+}
+
+// Command returns the "serve" command, which runs a node until its context ends.
+func Command() *cobra.Command {
+	var cfg config
+	cmd := &cobra.Command{
+		Use:   "serve --id NAME --dir DIR [--bootstrap | --join URL]",
+		Short: "Run one node",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := cfg.validate(); err != nil {
+				return err
+			}
+			return run(cmd.Context(), cfg, cmd.OutOrStdout())
+		},
+	}
+	cfg.bindFlags(cmd)
+	return cmd
+}
+
+func (c *config) bindFlags(cmd *cobra.Command) {
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&c.id, "id", "", "this node's name, unique in its cluster")
+	f.StringVar(&c.dir, "dir", "", "directory for the log and the snapshots")
+	f.BoolVar(&c.bootstrap, "bootstrap", false, "start a new cluster; ignored once --dir holds state")
+	f.StringVar(&c.join, "join", "", "enter the cluster of the member at this `URL`; ignored once --dir holds state")
+	f.StringVar(&c.httpAddr, "http", "127.0.0.1:8101", "address to listen on for clients")
+	f.StringVar(&c.raftAddr, "raft", "127.0.0.1:7101", "address to listen on for other members")
+	f.StringVar(&c.advertiseURL, "advertise-url", "", "`URL` that clients are redirected to, if not that of --http")
+	f.StringVar(&c.advertiseRaft, "advertise-raft", "", "address that other members dial, if not --raft")
+	f.StringVar(&c.logLevel, "log-level", "info", "trace, debug, info, warn, error or off")
+
+	d := raft.DefaultConfig()
+	f.DurationVar(&c.electionTimeout, "election-timeout", d.ElectionTimeout, "silence from the leader that starts an election")
+	f.DurationVar(&c.snapshotInterval, "snapshot-interval", d.SnapshotInterval, "how often raft checks --snapshot-threshold")
+	f.Uint64Var(&c.snapshotThreshold, "snapshot-threshold", d.SnapshotThreshold, "new entries that make raft take a snapshot")
+	f.Uint64Var(&c.trailingLogs, "trailing-logs", d.TrailingLogs, "entries that raft always keeps")
+	f.Var((*byteSize)(&c.store.SegmentSize), "segment-size", "largest regular segment (default 64MiB)")
+
+	r := &c.store.Retention
+	f.BoolVar(&r.KeepForSnapshots, "keep-for-snapshots", false, "floor: keep the log from the oldest snapshot on")
+	f.Uint64Var(&r.MinEntries, "min-entries", 0, "floor: keep this many entries")
+	f.DurationVar(&r.MinAge, "min-age", 0, "floor: keep entries for this long")
+	f.DurationVar(&r.MaxAge, "max-age", 0, "ceiling: let go of entries older than this")
+	f.Var((*byteSize)(&r.MaxBytes), "max-bytes", "ceiling: keep the store's files under this size, such as 2GiB")
+	f.Var((*byteSize)(&r.MinFreeDisk), "min-free-disk", "ceiling: leave this much of the disk free")
+	f.BoolVar(&r.Erase, "erase", false, "remove deleted entries' bytes from the store's files at the next pass")
+	f.DurationVar(&r.CheckInterval, "check-interval", 0, "how often the floors and ceilings are checked (default 15s)")
+}
+
+// validate leaves raft's settings to raft and the store's to the store.
+func (c *config) validate() error {
+	switch {
+	case c.id == "" || c.dir == "":
+		return errors.New("--id and --dir are required")
+	case c.bootstrap && c.join != "":
+		return errors.New("use --bootstrap or --join, not both")
+	case hclog.LevelFromString(c.logLevel) == hclog.NoLevel:
+		return fmt.Errorf("unknown --log-level %q", c.logLevel)
+	}
+	for _, raw := range []string{c.join, c.advertiseURL} {
+		u, err := url.Parse(raw)
+		if raw != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+			return fmt.Errorf("%q is not a URL such as http://127.0.0.1:8101", raw)
+		}
+	}
+	return raft.ValidateConfig(c.raftConfig(nil))
+}
+
+func (c *config) raftConfig(logger hclog.Logger) *raft.Config {
+	rc := raft.DefaultConfig()
+	rc.LocalID = raft.ServerID(c.id)
+	rc.Logger = logger
+	rc.HeartbeatTimeout = c.electionTimeout
+	rc.ElectionTimeout = c.electionTimeout
+	rc.LeaderLeaseTimeout = c.electionTimeout / 2
+	rc.SnapshotInterval = c.snapshotInterval
+	rc.SnapshotThreshold = c.snapshotThreshold
+	rc.TrailingLogs = c.trailingLogs
+	rc.BatchApplyCh = true      // concurrent writes share a batch, and so a flush
+	rc.ShutdownOnRemove = false // a removed node answers 503 until it is stopped
+	rc.NoLegacyTelemetry = true // a member's ID is a label, not part of a metric's name
+	return rc
+}
+
+// byteSize is a flag such as 4096, 64KiB or 2GiB.
+type byteSize int64
+
+func (b *byteSize) Type() string   { return "size" }
+func (b *byteSize) String() string { return strconv.FormatInt(int64(*b), 10) }
+
+func (b *byteSize) Set(text string) error {
+	shift := 0
+	for i, unit := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if number, ok := strings.CutSuffix(text, unit); ok {
+			text, shift = number, 10*(i+1)
+			break
+		}
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 || n > math.MaxInt64>>shift {
+		return errors.New("want a whole number of bytes, KiB, MiB, GiB or TiB")
+	}
+	*b = byteSize(n << shift)
+	return nil
+}

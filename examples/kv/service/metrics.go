@@ -1,0 +1,30 @@
+package service
+
+import (
+	"net/http"
+	"time"
+
+	metrics "github.com/hashicorp/go-metrics/compat"
+	"github.com/hashicorp/go-metrics/compat/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// metricsInterval is how often the store publishes its gauges.
+const metricsInterval = time.Second
+
+// installMetrics sends the process's go-metrics, where both raft and lowtide
+// report, to Prometheus. It returns the handler to scrape.
+func installMetrics() (http.Handler, error) {
+	// With no expiry, a counter of rare events does not vanish between them.
+	sink, err := prometheus.NewPrometheusSinkFrom(prometheus.PrometheusOpts{})
+	if err != nil {
+		return nil, err
+	}
+	cfg := metrics.DefaultConfig("")
+	cfg.EnableHostname = false       // it would become part of each gauge's name
+	cfg.EnableRuntimeMetrics = false // Prometheus has its own
+	if _, err := metrics.NewGlobal(cfg, sink); err != nil {
+		return nil, err
+	}
+	return promhttp.Handler(), nil
+}
