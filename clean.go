@@ -17,7 +17,8 @@ import (
 // pass is one round of cleaning.
 type pass struct {
 	pool.Pass
-	purge bool // the user asked for it
+	purge   bool // the user asked for it
+	sliding bool // see retention.Effort
 }
 
 // unlimited is a pass with no window and no pace.
@@ -65,6 +66,7 @@ func (s *Store) clean(ctx context.Context, p pass) (result pool.Result, err erro
 	if s.shortOfRoom(f) {
 		p.Pass = unlimited
 	}
+	p.sliding = decision.KeptBy != "" && decision.Ceiling == ""
 	if p.InWindow {
 		result.Freed, err = s.freeSpace(ctx, p, f, idle || p.purge)
 	}
@@ -99,7 +101,7 @@ func (s *Store) freeSpace(ctx context.Context, p pass, f facts, idle bool) (free
 	}
 
 	effort := retention.Effort{
-		Erase: f.policy.Erase, Idle: idle, Short: s.shortOfRoom(f),
+		Erase: f.policy.Erase, Idle: idle, Short: s.shortOfRoom(f), Sliding: p.sliding,
 		MinSize: allocator.MinSize, MaxSize: s.allocatorLimits().Size,
 	}
 	moved, moveErr := s.moveLive(ctx, effort)

@@ -17,6 +17,10 @@ type Effort struct {
 	Idle bool
 	// Short is set when the store is over a ceiling on space, or the disk is full.
 	Short bool
+	// Sliding is set when the log meets its ceilings by giving up what floors
+	// keep. Its oldest entries are then about to go, and moving them would leave
+	// a hole in the newest segment, which is the last to be freed.
+	Sliding bool
 	// MinSize and MaxSize bound the size of a regular segment.
 	MinSize, MaxSize int64
 }
@@ -31,8 +35,10 @@ func (e Effort) WorthMoving(s Segment) bool {
 		return true
 	case e.Idle:
 		return mostlyDead || mostlyEmpty
+	case e.Short && s.Size > e.MaxSize:
+		return mostlyDead || mostlyEmpty
 	case e.Short:
-		return mostlyDead || mostlyEmpty && s.Size > e.MaxSize
+		return mostlyDead && !e.Sliding
 	}
 	return false
 }
