@@ -1,0 +1,172 @@
+package retention
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+const entryWeight = 1000
+
+// span is a log without gaps, whose entry i was stored at second i.
+type span struct{ first, last uint64 }
+
+func (s span) First() uint64                { return s.first }
+func (s span) Entries() uint64              { return s.last - s.first + 1 }
+func (s span) Weight() int64                { return int64(s.Entries()) * entryWeight }
+func (s span) AfterEntries(n uint64) uint64 { return min(s.first+n, s.last+1) }
+
+func (s span) AfterWeight(bytes int64) uint64 {
+	return s.AfterEntries(uint64((bytes + entryWeight - 1) / entryWeight))
+}
+
+func (s span) FirstAfter(clock int64) uint64 {
+	return min(max(s.first, uint64(max(0, clock/int64(time.Second)+1))), s.last+1)
+}
+
+// hundred is the log 1..100 at second 100, of which raft has given up 1..80.
+func hundred() State {
+	return State{Log: span{1, 100}, Marks: format.Marks{Requested: 81}, Clock: int64(100 * time.Second), FreeDisk: 1 << 40}
+}
+
+func TestWhereTheMarkGoes(t *testing.T) {
+	feed := func(index uint64) func(*State) {
+		return func(s *State) {
+			s.Holds = []format.Hold{{Name: "feed", Index: index}, {Name: "gone", Index: 2, Lost: true}}
+		}
+	}
+	for name, c := range map[string]struct {
+		policy  Policy
+		change  func(*State)
+		mark    uint64
+		keptBy  string
+		ceiling string
+		want    uint64
+	}{
+		"no policy follows raft":        {mark: 81},
+		"a count":                       {policy: Policy{MinEntries: 50}, mark: 51, keptBy: "MinEntries"},
+		"a count that raft exceeds":     {policy: Policy{MinEntries: 5}, mark: 81},
+		"a count above the log":         {policy: Policy{MinEntries: 500}, mark: 1, keptBy: "MinEntries"},
+		"an age":                        {policy: Policy{MinAge: time.Minute}, mark: 41, keptBy: "MinAge"},
+		"the lowest floor":              {policy: Policy{MinEntries: 50, MinAge: time.Minute}, mark: 41, keptBy: "MinAge"},
+		"the oldest snapshot's entry":   {policy: Policy{KeepForSnapshots: true}, change: func(s *State) { s.OldestSnapshot = 30 }, mark: 30, keptBy: "KeepForSnapshots"},
+		"no snapshot list yet":          {policy: Policy{KeepForSnapshots: true}, change: func(s *State) { s.Marks.Effective = 1 }, mark: 1, keptBy: "KeepForSnapshots"},
+		"a ceiling takes back a floor":  {policy: Policy{MinEntries: 90, MaxBytes: 40 * entryWeight}, mark: 61, keptBy: "MinEntries"},
+		"overhead counts":               {policy: Policy{MinEntries: 90, MaxBytes: 40 * entryWeight}, change: func(s *State) { s.Overhead = 10 * entryWeight }, mark: 71, keptBy: "MinEntries"},
+		"a ceiling stops at raft":       {policy: Policy{MaxAge: 5 * time.Second}, mark: 81, ceiling: "MaxAge", want: 96},
+		"a short disk":                  {policy: Policy{MinEntries: 90, MinFreeDisk: 100 * entryWeight}, change: func(s *State) { s.FreeDisk = 70 * entryWeight }, mark: 31, keptBy: "MinEntries"},
+		"a hold":                        {change: feed(20), mark: 20, keptBy: `hold "feed"`},
+		"a hold wins over a ceiling":    {policy: Policy{MaxBytes: 40 * entryWeight}, change: feed(20), mark: 20, keptBy: `hold "feed"`, ceiling: "MaxBytes", want: 61},
+		"the barrier wins over a hold":  {change: func(s *State) { feed(20)(s); s.Marks.Barrier = 90 }, mark: 81},
+		"a floor resumes after barrier": {policy: Policy{MinEntries: 90}, change: func(s *State) { s.Marks.Barrier = 60 }, mark: 60, keptBy: "MinEntries"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			state := hundred()
+			if c.change != nil {
+				c.change(&state)
+			}
+			d := Decide(c.policy, state)
+			d.Hold = nil
+			require.Equal(t, Decision{Mark: c.mark, KeptBy: c.keptBy, Ceiling: c.ceiling, Want: c.want}, d)
+		})
+	}
+}
+
+func TestTheEffectiveMarkNeverPassesTheRequestedOne(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		index := func(name string, least, most uint64) uint64 { return rapid.Uint64Range(least, most).Draw(t, name) }
+		maybe := func(name string) int64 { return max(0, rapid.Int64Range(-200, 300).Draw(t, name)) }
+		policy := Policy{
+			KeepForSnapshots: rapid.Bool().Draw(t, "keep"), MinEntries: uint64(maybe("MinEntries")),
+			MinAge: time.Duration(maybe("MinAge")) * time.Second, MaxAge: time.Duration(maybe("MaxAge")) * time.Second,
+			MaxBytes: maybe("MaxBytes") * entryWeight, MinFreeDisk: maybe("MinFreeDisk") * entryWeight,
+		}
+		first := index("first", 0, 100)
+		log := span{first, index("last", first, 200)}
+		marks := format.Marks{Effective: index("effective", 0, first), Barrier: uint64(maybe("barrier"))}
+		marks.Requested = index("requested", marks.Effective, log.last)
+		state := State{
+			Log: log, Marks: marks, Clock: maybe("clock") * int64(time.Second), OldestSnapshot: uint64(maybe("snapshot")),
+			Overhead: maybe("overhead") * entryWeight, FreeDisk: maybe("free") * entryWeight,
+		}
+		for range index("holds", 0, 3) {
+			state.Holds = append(state.Holds, format.Hold{Index: index("hold", 0, 250), Lost: rapid.Bool().Draw(t, "lost")})
+		}
+
+		d := Decide(policy, state)
+		require.LessOrEqual(t, d.Mark, marks.Requested)
+		require.GreaterOrEqual(t, d.Mark, marks.Effective, "the mark moved back")
+		forced := min(marks.Barrier, marks.Requested)
+		require.GreaterOrEqual(t, d.Mark, forced, "entries below the barrier are kept")
+		for _, hold := range state.Holds {
+			if !hold.Lost {
+				require.LessOrEqual(t, d.Mark, max(hold.Index, forced, marks.Effective), "a hold is overrun")
+			}
+		}
+		require.Equal(t, d.Mark < marks.Requested, d.KeptBy != "")
+
+		state.Holds = nil
+		require.Equal(t, marks.Requested, Decide(Policy{}, state).Mark)
+	})
+}
+
+func TestWhatAnUnmetCeilingCallsFor(t *testing.T) {
+	unmet := Decision{Mark: 50, Ceiling: "MaxBytes", Want: 80}
+	heldAt := func(index uint64) Decision {
+		d := unmet
+		d.Hold = &format.Hold{Name: "feed", Index: index}
+		return d
+	}
+	for name, c := range map[string]struct {
+		decision Decision
+		raft     *Raft
+		want     Remedy
+	}{
+		"every ceiling is met":    {Decision{Mark: 50}, &Raft{Applied: 100, LastIndex: 100}, Remedy{}},
+		"no raft":                 {unmet, nil, Remedy{Obstacle: "no raft is attached to take a snapshot"}},
+		"a snapshot meets it":     {unmet, &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 10}, Remedy{Frees: 91}},
+		"a snapshot helps":        {unmet, &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 40}, Remedy{61, "raft keeps its trailing entries (TrailingLogs)"}},
+		"a snapshot is no use":    {unmet, &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 51}, Remedy{0, "raft keeps its trailing entries (TrailingLogs)"}},
+		"the log is all trailing": {unmet, &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 10240}, Remedy{0, "raft keeps its trailing entries (TrailingLogs)"}},
+		"nothing new is applied":  {unmet, &Raft{Applied: 49, LastIndex: 100, TrailingLogs: 10}, Remedy{0, "raft has not applied the entries yet"}},
+		"a snapshot failed":       {unmet, &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 10, Failure: "no"}, Remedy{91, "the snapshot failed: no"}},
+		"a hold at the mark":      {heldAt(50), &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 10}, Remedy{0, `hold "feed" keeps the entries`}},
+		"a hold half way":         {heldAt(60), &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 10}, Remedy{91, `hold "feed" keeps the entries`}},
+		"a hold out of the way":   {heldAt(80), &Raft{Applied: 100, LastIndex: 100, TrailingLogs: 10}, Remedy{Frees: 91}},
+	} {
+		t.Run(name, func(t *testing.T) { require.Equal(t, c.want, c.decision.Remedy(50, c.raft)) })
+	}
+}
+
+func TestWhichSegmentsAreWorthMoving(t *testing.T) {
+	full := Segment{Size: 1000, Length: 1000, LiveBytes: 1000}
+	slightlyDead := Segment{Size: 1000, Length: 1000, LiveBytes: 900, HasDead: true}
+	mostlyDead := Segment{Size: 1000, Length: 1000, LiveBytes: 100, HasDead: true}
+	mostlyEmpty := Segment{Size: 1000, Length: 100, LiveBytes: 100}
+	oversized := Segment{Size: 4000, Length: 100, LiveBytes: 100}
+	smallest := Segment{Size: 100, Length: 1, LiveBytes: 1}
+	recycled := Segment{Size: 1000, Length: 1000, LiveBytes: 1000, Residue: true}
+
+	for name, c := range map[string]struct {
+		effort Effort
+		moved  []Segment
+	}{
+		"under load": {Effort{}, nil},
+		"idle":       {Effort{Idle: true}, []Segment{mostlyDead, mostlyEmpty, oversized}},
+		"short":      {Effort{Short: true}, []Segment{mostlyDead, oversized}},
+		"erasing":    {Effort{Erase: true}, []Segment{slightlyDead, mostlyDead, recycled}},
+	} {
+		c.effort.MinSize, c.effort.MaxSize = 100, 1000
+		var moved []Segment
+		for _, s := range []Segment{full, slightlyDead, mostlyDead, mostlyEmpty, oversized, smallest, recycled} {
+			if c.effort.WorthMoving(s) {
+				moved = append(moved, s)
+			}
+		}
+		require.Equal(t, c.moved, moved, name)
+	}
+}
