@@ -1,0 +1,42 @@
+package confdb
+
+import (
+	"bytes"
+	"runtime/debug"
+	"testing"
+
+	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide/internal/heaptest"
+)
+
+func FuzzDecode(f *testing.F) {
+	// An overflow cannot be recovered from. The default limit would hide a
+	// decoder whose depth follows its input.
+	defer debug.SetMaxStack(debug.SetMaxStack(4 << 20))
+
+	f.Add(raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{
+		{ID: "a", Address: "127.0.0.1:1"}, {Suffrage: raft.Nonvoter, ID: "b", Address: "127.0.0.1:2"},
+	}}))
+	const servers, unknown = "\x81\xa7Servers", "\x81\xa1?"
+	for _, claim := range []string{"\xdd", "\xdf", "\xdb", "\xc6", "\xc9"} { // array, map, string, bytes, extension
+		for _, field := range []string{"", "\x81", servers, unknown, servers + "\x91\x81\xa2ID"} {
+			f.Add([]byte(field + claim + "\x7f\xff\xff\xff\x01"))
+		}
+	}
+	for _, nest := range []string{"\x91", "\x81"} {
+		f.Add(append([]byte(unknown), bytes.Repeat([]byte(nest), maxRecord)...))
+	}
+
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var configuration raft.Configuration
+		var ok bool
+		heaptest.Bounded(t, len(data), func() { configuration, ok = Decode(data) })
+		if ok {
+			again, ok := Decode(raft.EncodeConfiguration(configuration))
+			require.True(t, ok)
+			require.Equal(t, configuration, again)
+		}
+	})
+}

@@ -1,0 +1,38 @@
+// Package heaptest lets the fuzz targets check that no allocation is sized by a
+// length that the input only claims.
+package heaptest
+
+import (
+	"runtime/metrics"
+	"testing"
+)
+
+const (
+	// perByte covers a decoded form that is larger than its encoding.
+	perByte = 128
+	// slack covers buffers of a fixed size.
+	slack = 1 << 20
+)
+
+// Bounded runs decode, perhaps more than once, and fails the test if it
+// allocates out of proportion to an input of size bytes.
+func Bounded(t testing.TB, size int, decode func()) {
+	t.Helper()
+	limit, used := slack+perByte*uint64(size), uint64(0)
+	// The runtime counts small objects in lumps, and other goroutines' too, so
+	// only an excess that repeats is the decoder's.
+	for range 3 {
+		before := allocated()
+		decode()
+		if used = allocated() - before; used <= limit {
+			return
+		}
+	}
+	t.Fatalf("decoding %d bytes allocated %d, and the limit is %d", size, used, limit)
+}
+
+func allocated() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
