@@ -15,6 +15,8 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide"
 )
 
 var tinyScale = scale{shrink: 256, turn: 3 * time.Millisecond, quiet: time.Millisecond}
@@ -142,4 +144,23 @@ func TestBackgroundWorkEndsWithinItsTurn(t *testing.T) {
 		return nil
 	}}, s))
 	assert.True(t, finished.Load())
+}
+
+func TestRollsOntoRecycledFilesAreCounted(t *testing.T) {
+	const segmentSize, batches = 64 * kib, 12
+	e := tinyEnv(t)
+	require.NoError(t, e.scoped(func() error {
+		l, err := e.newLog(lowtideWith(lowtide.Options{SegmentSize: segmentSize}))
+		require.NoError(t, err)
+		counter := rollCounter{path: l.path, seen: map[segmentHeader]bool{}}
+		next := l.appender(shape{1, segmentSize * 3 / 4}) // two never fit in one segment
+		for range batches {
+			require.NoError(t, next())
+			require.NoError(t, counter.look())
+			require.NoError(t, l.keep(1))
+			require.NoError(t, l.store.(*lowtide.Store).Purge(t.Context()))
+		}
+		assert.Equal(t, batches, counter.rolls)
+		return nil
+	}))
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 )
 
@@ -36,7 +37,7 @@ func appendBatches(e *env, sh shape, overWAL float64) error {
 		}
 		c := contender{name: en.name, turn: e.compacting(l, sh)}
 		if en.name != boltName {
-			rolls[en.name] = &rollCounter{path: l.path, seen: map[string]bool{}}
+			rolls[en.name] = &rollCounter{path: l.path, seen: map[segmentHeader]bool{}}
 			c.review = rolls[en.name].look
 		}
 		contenders = append(contenders, c)
@@ -86,18 +87,34 @@ func appendBatches(e *env, sh shape, overWAL float64) error {
 	return nil
 }
 
-// A rollCounter counts rolls by the segment names that appear between turns. It
-// misses a segment that comes and goes within one turn.
+// A rollCounter counts rolls by the segment headers that appear between turns,
+// since a recycled file keeps its name. It misses a segment that comes and goes
+// within one turn.
 type rollCounter struct {
 	path  string
-	seen  map[string]bool
+	seen  map[segmentHeader]bool
 	rolls int
 }
 
+// A segmentHeader is enough of a file's start to tell one segment from another.
+type segmentHeader [64]byte
+
 func (r *rollCounter) look() error {
-	return eachFile(r.path, func(path string, _ int64) error {
-		if ext := filepath.Ext(path); (ext == ".seg" || ext == ".wal") && !r.seen[path] {
-			r.seen[path] = true
+	return eachFile(r.path, func(path string, size int64) error {
+		var header segmentHeader
+		if ext := filepath.Ext(path); ext != ".seg" && ext != ".wal" || size < int64(len(header)) {
+			return nil
+		}
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if _, err := f.ReadAt(header[:], 0); err != nil {
+			return err
+		}
+		if header != (segmentHeader{}) && !r.seen[header] {
+			r.seen[header] = true
 			r.rolls++
 		}
 		return nil
