@@ -3,6 +3,7 @@
 package storedir
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -19,6 +21,9 @@ const lockPoll = 20 * time.Millisecond
 
 // Check returns nil if path holds a store, though perhaps a damaged one.
 func Check(fsys vfs.FS, path string) error {
+	if err := swap.Pending(fsys, path); err != nil {
+		return err
+	}
 	info, err := fsys.Stat(path)
 	if err != nil {
 		return err
@@ -33,8 +38,9 @@ func Check(fsys vfs.FS, path string) error {
 	return err
 }
 
-// Claim makes path a directory if it is nothing or an empty file, locks it, and
-// makes it and the names in it durable. isNew is true if it holds no store yet.
+// Claim finishes an interrupted swap of path, makes it a directory if it is
+// nothing or an empty file, locks it, and makes it and the names in it durable.
+// isNew is true if it holds no store yet.
 func Claim(fsys vfs.FS, path string, timeout time.Duration) (lock io.Closer, isNew bool, err error) {
 	if lock, err = makeAndLock(fsys, path, timeout); err != nil {
 		return nil, false, err
@@ -55,20 +61,37 @@ func Claim(fsys vfs.FS, path string, timeout time.Duration) (lock io.Closer, isN
 	return lock, !exists, nil
 }
 
-func makeAndLock(fsys vfs.FS, path string, timeout time.Duration) (io.Closer, error) {
-	for deadline := time.Now().Add(timeout); ; time.Sleep(min(lockPoll, time.Until(deadline))) {
-		if err := makeDir(fsys, path); err != nil {
-			return nil, err
+func makeAndLock(fsys vfs.FS, path string, timeout time.Duration) (lock io.Closer, err error) {
+	err = Await(context.Background(), timeout, func() error {
+		if err = makeDir(fsys, path); err == nil {
+			lock, err = fsys.Lock(path, false)
 		}
-		lock, err := fsys.Lock(path, false)
-		if !errors.Is(err, vfs.ErrLocked) || !time.Now().Before(deadline) {
-			return lock, err
+		return err
+	})
+	return lock, err
+}
+
+// Await repeats try for up to timeout while it gives vfs.ErrLocked.
+func Await(ctx context.Context, timeout time.Duration, try func() error) error {
+	for start := time.Now(); ctx.Err() == nil; time.Sleep(min(lockPoll, timeout-time.Since(start))) {
+		if err := try(); !errors.Is(err, vfs.ErrLocked) || time.Since(start) >= timeout {
+			return err
 		}
 	}
+	return ctx.Err()
 }
 
 func makeDir(fsys vfs.FS, path string) error {
+	// The plan is looked for second, so a swap that had path vacant is not missed.
 	info, err := fsys.Stat(path)
+	if swapped, err := swap.Finish(fsys, path); err != nil {
+		return err
+	} else if swapped {
+		return makeDir(fsys, path)
+	}
+	if err := swap.Pending(fsys, path); err != nil {
+		return err
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil || info.Dir:

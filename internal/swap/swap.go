@@ -1,0 +1,197 @@
+// Package swap replaces a file or a directory with a copy built beside it, and
+// keeps the old one. After a crash at any step, Finish leaves the path holding
+// the whole of one or of the other.
+//
+// Two names beside the path are in use meanwhile:
+//
+//	<path>.lowtide-new    the copy
+//	<path>.lowtide-swap   the plan: the copy is complete, and where the old one goes
+//
+// A file and a directory trade places in one step where the platform can, so
+// that even a program that knows nothing of plans never finds the path vacant.
+// Otherwise the old one moves out and the copy moves in. Two directories always
+// go that way: after an exchange, nothing would tell which is which.
+package swap
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"runtime"
+
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// The flushes of a swap, in order.
+const (
+	// FlushOldPlan keeps an earlier plan from coming back to describe a new copy.
+	FlushOldPlan vfs.Flush = "removal of an earlier plan"
+	// FlushCopy keeps the copy's bytes, or the names in it.
+	FlushCopy vfs.Flush = "copy to swap in"
+	// FlushPlan keeps the plan's bytes.
+	FlushPlan vfs.Flush = "plan of a swap"
+	// FlushPlanName keeps the plan's name and the copy's before anything moves.
+	FlushPlanName vfs.Flush = "name of a plan"
+	// FlushMoves keeps the moves before the plan goes.
+	FlushMoves vfs.Flush = "moves of a swap"
+)
+
+// movesOpenFiles is false where nothing that is open or locked can be renamed.
+// There the refusal itself keeps a swap away from what is in use.
+const movesOpenFiles = runtime.GOOS != "windows"
+
+// Swap is one replacement.
+type Swap struct {
+	// Path is what is replaced, with symbolic links followed.
+	Path string
+	// Copy is where the caller builds its replacement.
+	Copy string
+	// Source, if set, is the caller's lock on Path and all that it has open there.
+	// Commit closes it early where the platform cannot rename it otherwise, so it
+	// must bear a second Close.
+	Source io.Closer
+	// LastCheck, if set, runs just before the first move, and can call it off.
+	LastCheck func() error
+
+	fs vfs.FS
+}
+
+func at(fsys vfs.FS, path string) *Swap {
+	path = vfs.Resolve(fsys, path)
+	return &Swap{Path: path, Copy: path + ".lowtide-new", fs: fsys}
+}
+
+// Begin starts to replace path, and clears away what an earlier attempt left.
+// The caller has run Finish and then locked path. It holds that lock until
+// Commit or Abort has returned.
+func Begin(fsys vfs.FS, path string) (*Swap, error) {
+	s := at(fsys, path)
+	if err := s.Abort(); err != nil {
+		return nil, err
+	}
+	return s, s.flushNames(FlushOldPlan)
+}
+
+// KeptName returns where Commit would keep what is at path: under its name plus
+// suffix, and a number too if an earlier one is kept there.
+func KeptName(fsys vfs.FS, path, suffix string) (string, error) {
+	first := vfs.Resolve(fsys, path) + suffix
+	for name, n := first, 2; ; name, n = fmt.Sprintf("%s.%d", first, n), n+1 {
+		if found, err := look(fsys, name); err != nil || found == nothing {
+			return name, err
+		}
+	}
+}
+
+// Commit puts the copy at the path, durably, and returns where the old one is
+// kept. The copy is closed and, if it is a directory, its files are flushed.
+// If the path is vacant nothing is kept. After an error, call Abort.
+func (s *Swap) Commit(suffix string) (kept string, err error) {
+	// With both locked, whichever is at the path stays shut until the end.
+	unlock, err := s.lock(s.Copy)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	now, err := s.survey()
+	if err != nil {
+		return "", err
+	}
+	if err := s.flushCopy(now.copy); err != nil {
+		return "", err
+	}
+	if now.vacant {
+		return "", errors.Join(s.moveIn(), s.flushNames(FlushMoves))
+	}
+
+	if kept, err = KeptName(s.fs, s.Path, suffix); err != nil {
+		return "", err
+	}
+	if err := s.writePlan(plan{Suffix: kept[len(s.Path):], Copy: now.copy}); err != nil {
+		return "", err
+	}
+	if err := s.move(now, kept); err != nil {
+		return "", err
+	}
+	return kept, s.dropPlan()
+}
+
+func (s *Swap) move(now state, kept string) error {
+	if s.LastCheck != nil {
+		if err := s.LastCheck(); err != nil {
+			return err
+		}
+	}
+	if s.Source != nil && !movesOpenFiles {
+		if err := s.Source.Close(); err != nil {
+			return err
+		}
+	}
+	if now.path != now.copy {
+		if err := s.fs.Exchange(s.Path, s.Copy); err == nil {
+			return s.fs.Rename(s.Copy, kept)
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	if err := s.fs.Rename(s.Path, kept); err != nil {
+		return err
+	}
+	return s.moveIn()
+}
+
+// Abort removes the copy, unless the moves have begun: then it finishes them.
+// After a Commit that worked it does nothing.
+func (s *Swap) Abort() error {
+	unlock, err := s.lock(s.Copy)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := s.settle(); err != nil {
+		return err
+	}
+	return removeAll(s.fs, s.Copy)
+}
+
+// moveIn gives the copy a vacant path.
+func (s *Swap) moveIn() error {
+	now, err := s.survey()
+	if err == nil && !now.vacant {
+		err = s.errTaken()
+	}
+	if err == nil {
+		err = vfs.Discard(s.fs, s.Path)
+	}
+	if err != nil {
+		return err
+	}
+	return s.fs.Rename(s.Copy, s.Path)
+}
+
+func (s *Swap) flushCopy(is kind) error {
+	if is == directory {
+		return s.fs.SyncDir(s.Copy, FlushCopy)
+	}
+	f, err := s.fs.Open(s.Copy, vfs.Write)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(FlushCopy), f.Close())
+}
+
+func (s *Swap) flushNames(why vfs.Flush) error { return s.fs.SyncDir(filepath.Dir(s.Path), why) }
+
+// lock locks name if it exists. On a file this is the lock that bolt takes.
+func (s *Swap) lock(name string) (unlock func(), err error) {
+	if movesOpenFiles {
+		held, err := s.fs.Lock(name, false)
+		if err == nil {
+			return func() { _ = held.Close() }, nil
+		} else if !isMissing(err) {
+			return nil, err
+		}
+	}
+	return func() {}, nil
+}
