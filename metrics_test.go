@@ -1,0 +1,47 @@
+package lowtide_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	metrics "github.com/hashicorp/go-metrics/compat"
+	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide"
+)
+
+func TestMetricsReachTheGlobalSink(t *testing.T) {
+	sink, config := metrics.NewInmemSink(time.Hour, time.Hour), metrics.DefaultConfig("")
+	config.EnableHostname, config.EnableRuntimeMetrics = false, false
+	_, err := metrics.NewGlobal(config, sink)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		_, err := metrics.NewGlobal(config, &metrics.BlackholeSink{})
+		require.NoError(t, err)
+	})
+
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, lowtide.Options{Name: "shard7", Retention: lowtide.Retention{MinEntries: 50}})
+		go r.RunMetrics(t.Context(), 0)
+		r.add(100)
+		r.compact(80)
+		var entry raft.Log
+		for range 50_000 {
+			require.NoError(t, r.GetLog(99, &entry))
+		}
+		idleFor(time.Minute)
+
+		got, key := sink.Data()[0], func(name string) string { return "raft.lowtide." + name + ";store=shard7" }
+		for name, want := range map[string]int64{"firstIndex": 51, "lastIndex": 100, "markLag": 30, "diskBytes": r.Stats().DiskBytes} {
+			require.EqualValues(t, want, got.Gauges[key(name)].Value, name)
+		}
+		require.EqualValues(t, r.Stats().Commits, got.Counters[key("commits")].Sum)
+		require.EqualValues(t, 100, got.Samples[key("logsPerBatch")].Sum)
+		require.Equal(t, 10, got.Samples[key("storeLogs")].Count)
+		for _, name := range []string{"flush", "getLog", "deleteRange", "clean", "logBatchSize"} {
+			require.Contains(t, got.Samples, key(name))
+		}
+	})
+}
