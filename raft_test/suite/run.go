@@ -19,9 +19,14 @@ const (
 	maxAttempts = 8
 	// shownLines is how much of a failed test's output is printed.
 	shownLines = 60
+	// longest sleeps for over a minute, so it starts first.
+	longest = "TestRaft_UserRestore"
 )
 
-var storesOpened = regexp.MustCompile(`(?m)^lowtide stores opened: (\d+)$`)
+var (
+	storesOpened = regexp.MustCompile(`(?m)^lowtide stores opened: (\d+)$`)
+	crashLine    = regexp.MustCompile(`^(panic|fatal error): `)
+)
 
 // binary is raft's compiled tests, and the directory to run them in.
 type binary struct{ path, dir string }
@@ -47,6 +52,9 @@ func (b binary) list(ctx context.Context, only *regexp.Regexp) ([]string, error)
 	})
 	if len(tests) == 0 {
 		return nil, errors.New("no test matches -run")
+	}
+	if i := slices.Index(tests, longest); i > 0 {
+		tests[0], tests[i] = tests[i], tests[0]
 	}
 	return tests, nil
 }
@@ -74,7 +82,7 @@ func runAll(ctx context.Context, bin binary, tests []string, cfg config) []resul
 			r.attempts = attempt
 		}
 		if r.err != nil && ctx.Err() == nil {
-			fmt.Printf("FAIL %s: %v\n%s\n", r.test, r.err, lastLines(r.output, shownLines))
+			fmt.Printf("FAIL %s: %v\n%s\n", r.test, r.err, excerpt(r.output))
 		}
 		results[i] = r
 	}
@@ -92,7 +100,7 @@ func (b binary) run(ctx context.Context, test string, cfg config) result {
 	}
 	defer os.RemoveAll(tmp)
 
-	cmd := exec.CommandContext(ctx, b.path, "-test.v", "-test.timeout=60s", "-test.run=^"+test+"$")
+	cmd := exec.CommandContext(ctx, b.path, "-test.v", "-test.failfast", "-test.timeout=3m", "-test.run=^"+test+"$")
 	if cfg.sharedCleaner {
 		cmd.Args = append(cmd.Args, "-shared-cleaner")
 	}
@@ -125,7 +133,12 @@ func scratchDir() (string, error) {
 	return os.MkdirTemp("", "raft-suite-")
 }
 
-func lastLines(text []byte, n int) []byte {
-	lines := bytes.SplitAfter(text, []byte("\n"))
-	return bytes.Join(lines[max(0, len(lines)-n):], nil)
+// excerpt returns the start of a crash report, or else the end of the output.
+func excerpt(output []byte) []byte {
+	lines := bytes.SplitAfter(output, []byte("\n"))
+	start := slices.IndexFunc(lines, crashLine.Match)
+	if start < 0 {
+		start = max(0, len(lines)-shownLines)
+	}
+	return bytes.Join(lines[start:min(start+shownLines, len(lines))], nil)
 }
