@@ -24,6 +24,18 @@ func Finish(fsys vfs.FS, path string) (found bool, err error) {
 	return true, s.settle()
 }
 
+// Planned reports whether a swap of path is under way, or was at a crash.
+func Planned(fsys vfs.FS, path string) bool {
+	is, _ := look(fsys, at(fsys, path).planName())
+	return is != nothing
+}
+
+// Vacant reports whether path holds nothing, or an empty file or directory.
+func Vacant(fsys vfs.FS, path string) (bool, error) {
+	now, err := at(fsys, path).survey()
+	return now.vacant, err
+}
+
 // Pending returns an error if path is vacant while a copy for it stands by.
 // Such a path must not be taken for a new store, nor for a mistyped one.
 func Pending(fsys vfs.FS, path string) error {

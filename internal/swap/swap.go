@@ -51,7 +51,7 @@ type Swap struct {
 	// Commit closes it early where the platform cannot rename it otherwise, so it
 	// must bear a second Close.
 	Source io.Closer
-	// LastCheck, if set, runs just before the first move, and can call it off.
+	// LastCheck runs just before the first move, and can call it off.
 	LastCheck func() error
 
 	fs vfs.FS
@@ -59,7 +59,7 @@ type Swap struct {
 
 func at(fsys vfs.FS, path string) *Swap {
 	path = vfs.Resolve(fsys, path)
-	return &Swap{Path: path, Copy: path + ".lowtide-new", fs: fsys}
+	return &Swap{Path: path, Copy: path + ".lowtide-new", LastCheck: func() error { return nil }, fs: fsys}
 }
 
 // Begin starts to replace path, and clears away what an earlier attempt left.
@@ -86,7 +86,8 @@ func KeptName(fsys vfs.FS, path, suffix string) (string, error) {
 
 // Commit puts the copy at the path, durably, and returns where the old one is
 // kept. The copy is closed and, if it is a directory, its files are flushed.
-// If the path is vacant nothing is kept. After an error, call Abort.
+// If the path is vacant nothing is kept, and with no suffix it must be.
+// After an error, call Abort.
 func (s *Swap) Commit(suffix string) (kept string, err error) {
 	// With both locked, whichever is at the path stays shut until the end.
 	unlock, err := s.lock(s.Copy)
@@ -101,7 +102,10 @@ func (s *Swap) Commit(suffix string) (kept string, err error) {
 	if err := s.flushCopy(now.copy); err != nil {
 		return "", err
 	}
-	if now.vacant {
+	if now.vacant || suffix == "" {
+		if err := s.LastCheck(); err != nil {
+			return "", err
+		}
 		return "", errors.Join(s.moveIn(), s.flushNames(FlushMoves))
 	}
 
@@ -118,10 +122,8 @@ func (s *Swap) Commit(suffix string) (kept string, err error) {
 }
 
 func (s *Swap) move(now state, kept string) error {
-	if s.LastCheck != nil {
-		if err := s.LastCheck(); err != nil {
-			return err
-		}
+	if err := s.LastCheck(); err != nil {
+		return err
 	}
 	if s.Source != nil && !movesOpenFiles {
 		if err := s.Source.Close(); err != nil {

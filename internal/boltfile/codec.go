@@ -1,0 +1,34 @@
+package boltfile
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/hashicorp/go-msgpack/v2/codec"
+	"github.com/hashicorp/raft"
+)
+
+// msgpack reads both of the time formats, and writes the old one, which every
+// raft-boltdb reads. It refuses a field that it does not know, since that is
+// what damage to a field's name looks like.
+var msgpack = func() *codec.MsgpackHandle {
+	handle := new(codec.MsgpackHandle)
+	handle.TimeNotBuiltin, handle.ErrorIfNoField = true, true
+	return handle
+}()
+
+func indexKey(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, index) }
+
+// decode fills the zero entry from the value stored under index.
+func decode(decoder *codec.Decoder, index uint64, value []byte, entry *raft.Log) error {
+	decoder.ResetBytes(value)
+	switch err := decoder.Decode(entry); {
+	case err != nil:
+		return fmt.Errorf("entry %d does not decode: %q", index, err.Error()) // it can quote stored bytes
+	case decoder.NumBytesRead() != len(value):
+		return fmt.Errorf("entry %d ends after %d of its %d bytes", index, decoder.NumBytesRead(), len(value))
+	case entry.Index != index:
+		return fmt.Errorf("entry %d is stored as entry %d", entry.Index, index)
+	}
+	return nil
+}

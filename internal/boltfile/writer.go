@@ -1,0 +1,72 @@
+package boltfile
+
+import (
+	"errors"
+	"os"
+
+	"github.com/hashicorp/go-msgpack/v2/codec"
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+)
+
+// Writer makes a raft-boltdb file. It flushes nothing.
+type Writer struct{ db *bbolt.DB }
+
+// Room is the most that an entry or a key with so many bytes of data takes in a
+// file. Pages are not shared once they are half full.
+func Room(data int) int64 {
+	const framing = 128
+	size := int64(data) + framing
+	return size + min(size, int64(os.Getpagesize()))
+}
+
+// Create starts a file that holds keys.
+func Create(path string, keys map[string][]byte) (*Writer, error) {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true, NoGrowSync: true})
+	if err != nil {
+		return nil, err
+	}
+	err = db.Update(func(tx *bbolt.Tx) error {
+		conf, err := tx.CreateBucket([]byte(confBucket))
+		if err != nil {
+			return err
+		}
+		for key, value := range keys {
+			if err := conf.Put([]byte(key), value); err != nil {
+				return err
+			}
+		}
+		_, err = tx.CreateBucket([]byte(logsBucket))
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return &Writer{db}, nil
+}
+
+// Append adds entries, which follow all earlier ones.
+func (w *Writer) Append(entries []*raft.Log) error {
+	return w.db.Update(func(tx *bbolt.Tx) error {
+		logs := tx.Bucket([]byte(logsBucket))
+		logs.FillPercent = 1
+		var value []byte
+		encoder := codec.NewEncoderBytes(&value, msgpack)
+		for _, entry := range entries {
+			inUTC := *entry // the old time format cannot hold every zone
+			inUTC.AppendedAt = entry.AppendedAt.UTC()
+			value = make([]byte, 0, len(entry.Data)+len(entry.Extensions)+128)
+			encoder.ResetBytes(&value)
+			if err := encoder.Encode(&inUTC); err != nil {
+				return err
+			}
+			if err := logs.Put(indexKey(entry.Index), value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Close closes the file.
+func (w *Writer) Close() error { return w.db.Close() }

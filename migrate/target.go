@@ -1,0 +1,96 @@
+package migrate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/inside"
+)
+
+// target is a kind of store to copy into.
+type target interface {
+	// room is the most that an entry with so many bytes of data takes.
+	room(data int) int64
+	// slack is what the store takes besides, when its contents take so much.
+	slack(contents int64) int64
+	create(path string, keys map[string][]byte) (writer, error)
+	open(path string) (source, error)
+}
+
+// keyCopies allows for a file of keys that has two images, room to grow, and a
+// successor while it does.
+const keyCopies = 8
+
+// writer fills a new store. What close leaves needs only the swap's flush.
+type writer struct {
+	append func(batch) error
+	close  func() error
+}
+
+type storeTarget struct{ *job }
+
+func (storeTarget) room(data int) int64 {
+	return int64(data) + format.RecordHeaderSize + format.SlotSize
+}
+
+// slack allows for the unused ends of segments, the last of which may be as
+// large as all before it, and for the small files.
+func (t storeTarget) slack(contents int64) int64 {
+	const defaultSegment, smallFiles = 64 << 20, 1 << 20
+	return contents/16 + min(2*contents, cmp.Or(t.opts.Lowtide.SegmentSize, defaultSegment)) + smallFiles
+}
+
+// create leaves out the caller's retention, which is for a log that raft uses,
+// and spares, which would have everything written twice.
+func (t storeTarget) create(path string, keys map[string][]byte) (writer, error) {
+	store, err := inside.Open(path, lowtide.Options{
+		SegmentSize: t.opts.Lowtide.SegmentSize, Sync: lowtide.SyncNever, WriteMode: lowtide.WriteSyscall, Spares: -1,
+	}, inside.Env{FS: t.fs})
+	if err != nil {
+		return writer{}, err
+	}
+	for key, value := range keys {
+		if err := store.Set([]byte(key), value); err != nil {
+			return writer{}, errors.Join(fmt.Errorf("key %q: %w", key, err), store.Close())
+		}
+	}
+	return writer{append: func(b batch) error { return store.AppendAt(b.entries, b.stored) }, close: store.Close}, nil
+}
+
+func (t storeTarget) open(path string) (source, error) {
+	store, err := t.openForReading(path)
+	if err != nil {
+		return source{}, err
+	}
+	src := storeSource(store)
+	src.held = store
+	return src, nil
+}
+
+type boltTarget struct{}
+
+func (boltTarget) room(data int) int64 { return boltfile.Room(data) }
+
+func (boltTarget) slack(int64) int64 { return 1 << 20 }
+
+func (boltTarget) create(path string, keys map[string][]byte) (writer, error) {
+	w, err := boltfile.Create(path, keys)
+	if err != nil {
+		return writer{}, err
+	}
+	return writer{append: func(b batch) error { return w.Append(b.entries) }, close: w.Close}, nil
+}
+
+func (boltTarget) open(path string) (source, error) {
+	file, err := boltfile.Open(path, false)
+	if err != nil {
+		return source{}, err
+	}
+	src := boltSource(file)
+	src.held = file
+	return src, nil
+}
