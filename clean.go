@@ -11,7 +11,6 @@ import (
 	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/pool"
 	"github.com/lowtide/lowtide/internal/retention"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // pass is one round of cleaning.
@@ -111,8 +110,8 @@ func (s *Store) freeSpace(ctx context.Context, p pass, f facts, idle bool) (free
 	if moved {
 		err = trim(idle)
 	}
-	if err == nil && effort.Erase && freed > 0 {
-		err = s.dir.FS.SyncDir(s.dir.Path, vfs.FlushErase)
+	if err == nil && effort.Erase {
+		err = s.allocator.FlushRemovals()
 	}
 	return freed, cmp.Or(moveErr, err)
 }

@@ -58,6 +58,10 @@ type Allocator struct {
 	worker *task.Task
 	closed atomic.Bool
 	missed atomic.Uint64
+	// removed is set while the removal of some file may be unflushed.
+	removed atomic.Bool
+	// reservesFlushed belongs to the calls that concern reserves.
+	reservesFlushed bool
 
 	// working is held while a file is out of the list to be prepared or removed.
 	working sync.Mutex
@@ -184,6 +188,18 @@ func (a *Allocator) Trim(all bool, allow func(bytes int64) bool) (freed int64, e
 		freed += f.Size
 	}
 	return freed, nil
+}
+
+// FlushRemovals makes sure that no file removed so far can come back.
+func (a *Allocator) FlushRemovals() error {
+	if !a.removed.Swap(false) {
+		return nil
+	}
+	err := a.config.FS.SyncDir(a.config.Dir, vfs.FlushErase)
+	if err != nil {
+		a.removed.Store(true)
+	}
+	return err
 }
 
 // surplus returns the position of a spare that is not worth keeping, or -1.

@@ -124,6 +124,7 @@ func (a *Allocator) abandon(f File, cause error) error {
 }
 
 func (a *Allocator) remove(f *File) error {
+	defer a.removed.Store(true)
 	return errors.Join(f.close(), vfs.Discard(a.config.FS, a.path(f.Number)))
 }
 

@@ -9,12 +9,16 @@ import (
 // GrowReserves makes both reserves at least need bytes, with every block
 // written. One of them may hold the active segment. Calls that concern reserves
 // are made one at a time.
+//
+// The first call flushes them even if they are large enough: a writer that
+// crashed may have left their length only in the cache.
 func (a *Allocator) GrowReserves(need int64) error {
 	for _, number := range []format.FileNumber{format.FirstReserve, format.SecondReserve} {
-		if _, err := a.growReserve(number, need); err != nil {
+		if _, err := a.growReserve(number, need, !a.reservesFlushed); err != nil {
 			return err
 		}
 	}
+	a.reservesFlushed = true
 	return nil
 }
 
@@ -25,17 +29,17 @@ func (a *Allocator) TakeReserve(active format.FileNumber, need int64) (File, err
 		f.Number = format.SecondReserve
 	}
 	var err error
-	if f.Size, err = a.growReserve(f.Number, need); err != nil {
+	if f.Size, err = a.growReserve(f.Number, need, false); err != nil {
 		return File{}, err
 	}
 	f.Handle, err = a.config.FS.Open(a.path(f.Number), vfs.Write)
 	return f, err
 }
 
-func (a *Allocator) growReserve(number format.FileNumber, need int64) (size int64, err error) {
+func (a *Allocator) growReserve(number format.FileNumber, need int64, flush bool) (size int64, err error) {
 	recorded := &a.reserves[number-format.FirstReserve]
 	old := *recorded // only this goroutine changes it
-	if old >= need {
+	if old >= need && !flush {
 		return old, nil
 	}
 	var file vfs.File
@@ -48,7 +52,9 @@ func (a *Allocator) growReserve(number format.FileNumber, need int64) (size int6
 		return 0, err
 	}
 	defer file.Close()
-	size = format.RoundUp(need+need/8, format.BlockSize)
+	if size = old; old < need {
+		size = format.RoundUp(need+need/8, format.BlockSize)
+	}
 	if err := file.Allocate(size); err != nil {
 		return 0, err
 	}
@@ -56,7 +62,7 @@ func (a *Allocator) growReserve(number format.FileNumber, need int64) (size int6
 		return 0, err
 	}
 	// A failure here may have cost the active segment its unflushed frames.
-	if err := file.Sync(vfs.FlushFill); err != nil {
+	if err := file.Sync(vfs.FlushReserve); err != nil {
 		return 0, errs.Failed(err)
 	}
 	if old == 0 {

@@ -28,6 +28,8 @@ const (
 	FlushSegmentName Flush = "name of a segment"
 	// FlushReserveName does the same for a reserve.
 	FlushReserveName Flush = "name of a reserve"
+	// FlushReserve keeps a reserve's blocks, which a deletion on a full disk needs.
+	FlushReserve Flush = "blocks of a reserve"
 	// FlushCommit keeps the frames written so far.
 	FlushCommit Flush = "commit"
 	// FlushFirstWrite keeps a new segment's header and checkpoint before the
@@ -40,8 +42,8 @@ const (
 
 // Flushes that no guarantee of the log rests on.
 const (
-	// FlushFill writes a spare's or a reserve's zeros out ahead of time, so that
-	// no commit pays for them.
+	// FlushFill writes a spare's zeros out ahead of time, so that no commit pays
+	// for them.
 	FlushFill Flush = "zero fill"
 	// FlushErase keeps the removal of files whose bytes must be gone.
 	FlushErase Flush = "erased files"
