@@ -164,6 +164,9 @@ func (s *Store) growReserves(b batch) error {
 // saveIndexes moves the slots of sealed segments from the heap to their files.
 func (s *Store) saveIndexes() {
 	v := s.head.Load()
+	if v == nil {
+		return // recovery rebuilt an index; the first pass or Close saves it
+	}
 	live := v.log.Live()
 	for _, table := range v.tables {
 		if table != v.active && live[table] > 0 {
