@@ -23,7 +23,22 @@ func (r *recovery) unused() (files []allocator.File) {
 	return files
 }
 
-// checkUnused makes sure that recycling those files destroys nothing. One may
+// checkMeta looks for signs that the meta file is an old copy, which would make
+// the log seem shorter than it is.
+func (r *recovery) checkMeta() error {
+	if r.known.Clean && r.view.active != nil {
+		// A writer clears the clean end before it writes past it.
+		seg := r.view.active.Segment
+		if continues, err := seg.Continues(r.tail); err != nil {
+			return err
+		} else if continues {
+			return r.staleMeta(seg.File.SegmentName())
+		}
+	}
+	return r.checkUnused()
+}
+
+// checkUnused makes sure that recycling the unused files destroys nothing. One may
 // hold a roll that a crash interrupted. A segment that went further than that
 // shows that the meta file is an old copy.
 func (r *recovery) checkUnused() error {

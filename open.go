@@ -120,7 +120,7 @@ func (s *Store) openForWriting() error {
 
 // resume makes durable all that recovery found, and prepares for writing.
 func (s *Store) resume(r *recovery) (err error) {
-	if err := r.checkUnused(); err != nil {
+	if err := r.checkMeta(); err != nil {
 		return err
 	}
 	v := r.view

@@ -27,11 +27,8 @@ func (s *Store) reload() (err error) {
 	var before *meta.Files
 	for looks, still := 0, 0; looks < maxLooks && still < stillLooks; looks++ {
 		var files *meta.Files
-		var r *recovery
 		if files, err = meta.Read(s.dir.FS, s.dir.Path); err == nil {
-			if r, err = s.recover(files); err == nil {
-				return s.adopt(files, r)
-			}
+			err = s.load(files)
 		}
 		if !errors.Is(err, ErrCorrupt) {
 			break
@@ -44,7 +41,16 @@ func (s *Store) reload() (err error) {
 	return err
 }
 
-func (s *Store) adopt(files *meta.Files, r *recovery) error {
+// load replaces the view with the log that files point at.
+func (s *Store) load(files *meta.Files) error {
+	r, err := s.recover(files)
+	if err != nil {
+		return err
+	}
+	// A meta file that a writer has changed since is no old copy.
+	if err := r.checkMeta(); err != nil && s.unchanged(files) {
+		return errors.Join(err, r.view.close())
+	}
 	unused := allocator.Measure(r.unused())
 	s.unusedAtLoad.Store(&unused)
 	s.meta.Store(files)
@@ -53,6 +59,12 @@ func (s *Store) adopt(files *meta.Files, r *recovery) error {
 		return old.close()
 	}
 	return nil
+}
+
+// unchanged reports whether the meta file still records the end that files do.
+func (s *Store) unchanged(files *meta.Files) bool {
+	now, err := meta.Read(s.dir.FS, s.dir.Path)
+	return err == nil && now.End() == files.End()
 }
 
 // secondOpinion judges damage that try found in stale. It reloads, and the damage
@@ -65,7 +77,7 @@ func (s *Store) secondOpinion(stale *view, damage error, try func(*view) error) 
 		return mapping.ErrRetired
 	}
 	suspect := stale.holding(damage)
-	if files, err := meta.Read(s.dir.FS, s.dir.Path); err == nil && files.End() == s.meta.Load().End() {
+	if s.unchanged(s.meta.Load()) {
 		// The writer records a flush there before it frees a file.
 		return damage
 	}

@@ -165,6 +165,20 @@ func (s *Segment) settle(tail Tail) error {
 	return err
 }
 
+// Continues reports whether the chain has a frame after tail.
+func (s *Segment) Continues(tail Tail) (bool, error) {
+	sc, err := s.openScanner(vfs.Read)
+	if err != nil {
+		return false, err
+	}
+	defer sc.file.Close()
+	sc.seek(tail.End, tail.Chain)
+	if err = sc.next(); errors.Is(err, format.ErrInvalid) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // Acknowledged reports whether the segment took a write after its first one,
 // which happens only once the meta file has named it.
 func (s *Segment) Acknowledged() (bool, error) {
