@@ -127,6 +127,7 @@ func (s *Store) roll(op *segment.Op) error {
 
 	if old.active != nil && old.active.Segment.File.IsReserve() {
 		v.tables = without(v.tables, old.active) // it has no entries, and its file stays
+		defer old.active.Close()                 // so that Verify does not take its next use for damage
 	}
 	s.publishDurable(&v, frame.End)
 	if old.writer != nil {
