@@ -27,6 +27,7 @@ type Torn struct {
 	flushed      int64 // frames from here to the end may be only in the cache
 	flushedChain uint32
 	headers      []int64 // of frames after the end
+	overtaken    bool    // flushed frames follow after all, so nothing may be dropped
 }
 
 // Replay visits the active segment's frames and finds their end. It writes
@@ -63,7 +64,8 @@ func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, e
 	}
 
 	tail := Tail{End: sc.offset, Chain: sc.chain, Torn: &Torn{flushed: starts[0].End, flushedChain: starts[0].Chain}}
-	wasFlushed, err := sc.survey(tail.Torn, known.Residue)
+	// A reserve has no entries to leave behind, but it does have old frames.
+	wasFlushed, err := sc.survey(tail.Torn, known.Residue || s.File.IsReserve())
 	if err != nil || !wasFlushed {
 		return tail, err
 	}
@@ -71,7 +73,7 @@ func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, e
 	if err = sc.next(); errors.Is(err, format.ErrInvalid) {
 		return Tail{}, sc.damage()
 	}
-	tail.Torn.Dropped = 0
+	tail.Torn.Dropped, tail.Torn.overtaken = 0, true
 	return tail, err
 }
 
@@ -136,6 +138,9 @@ func (s *Segment) Resume(tail Tail, mode vfs.Mode, nonce uint64) (*Writer, error
 // never get. It zeroes the place of the next header even if that looks empty,
 // for the same reason.
 func (s *Segment) settle(tail Tail) error {
+	if tail.Torn.overtaken {
+		return s.changed(tail.End)
+	}
 	sc, err := s.openScanner(vfs.Write)
 	if err != nil {
 		return err
@@ -160,9 +165,13 @@ func (s *Segment) settle(tail Tail) error {
 		err = sc.next()
 	}
 	if errors.Is(err, format.ErrInvalid) || err == nil && sc.chain != tail.Chain {
-		return fmt.Errorf("%s changed at offset %d during recovery: open it again", s.Path, sc.offset)
+		return s.changed(sc.offset)
 	}
 	return err
+}
+
+func (s *Segment) changed(offset int64) error {
+	return fmt.Errorf("%s changed at offset %d during recovery: open it again", s.Path, offset)
 }
 
 // Continues reports whether the chain has a frame after tail.
