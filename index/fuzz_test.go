@@ -9,14 +9,8 @@ import (
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/heaptest"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/vfs/simdisk"
-	"github.com/lowtide/lowtide/segment"
 )
-
-func dirOn(disk *simdisk.Disk) segment.Dir {
-	return segment.Dir{FS: disk, Path: "/", Mappings: mapping.NewCache(disk, 1<<30)}
-}
 
 // reseal mends the checksums of an index file's header and checkpoint, so that
 // mutations reach the code behind them.
