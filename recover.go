@@ -160,7 +160,7 @@ func (r *recovery) replay(seg *segment.Segment) (err error) {
 
 // checkFiles confirms that the live entries have their files. Segments that
 // died after the checkpoint may be gone.
-func (r *recovery) checkFiles() error {
+func (r *recovery) checkFiles() (err error) {
 	for e := range r.view.log.All() {
 		seg := e.Table.Segment
 		if _, exists := r.files.Segments[seg.File]; !exists {
@@ -174,10 +174,11 @@ func (r *recovery) checkFiles() error {
 		_, exists := r.files.Segments[table.Segment.File]
 		if !exists {
 			delete(r.tables, table.Segment.File)
+			err = errors.Join(err, table.Close()) // replay may have mapped its index file
 		}
 		return !exists
 	})
-	return nil
+	return err
 }
 
 // rebuildHistory collects the membership entries that the log still has.
