@@ -1,0 +1,134 @@
+// Command lowtide looks inside a lowtide store, checks and repairs it, and migrates
+// to and from raft-boltdb. Run "lowtide help" for the commands.
+//
+// It exits with 0 if all is well, 1 after an error, 2 for a mistake in the command
+// line, and 3 if it finds damage.
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lowtide/lowtide"
+)
+
+const (
+	exitFine = iota
+	exitError
+	exitUsage
+	exitDamage
+)
+
+// errDamageShown ends a command whose report has said all there is to say.
+var errDamageShown = errors.New("damage found")
+
+// app is what the commands share.
+type app struct {
+	out  *bufio.Writer
+	json bool
+	bar  bar
+	// started is set once the command line is accepted. Errors before that are
+	// mistakes in it.
+	started bool
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	a := &app{out: bufio.NewWriter(os.Stdout), bar: newBar(os.Stderr)}
+	os.Exit(a.run(ctx))
+}
+
+func (a *app) run(ctx context.Context) int {
+	cmd, err := a.root().ExecuteContextC(ctx)
+	a.bar.clear()
+	err = cmp.Or(a.out.Flush(), err)
+	switch {
+	case err == nil:
+		return exitFine
+	case errors.Is(err, errDamageShown):
+		return exitDamage
+	case errors.Is(err, context.Canceled):
+		a.warn("interrupted")
+		return exitError
+	case errors.Is(err, lowtide.ErrLocked):
+		a.warn("%v: stop the node first", err)
+		return exitError
+	}
+	a.warn("%s", strings.TrimPrefix(err.Error(), "lowtide: "))
+	switch {
+	case !a.started:
+		fmt.Fprintf(os.Stderr, "Run \"%s --help\" for usage.\n", cmd.CommandPath())
+		return exitUsage
+	case errors.Is(err, lowtide.ErrCorrupt):
+		return exitDamage
+	}
+	return exitError
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "lowtide",
+		Short: "Look inside, check, repair and migrate a lowtide store",
+		Long: `Look inside, check, repair and migrate a lowtide store. PATH is the path that the
+node gives to Open, often raft.db.
+
+Commands that only read work beside a running node, and on a damaged store.
+Commands that write refuse a running node.
+
+Exit status: 0 fine, 1 error, 2 usage, 3 damage found.`,
+		SilenceErrors: true, SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			fmt.Fprintln(os.Stderr, cmd.UsageString())
+			return errors.New("no command given")
+		},
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = cmp.Or(build.Main.Version, "(devel)")
+	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "report in JSON")
+	root.AddCommand(a.info(), a.dump(), a.verify(), a.repair(), a.peers(), a.release(), a.migrate(), a.export(), a.bench())
+	return root
+}
+
+// command returns a command whose operands are the words of use in capitals, up to
+// the first flag.
+func (a *app) command(use, short, long string, run func(ctx context.Context, args []string) error) *cobra.Command {
+	before, _, _ := strings.Cut(use, " -")
+	operands := strings.Fields(before)[1:]
+	return &cobra.Command{
+		Use: use, Short: short, Long: long,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != len(operands) || args[0] == "" {
+				return fmt.Errorf("%s takes %s", cmd.Name(), strings.Join(operands, " and "))
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			a.started = true
+			return run(cmd.Context(), args)
+		},
+	}
+}
+
+// snapshotsFlag adds the required flag that says where raft's snapshots are.
+func snapshotsFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "snapshots", "", "the `DIR` given to raft.NewFileSnapshotStore, or snapshots/ in it")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *dir == "" {
+			return fmt.Errorf("%s needs --snapshots DIR", cmd.Name())
+		}
+		return nil
+	}
+}

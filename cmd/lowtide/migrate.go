@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/migrate"
+)
+
+// direction is one way between the two formats.
+type direction struct {
+	run    func(context.Context, string, migrate.Options) error
+	target string // what the path holds afterwards
+	back   string // the command that undoes it
+}
+
+type migrateReport struct {
+	Path   string `json:"path"`
+	DryRun bool   `json:"dry_run"`
+	// AlreadyDone is true if the path had the wanted format, and the rest is zero.
+	AlreadyDone bool   `json:"already_done"`
+	FirstIndex  uint64 `json:"first_index"`
+	LastIndex   uint64 `json:"last_index"`
+	Entries     uint64 `json:"entries"`
+	Keys        int    `json:"keys"`
+	NeededBytes int64  `json:"needed_bytes"`
+	FreeBytes   int64  `json:"free_disk_bytes"`
+	Kept        string `json:"kept,omitempty"`
+}
+
+func (a *app) migrate() *cobra.Command {
+	return a.convert("migrate PATH", "Turn a raft-boltdb file into a lowtide store, in place",
+		direction{run: migrate.FromBolt, target: "a lowtide store", back: "export"})
+}
+
+func (a *app) export() *cobra.Command {
+	return a.convert("export PATH", "Turn a lowtide store into a raft-boltdb file, in place",
+		direction{run: migrate.ToBolt, target: "a raft-boltdb file", back: "migrate"})
+}
+
+func (a *app) convert(use, short string, d direction) *cobra.Command {
+	var dryRun bool
+	cmd := a.command(use, short, short+`.
+
+The copy is built beside PATH and compared with it entry by entry, then swapped in.
+The old one is kept. If the command is interrupted, run it again.`,
+		func(ctx context.Context, args []string) error {
+			r := migrateReport{Path: args[0], DryRun: dryRun, AlreadyDone: true}
+			if err := checkEither(r.Path); err != nil {
+				return err
+			}
+			err := d.run(ctx, r.Path, migrate.Options{DryRun: dryRun, Progress: func(p migrate.Progress) {
+				r = migrateReport{
+					Path: r.Path, DryRun: dryRun, FirstIndex: p.FirstIndex, LastIndex: p.LastIndex, Entries: p.Entries,
+					Keys: p.Keys, NeededBytes: p.NeededBytes, FreeBytes: p.FreeBytes, Kept: p.Kept,
+				}
+				a.bar.stage(string(p.Stage))(int64(p.Done), int64(max(p.Entries, p.LastIndex-p.FirstIndex)))
+			}})
+			if err != nil {
+				return err
+			}
+			return a.report(r, func() { a.printConversion(r, d) })
+		})
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "read everything and check for room, but write nothing")
+	return cmd
+}
+
+// checkEither refuses a path with neither format, which the library takes for a
+// node that is yet to start.
+func checkEither(path string) error {
+	if swap.Pending(disk, path) != nil || storedir.IsBolt(disk, path) {
+		return nil
+	}
+	err := storedir.Check(disk, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("there is no store and no bolt file at %s", path)
+	}
+	return err
+}
+
+func (a *app) printConversion(r migrateReport, d direction) {
+	if r.AlreadyDone {
+		a.printf("%s is already %s.\n", name(r.Path), d.target)
+		return
+	}
+	content := count(r.Entries, "entry", "entries")
+	if r.Entries > 0 {
+		content += fmt.Sprintf(" (%d-%d)", r.FirstIndex, r.LastIndex)
+	}
+	content += " and " + count(r.Keys, "stable key", "stable keys")
+	if r.DryRun {
+		a.printf("%s can become %s, with %s.\n", name(r.Path), d.target, content)
+		a.printf("The copy needs up to %s, and %s is free.\nThis was a dry run: nothing was changed.\n", byteSize(r.NeededBytes), byteSize(r.FreeBytes))
+		return
+	}
+	a.printf("%s is now %s, with %s.\nThe old one is kept as %s\n", name(r.Path), d.target, content, name(r.Kept))
+	a.printf("Once the node has run, putting that back would roll back its vote. To go back:\n  lowtide %s %s\n", d.back, shellWord(r.Path))
+}

@@ -1,0 +1,206 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+type repairFlags struct {
+	snapshots     string
+	apply, accept bool
+}
+
+type repairReport struct {
+	Path   string   `json:"path"`
+	Damage []damage `json:"damage"`
+
+	Snapshot          *checkedSnapshot   `json:"snapshot"`
+	RejectedSnapshots []salvage.Rejected `json:"rejected_snapshots,omitempty"`
+
+	Keeps     *entries `json:"keeps"`
+	Covered   *entries `json:"covered_by_snapshot"`
+	Loses     *entries `json:"loses"`
+	VoteLost  bool     `json:"vote_lost"`
+	KeysLost  bool     `json:"keys_lost"`
+	LostHolds []name   `json:"lost_holds,omitempty"`
+	// MustRejoin is true if the repair loses data.
+	MustRejoin bool `json:"must_rejoin"`
+
+	Applied bool   `json:"applied"`
+	Kept    string `json:"kept,omitempty"`
+	Next    string `json:"next,omitempty"`
+}
+
+type checkedSnapshot struct {
+	ID    string `json:"id"`
+	Index uint64 `json:"index"`
+	Term  uint64 `json:"term"`
+}
+
+func (a *app) repair() *cobra.Command {
+	var flags repairFlags
+	cmd := a.command("repair PATH --snapshots DIR", "Rebuild a damaged store from what is provably right",
+		`Rebuild a damaged store from what is provably right. It is a dry run until --apply.
+
+The new store is built beside the old one, which is set aside whole as PATH.damaged.
+Damage at or below a snapshot that checks out costs nothing. Losing a later entry,
+the term, the vote or other stable keys needs --accept-data-loss, and the node must
+then leave its cluster and rejoin.`,
+		func(ctx context.Context, args []string) error {
+			r, err := a.runRepair(ctx, args[0], flags)
+			if err == nil {
+				err = a.report(r, func() { a.printRepair(r, flags) })
+			}
+			if err == nil && len(r.Damage) > 0 && !r.Applied {
+				return errDamageShown
+			}
+			return err
+		})
+	snapshotsFlag(cmd, &flags.snapshots)
+	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry the repair out")
+	cmd.Flags().BoolVar(&flags.accept, "accept-data-loss", false, "allow a repair after which the node must leave and rejoin")
+	return cmd
+}
+
+func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r repairReport, err error) {
+	var lock io.Closer
+	if flags.apply {
+		if lock, err = lockToWrite(path); err != nil {
+			return r, err
+		}
+		defer lock.Close()
+	}
+	snapshots, err := salvage.ListSnapshots(flags.snapshots)
+	if err != nil {
+		return r, err
+	}
+	survey, err := a.survey(ctx, path)
+	if err != nil {
+		return r, err
+	}
+	defer survey.Close()
+	if r = (repairReport{Path: path, Damage: damageOf(survey)}); len(r.Damage) == 0 {
+		return r, nil
+	}
+	if isWithin(snapshots.Dir, path) {
+		return r, fmt.Errorf("%s is inside the store's directory, which a repair sets aside: move it out, repair, and move it back", snapshots.Dir)
+	}
+
+	repair := salvage.Repair{Survey: survey}
+	if repair.Snapshot, err = snapshots.NewestChecked(ctx, a.bar.stage("checking the snapshot")); err != nil {
+		return r, err
+	}
+	repair.Plan = survey.Plan(repair.Snapshot)
+	r.describe(repair, snapshots.Rejected)
+	if !flags.apply || repair.LosesData && !flags.accept {
+		if r.Next = repairCommand(path, flags.snapshots, "--apply"); repair.LosesData {
+			r.Next += " --accept-data-loss"
+		}
+		r.Kept, err = swap.KeptName(disk, path, salvage.KeptSuffix)
+		return r, err
+	}
+
+	s, err := swap.Begin(disk, path)
+	if err != nil {
+		return r, err
+	}
+	s.Source = lock
+	r.Kept, err = repair.Apply(ctx, disk, s, a.bar.stage("copying entries"))
+	r.Applied = err == nil
+	return r, err
+}
+
+// isWithin reports whether dir is outer, or somewhere below it.
+func isWithin(dir, outer string) bool {
+	target, err := os.Stat(outer)
+	if err != nil {
+		return false
+	}
+	if dir, err = filepath.Abs(vfs.Resolve(disk, dir)); err != nil {
+		return false
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if info, err := os.Stat(dir); err == nil && os.SameFile(info, target) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *repairReport) describe(repair salvage.Repair, rejected []salvage.Rejected) {
+	if s := repair.Snapshot; s.ID != "" {
+		r.Snapshot = &checkedSnapshot{ID: s.ID, Index: s.Index, Term: s.Term}
+	}
+	r.RejectedSnapshots = rejected
+	r.Keeps, r.Covered, r.Loses = entriesOf(repair.Keep), entriesOf(repair.Covered), entriesOf(repair.Lost)
+	r.VoteLost, r.KeysLost, r.MustRejoin = repair.Survey.VoteLost, repair.Survey.KeysLost, repair.LosesData
+	for _, hold := range repair.Overrun {
+		r.LostHolds = append(r.LostHolds, name(hold))
+	}
+}
+
+const rejoinAdvice = `The node may forget what it promised its cluster, so it must leave and rejoin:
+remove it on the leader (RemoveServer) before it starts, then start it and add it
+again (AddVoter). Otherwise the cluster can lose writes that it acknowledged.
+`
+
+func (a *app) printRepair(r repairReport, flags repairFlags) {
+	if len(r.Damage) == 0 {
+		a.printf("%s has no damage: there is nothing to repair.\n", name(r.Path))
+		return
+	}
+	a.printDamage(r.Path, r.Damage)
+	a.printf("\nThe repair:\n")
+	a.table("  ", r.rows())
+	a.printf("\n")
+	if r.MustRejoin {
+		a.printf("THIS REPAIR LOSES DATA.\n%s\n", rejoinAdvice)
+	} else {
+		a.printf("This repair costs nothing: the node can start again as it is.\n\n")
+	}
+	switch {
+	case r.Applied:
+		a.printf("Repaired. The damaged store is kept as %s\nNever start a node on it; delete it once the cluster is healthy.\n", name(r.Kept))
+	case flags.apply:
+		a.printf("Nothing was changed, because that needs --accept-data-loss:\n  %s\n", r.Next)
+	default:
+		a.printf("This was a dry run. To repair, stop the node and run:\n  %s\n", r.Next)
+	}
+}
+
+func (r repairReport) rows() (rows [][]string) {
+	add := func(verb, format string, args ...any) {
+		rows = append(rows, []string{verb, fmt.Sprintf(format, args...)})
+	}
+	for _, s := range r.RejectedSnapshots {
+		add("ignores", "snapshot %s: %s", name(s.ID), s.Problem)
+	}
+	if r.Snapshot == nil {
+		add("finds", "no snapshot that checks out")
+	} else {
+		add("checked", "snapshot %s, which covers the log up to %d", name(r.Snapshot.ID), r.Snapshot.Index)
+	}
+	if r.Covered != nil {
+		add("drops", "%s, which the snapshot covers", r.Covered)
+	}
+	add("keeps", "%s", r.Keeps)
+	if r.Loses != nil {
+		add("LOSES", "%s", r.Loses)
+	}
+	verb := map[bool]string{false: "keeps", true: "LOSES"}
+	add(verb[r.VoteLost], "the term and the vote")
+	add(verb[r.KeysLost], "the holds and the application's stable keys")
+	for _, hold := range r.LostHolds {
+		add("marks", "hold %s as lost: its owner starts again from a snapshot", hold)
+	}
+	return rows
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/inside"
+	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// No command opens a store for writing where it lies, since that would make one at
+// a mistyped path.
+
+var disk vfs.OS
+
+// checkPath returns nil if path holds a store, though perhaps a damaged one.
+func checkPath(path string) error {
+	if err := swap.Pending(disk, path); err != nil {
+		return err
+	}
+	err := storedir.Check(disk, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("there is no store at %s", path)
+	}
+	return err
+}
+
+// openToRead opens a store without writing or locking anything.
+func openToRead(path string) (*inside.Store, error) {
+	if err := checkPath(path); err != nil {
+		return nil, err
+	}
+	return inside.Open(path, lowtide.Options{ReadOnly: true}, inside.Env{})
+}
+
+// lockToWrite keeps a node from starting on the store, or fails if one runs. The
+// lock bears a second Close.
+func lockToWrite(path string) (io.Closer, error) {
+	if _, err := swap.Finish(disk, path); err != nil {
+		return nil, err
+	}
+	if err := checkPath(path); err != nil {
+		return nil, err
+	}
+	lock, err := disk.Lock(path, false)
+	if err != nil {
+		return nil, err
+	}
+	return closer(sync.OnceValue(lock.Close)), nil
+}
+
+type closer func() error
+
+func (c closer) Close() error { return c() }
+
+// survey reads all of the store, whatever the damage.
+func (a *app) survey(ctx context.Context, path string) (*salvage.Survey, error) {
+	if err := checkPath(path); err != nil {
+		return nil, err
+	}
+	return salvage.Read(ctx, disk, path, a.bar.stage("reading the log"))
+}
+
+// walk visits the entries within a range. If it meets damage it goes on with what a
+// survey can read, and returns that survey, closed.
+func (a *app) walk(ctx context.Context, path string, within salvage.Range, visit func(salvage.Entry) error) (*salvage.Survey, error) {
+	store, err := openToRead(path)
+	if err == nil {
+		defer store.Close()
+		// The walk follows a running node's log, so it needs an end of its own.
+		err = store.Walk(within.First, min(within.Last, store.Stats().LastIndex), func(entry *raft.Log, stored time.Time) error {
+			within.First = entry.Index + 1
+			return errors.Join(ctx.Err(), visit(salvage.Entry{Log: entry, Stored: stored}))
+		})
+	}
+	if !salvage.IsDamage(err) {
+		return nil, err
+	}
+	survey, err := a.survey(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	defer survey.Close()
+	return survey, survey.Walk(within, func(entry salvage.Entry) error { return errors.Join(ctx.Err(), visit(entry)) })
+}
+
+// warnOfDamage ends a command that read around damage. survey may be nil.
+func (a *app) warnOfDamage(path string, survey *salvage.Survey) error {
+	if survey == nil || len(survey.Damage) == 0 {
+		return nil
+	}
+	for _, d := range damageOf(survey) {
+		a.warn("%s", d.oneLine())
+	}
+	a.warn("the store is damaged, and this is what could be read: run \"lowtide verify %s\"", shellWord(path))
+	return errDamageShown
+}

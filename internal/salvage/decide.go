@@ -1,0 +1,80 @@
+package salvage
+
+import (
+	"slices"
+
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// Facts are what a repair is decided on.
+type Facts struct {
+	Runs []Run
+	// Snapshot is the index of the newest snapshot that checks out, or zero.
+	Snapshot uint64
+	// Barrier is the index below which entries may never have been committed.
+	Barrier            uint64
+	VoteLost, KeysLost bool
+	Holds              []format.Hold
+}
+
+// Plan is what a repair does. A nil range is no entry.
+type Plan struct {
+	// Keep is the repaired log. It has no gap, nor one after the snapshot.
+	Keep *Range
+	// Covered bounds the entries that go and that the snapshot makes up for, and
+	// Lost those that go and that nothing does.
+	Covered, Lost *Range
+	// Holds are the repaired store's, and Overrun names the ones that become lost.
+	Holds   []format.Hold
+	Overrun []string
+	// LosesData is true if the node forgets something that it may have promised
+	// its cluster to remember.
+	LosesData bool
+}
+
+// Decide plans a repair. Raft starts from the snapshot and reads every entry after
+// it, so the log can be only the sound run that reaches the snapshot.
+func Decide(f Facts) (p Plan) {
+	next := max(f.Snapshot, f.Snapshot+1)
+	first, last := next, f.Snapshot // of what is kept
+	for _, run := range f.Runs {
+		if run.Sound && run.First <= next && run.Last >= f.Snapshot {
+			first, last = max(run.First, min(f.Barrier, next)), run.Last
+		}
+	}
+	if first <= last {
+		p.Keep = &Range{first, last}
+	}
+	for _, run := range f.Runs {
+		if run.First < first {
+			p.Covered = &Range{f.Runs[0].First, min(run.Last, first-1)}
+		}
+		if run.Last > last {
+			p.Lost = &Range{last + 1, run.Last}
+		}
+	}
+
+	p.Holds = slices.Clone(f.Holds)
+	for i, hold := range p.Holds {
+		if !hold.Lost && hold.Index < first {
+			p.Holds[i].Lost = true
+			p.Overrun = append(p.Overrun, hold.Name)
+		}
+	}
+	p.LosesData = p.Lost != nil || f.VoteLost || f.KeysLost
+	return p
+}
+
+// Plan decides the repair of the surveyed store. snapshot is the newest that
+// checks out, or the zero value.
+func (s *Survey) Plan(snapshot Snapshot) Plan {
+	barrier := s.Marks.Barrier
+	if term, ok := s.TermAt(snapshot.Index); ok && snapshot.Index > 0 && term != snapshot.Term {
+		// The snapshot came from a leader, in place of this node's own entries.
+		barrier = max(barrier, snapshot.Index+1)
+	}
+	return Decide(Facts{
+		Runs: s.Runs(), Snapshot: snapshot.Index, Barrier: barrier,
+		VoteLost: s.VoteLost, KeysLost: s.KeysLost, Holds: s.Holds,
+	})
+}

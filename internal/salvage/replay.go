@@ -1,0 +1,275 @@
+package salvage
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/lowtide/lowtide/confdb"
+	"github.com/lowtide/lowtide/index"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/segment"
+)
+
+// readLog finds the active segment and follows the log to its end.
+func (r *reader) readLog() error {
+	end := r.end
+	if r.VoteLost {
+		end = r.newestSegment()
+	}
+	if saved := r.History.Changed; saved.Seq == end.Flushed.Seq && end.Flushed.Before(saved) {
+		end.Flushed, end.Clean = saved, false // the history is saved only after a flush
+	}
+	if end.File != 0 {
+		if err := r.readActive(end); err != nil {
+			return err
+		}
+	}
+	if r.VoteLost {
+		r.checkNoneIsNewer(end.Flushed.Seq)
+	}
+	return nil
+}
+
+// newestSegment stands in for the meta file.
+func (r *reader) newestSegment() (end format.LogEnd) {
+	if len(r.headers) == 0 {
+		return end
+	}
+	newest := r.headers[len(r.headers)-1]
+	end = format.LogEnd{File: newest.File, Salt: newest.Salt, Flushed: format.Position{Seq: newest.Seq, Offset: format.SegmentHeaderSize + 1}}
+	if h, err := format.DecodeIndexHeader(r.start(newest.File.IndexName(), format.IndexHeaderSize)); err == nil && h.Salt == newest.Salt {
+		end.Flushed.Offset = h.Length
+	}
+	return end
+}
+
+// checkNoneIsNewer puts the log in doubt if, without the meta file to say so, the
+// segment numbered seq may not have been the last.
+func (r *reader) checkNoneIsNewer(seq uint64) {
+	doubt := func(file, problem string) {
+		r.spans.doubt(r.report(Place{File: file, Problem: problem}), r.Marks.Effective)
+	}
+	read := func(number format.FileNumber) bool {
+		return slices.ContainsFunc(r.sources, func(src *source) bool { return src.File == number }) ||
+			slices.ContainsFunc(r.headers, func(h format.SegmentHeader) bool { return h.File == number })
+	}
+	for _, number := range slices.Sorted(maps.Keys(r.files.Segments)) {
+		written := slices.ContainsFunc(r.start(number.SegmentName(), format.BlockSize), func(b byte) bool { return b != 0 })
+		if written && !read(number) {
+			doubt(number.SegmentName(), "it may be the newest segment, and its header does not check out")
+		}
+	}
+	for _, number := range slices.Sorted(maps.Keys(r.files.Indexes)) {
+		if !read(number) && !r.spans.isOpen() {
+			doubt(number.SegmentName(), "it may be the newest segment, and only its index file is left")
+		}
+	}
+	if r.History.Changed.Seq > seq && !r.spans.isOpen() {
+		doubt(format.HistoryName, "it is newer than every segment, so the newest is missing")
+	}
+}
+
+// start returns as much of the first size bytes of a file as can be read.
+func (r *reader) start(name string, size int) []byte {
+	file, err := r.dir.FS.Open(r.path(name), vfs.Read)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	b := make([]byte, size)
+	n, _ := file.ReadAt(b, 0)
+	return b[:n]
+}
+
+func (r *reader) readActive(end format.LogEnd) error {
+	src, err := r.open(format.SegmentRef{File: end.File, Salt: end.Salt, Seq: end.Flushed.Seq, Length: end.Flushed.Offset}, true)
+	if err != nil {
+		return err
+	}
+	// What Close saved vouches for the log whatever became of the frames.
+	if closing, ok := index.ReadClosing(src.Segment, end.Flushed.Offset); ok && end.Clean {
+		if cp, err := format.DecodeCheckpoint(closing.Checkpoint); err == nil {
+			src.ref.Count = closing.Count
+			return r.restore(cp, src)
+		}
+	}
+	return r.replay(src, segment.Reach{Flushed: end.Flushed.Offset, Open: !end.Clean})
+}
+
+// restore sets the log to a checkpoint, and reads the segments that it lists.
+// active is given if the checkpoint is the one that Close saved.
+func (r *reader) restore(cp format.Checkpoint, active *source) (err error) {
+	r.Marks, r.Commit = cp.Marks, cp.Commit
+	extents := map[format.FileNumber][]format.ExtentRef{}
+	for _, e := range cp.Extents {
+		extents[e.File] = append(extents[e.File], e)
+	}
+	for _, ref := range cp.Segments {
+		src := active
+		if active != nil && ref.File == active.File {
+			active.ref, active = ref, nil
+		} else if src, err = r.open(ref, false); err != nil {
+			return err
+		}
+		records, err := r.readSealed(src)
+		if err != nil {
+			return err
+		}
+		for _, e := range extents[ref.File] {
+			r.restoreExtent(src, e, records[e.Slot:][:e.Count])
+		}
+	}
+	if active != nil { // it has no live entry
+		_, err = r.readSealed(active)
+	}
+	return err
+}
+
+func (r *reader) restoreExtent(src *source, e format.ExtentRef, records []record) {
+	dense, next := e.Last-e.First == uint64(e.Count-1), e.First
+	var lost *Damage // of records from next on, whose indexes only a later one bounds
+	for n, rec := range records {
+		switch {
+		case rec.cause == nil:
+			if lost != nil && next < rec.Index {
+				r.spans.lose(Range{next, rec.Index - 1}, lost)
+			}
+			r.spans.keep(src, e.Slot+uint32(n), rec.Slot)
+			lost, next = nil, rec.Index+1
+		case dense:
+			r.spans.lose(Range{next, next}, rec.cause)
+			next++
+		default:
+			lost = rec.cause
+		}
+	}
+	if lost != nil {
+		r.spans.lose(Range{next, e.Last}, lost)
+	}
+}
+
+// replay follows the frames of src from its checkpoint on.
+func (r *reader) replay(src *source, reach segment.Reach) error {
+	return r.scan(src, reach, func(p *segment.Piece, cause *Damage) error {
+		first := src.ref.Count
+		src.ref.Count, src.ref.Length = first+uint32(len(p.Slots)), max(src.ref.Length, p.End)
+		end := format.Position{Seq: src.Seq, Offset: p.End}
+		switch {
+		case p.Offset == format.SegmentHeaderSize:
+			if err := r.applyCheckpoint(src, p, cause); err != nil {
+				return err
+			}
+		case p.IsHole():
+			r.spans.doubt(cause, r.Marks.Effective)
+		case p.Kind == format.KindDeletion:
+			r.applyDeletion(src, p, end, cause)
+		case p.Kind == format.KindBatch:
+			r.applyBatch(p, end, cause)
+		}
+		// A move changes no entry: one whose copy is bad stays where it was.
+		for i, slot := range p.Slots {
+			if !p.Damaged || !p.Bad[i] {
+				r.spans.keep(src, first+uint32(i), slot)
+			}
+		}
+		if !p.IsHole() {
+			r.Commit = p.Commit
+		}
+		return nil
+	})
+}
+
+// applyCheckpoint starts the log. Without a checkpoint it replays the segment
+// before, whose entries are worth showing, though nothing says where it ended.
+func (r *reader) applyCheckpoint(src *source, p *segment.Piece, cause *Damage) error {
+	if cause == nil {
+		cp, err := format.DecodeCheckpoint(p.Message)
+		if err == nil {
+			return r.restore(cp, nil)
+		}
+		cause = src.report(p.Offset, "the checkpoint does not decode")
+	}
+	for _, h := range slices.Backward(r.headers) {
+		if h.Seq >= src.Seq {
+			continue
+		}
+		before, err := r.open(format.SegmentRef{File: h.File, Salt: h.Salt, Seq: h.Seq}, false)
+		if err == nil {
+			err = r.replay(before, segment.Reach{Open: true})
+		}
+		if err != nil {
+			return err
+		}
+		break
+	}
+	r.spans.doubt(cause, r.Marks.Effective)
+	return nil
+}
+
+func (r *reader) applyDeletion(src *source, p *segment.Piece, end format.Position, cause *Damage) {
+	d, err := format.DecodeDeletion(p.Message)
+	if cause == nil && err != nil {
+		cause = src.report(p.Offset, "a deletion does not decode")
+	}
+	if cause != nil {
+		r.spans.doubt(cause, r.Marks.Effective)
+		return
+	}
+	if r.Marks = d.Marks; d.Marks.Effective > 0 {
+		r.spans.remove(Range{0, d.Marks.Effective - 1})
+	}
+	if d.From <= d.To {
+		r.spans.remove(Range{d.From, d.To})
+	}
+	if d.Revokes {
+		r.History = r.History.Revoked(end, d.From, d.To)
+	}
+}
+
+// applyBatch does all that a batch does but add its good records.
+func (r *reader) applyBatch(p *segment.Piece, end format.Position, cause *Damage) {
+	if p.Damaged && !r.placeBadRecords(p) {
+		r.spans.doubt(cause, r.Marks.Effective)
+		return
+	}
+	first, last := p.Slots[0].Index, p.Slots[len(p.Slots)-1].Index
+	if r.spans.isOpen() && last != Unknown {
+		// Raft appends only at the end, so a batch shows where that is.
+		r.spans.remove(Range{last + 1, Unknown})
+	}
+	r.Marks = r.Marks.Lowered(first)
+	r.History = r.History.Appended(confdb.Batch{
+		End: end, Slots: p.Slots, Memberships: p.Memberships,
+		InLog: func(index uint64) bool { return len(r.spans) > 0 && index >= r.spans[0].First },
+	})
+	if p.Damaged {
+		r.spans.lose(Range{first, last}, cause)
+	}
+}
+
+// placeBadRecords gives the bad slots of a batch their indexes, if two witnesses
+// agree on them. Otherwise it may have overwritten any entry. The witnesses are
+// its first record, its last, and the end of the log before it.
+func (r *reader) placeBadRecords(p *segment.Piece) bool {
+	n := len(p.Slots)
+	first := p.Slots[0].Index
+	if good := slices.Index(p.Bad, false); good >= 0 {
+		first = p.Slots[good].Index - uint64(good)
+	}
+	for i, slot := range p.Slots {
+		if !p.Bad[i] && slot.Index != first+uint64(i) {
+			return false
+		}
+	}
+	last := first + uint64(n-1)
+	appends := len(r.spans) > 0 && !r.spans.isOpen() && first == r.spans[len(r.spans)-1].Last+1
+	agrees := n > 1 && p.Slots[0].Index == first && p.Slots[n-1].Index == last
+	if last < first || !appends && !agrees {
+		return false
+	}
+	for i := range p.Slots {
+		p.Slots[i].Index = first + uint64(i)
+	}
+	return true
+}

@@ -1,0 +1,113 @@
+package salvage
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// span is a run of consecutive indexes with one fate. Without a cause it is
+// sound. With one it is doubtful if it has slots, and otherwise unreadable.
+type span struct {
+	Range
+	cause  *Damage
+	source *source
+	slot   uint32 // the number of the first slot in source
+	slots  []format.Slot
+}
+
+// part returns the span's entries from first to last.
+func (sp span) part(first, last uint64) span {
+	if len(sp.slots) > 0 {
+		from, to := first-sp.First, last-sp.First+1
+		sp.slot, sp.slots = sp.slot+uint32(from), sp.slots[from:to:to]
+	}
+	sp.Range = Range{first, last}
+	return sp
+}
+
+// spans is the log. They ascend and do not overlap.
+type spans []span
+
+// isOpen reports whether the end of the log is unknown.
+func (l spans) isOpen() bool {
+	return len(l) > 0 && l[len(l)-1].Last == Unknown && len(l[len(l)-1].slots) == 0
+}
+
+// remove takes out a range, and returns where it was.
+func (l *spans) remove(r Range) int {
+	all := *l
+	from := sort.Search(len(all), func(i int) bool { return all[i].Last >= r.First })
+	to := sort.Search(len(all), func(i int) bool { return all[i].First > r.Last })
+	if from >= to {
+		return from
+	}
+	at := from
+	var rest []span
+	if low := all[from]; low.First < r.First {
+		rest, at = append(rest, low.part(low.First, r.First-1)), at+1
+	}
+	if high := all[to-1]; high.Last > r.Last {
+		rest = append(rest, high.part(r.Last+1, high.Last))
+	}
+	*l = slices.Replace(all, from, to, rest...)
+	return at
+}
+
+// put replaces what the log has at sp's indexes. It does not keep sp's slots.
+func (l *spans) put(sp span) {
+	at := l.remove(sp.Range)
+	if at > 0 {
+		before := &(*l)[at-1]
+		if before.Last+1 == sp.First && before.cause == sp.cause && before.source == sp.source &&
+			(len(before.slots) == 0) == (len(sp.slots) == 0) && before.slot+uint32(len(before.slots)) == sp.slot {
+			before.Last, before.slots = sp.Last, append(before.slots, sp.slots...)
+			return
+		}
+	}
+	sp.slots = slices.Clone(sp.slots)
+	*l = slices.Insert(*l, at, sp)
+}
+
+// keep adds the sound entry in slot n of src.
+func (l *spans) keep(src *source, n uint32, slot format.Slot) {
+	l.put(span{Range: Range{slot.Index, slot.Index}, source: src, slot: n, slots: []format.Slot{slot}})
+}
+
+// lose makes a range unreadable.
+func (l *spans) lose(r Range, cause *Damage) { l.put(span{Range: r, cause: cause}) }
+
+// doubt accounts for frames that may have done anything: removed any entry, and
+// added any from floor on.
+func (l *spans) doubt(cause *Damage, floor uint64) {
+	for i := range *l {
+		// A segment that is gone is no damage if the lost frames emptied it.
+		if sp := &(*l)[i]; sp.cause == nil || sp.cause.absent && len(sp.slots) == 0 && sp.Last != Unknown {
+			sp.cause = cause
+		}
+	}
+	if n := len(*l); n == 0 {
+		l.lose(Range{max(1, floor), Unknown}, cause)
+	} else if last := (*l)[n-1].Last; last != Unknown {
+		l.lose(Range{last + 1, Unknown}, cause)
+	}
+}
+
+// charge tells each cause which entries it costs.
+func (l spans) charge() {
+	for _, sp := range l {
+		if sp.cause == nil {
+			continue
+		}
+		ranges := &sp.cause.Unreadable
+		if len(sp.slots) > 0 {
+			ranges = &sp.cause.Doubtful
+		}
+		if n := len(*ranges) - 1; n >= 0 && (*ranges)[n].Last+1 == sp.First {
+			(*ranges)[n].Last = sp.Last
+		} else {
+			*ranges = append(*ranges, sp.Range)
+		}
+	}
+}

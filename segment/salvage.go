@@ -1,0 +1,220 @@
+package segment
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"io"
+	"iter"
+	"slices"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// Piece is what Salvage finds at one place: a whole frame, a frame whose body is
+// damaged, or a hole. It is valid until the next piece.
+type Piece struct {
+	// Frame has only Offset and End in a hole, which may have held any number of
+	// frames of any kind.
+	Frame
+	Damaged bool
+	// Bad has an item for each slot of a damaged frame. A bad slot's index is only
+	// what the record claims, or zero.
+	Bad []bool
+}
+
+// IsHole reports whether not even the frame's header survives.
+func (p *Piece) IsHole() bool { return p.Kind == 0 }
+
+// Reach says how far a segment's frames go.
+type Reach struct {
+	Flushed int64 // at least this far
+	Open    bool  // and perhaps further, ending in a torn write
+}
+
+// Salvage visits a segment's frames and goes on past damage, at the next frame
+// header that checks out under the salt. It needs nothing from the file's own
+// header. It tells damage from a torn write as Replay does, and returns the
+// blocks that the disk could not read.
+func (s *Segment) Salvage(reach Reach, visit func(*Piece) error) (unreadable []int64, err error) {
+	file, err := s.Dir.FS.Open(s.Path, vfs.Read)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err != nil {
+		return nil, err
+	}
+	limit := reach.Flushed
+	if reach.Open {
+		limit = max(limit, s.Size)
+	}
+	disk := &failingFile{File: file}
+	sv := salvager{disk: disk, reach: reach, cut: size < limit}
+	sv.scanner = &scanner{segment: s, file: disk, in: bufio.NewReaderSize(nil, scanBufferSize), size: min(size, limit)}
+	sv.seek(format.SegmentHeaderSize, 0)
+	for more := true; more && (reach.Open || sv.offset < reach.Flushed); {
+		var piece *Piece
+		if piece, more = sv.nextPiece(); piece != nil {
+			if err := visit(piece); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return disk.unreadable, nil
+}
+
+// salvager is a scanner whose reads never fail, so that every error from it means
+// bytes that do not check out.
+type salvager struct {
+	*scanner
+	disk  *failingFile
+	reach Reach
+	cut   bool // the file ends where frames may go on
+	piece Piece
+}
+
+// nextPiece returns the piece at the scanner's place, or nil at a torn write.
+func (sv *salvager) nextPiece() (piece *Piece, more bool) {
+	at := sv.offset
+	err := sv.next()
+	if err != nil {
+		if sv.isTorn() {
+			return nil, false
+		}
+		// Beside a running writer the frame may have arrived since the first look.
+		sv.seek(at, sv.chain)
+		err = sv.next()
+	}
+	if err == nil {
+		sv.piece = Piece{Frame: sv.frame}
+		return &sv.piece, true
+	}
+
+	if header, sum, ok := sv.headerAt(at); ok && header.Previous == sv.chain {
+		sv.frame.start(header, at)
+		bad := sv.checkRecords()
+		sv.seek(sv.frame.End, sum)
+		return &Piece{Frame: sv.frame, Damaged: true, Bad: bad}, true
+	}
+	hole := &Piece{Frame: Frame{Offset: at, End: max(at, sv.reach.Flushed)}, Damaged: true}
+	for offset, header := range sv.headersAfter(at) {
+		hole.End = offset
+		sv.seek(offset, header.Previous)
+		return hole, true
+	}
+	return hole, false
+}
+
+// isTorn reports whether nothing says that a whole frame was ever at the
+// scanner's place.
+func (sv *salvager) isTorn() bool {
+	at, end := sv.offset, sv.offset+format.FrameHeaderSize
+	if header, _, ok := sv.headerAt(at); ok {
+		end = at + format.FrameSize(header.Length)
+	}
+	overlaps := func(block int64) bool { return block < end && at < block+format.BlockSize }
+	if at < sv.reach.Flushed || sv.cut && end > sv.size || slices.ContainsFunc(sv.disk.unreadable, overlaps) {
+		return false
+	}
+	for _, header := range sv.headersAfter(at) {
+		if header.Flushed > at {
+			return false
+		}
+	}
+	return true
+}
+
+func (sv *salvager) headerAt(offset int64) (format.FrameHeader, uint32, bool) {
+	raw := make([]byte, format.FrameHeaderSize)
+	n, _ := sv.disk.ReadAt(raw, offset)
+	header, sum, err := format.DecodeFrameHeader(raw[:n], format.Seed(sv.segment.Salt, offset))
+	return header, sum, err == nil
+}
+
+// headersAfter yields the frame headers that lie beyond offset.
+func (sv *salvager) headersAfter(offset int64) iter.Seq2[int64, format.FrameHeader] {
+	return func(yield func(int64, format.FrameHeader) bool) {
+		window := make([]byte, scanBufferSize)
+		for at := offset + format.FrameAlign; at < sv.size; at += scanBufferSize {
+			n, _ := sv.disk.ReadAt(window[:min(scanBufferSize, sv.size-at)], at)
+			for i := 0; i+format.FrameAlign <= n; i += format.FrameAlign {
+				if binary.LittleEndian.Uint32(window[i:]) != format.FrameMagic {
+					continue
+				}
+				if header, _, ok := sv.headerAt(at + int64(i)); ok && !yield(at+int64(i), header) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// checkRecords gives the damaged frame its slots, and says which are bad. A
+// record's own checksum is not enough, since it may be left from a frame that
+// recovery dropped: unless the digest vouches for the checksums, all are bad.
+func (sv *salvager) checkRecords() (bad []bool) {
+	f := &sv.frame
+	at := f.Offset + format.FrameHeaderSize
+	end := at + f.Length
+	var digest uint32
+	for range f.Count {
+		sv.seek(at, 0)
+		raw, err := sv.in.Peek(format.RecordHeaderSize)
+		if err != nil {
+			break
+		}
+		sv.record = format.RecordHeader(raw)
+		size := sv.record.Size()
+		f.addSlot(sv.record.Index(), at, size)
+		if size > end-at {
+			break
+		}
+		bad = append(bad, sv.readRecord(size, format.Seed(sv.segment.Salt, at)) != nil)
+		digest = format.Sum(digest, sv.record[:format.RecordSumSize])
+		at += size
+	}
+	if at == end && len(bad) == int(f.Count) && digest == f.Digest {
+		return bad
+	}
+	for len(f.Slots) < int(f.Count) {
+		f.addSlot(0, f.Offset, 0)
+	}
+	f.Memberships = nil
+	return slices.Repeat([]bool{true}, len(f.Slots))
+}
+
+// failingFile reads a file on a disk that may have bad blocks. Those read as
+// filler, which no checksum accepts.
+type failingFile struct {
+	vfs.File
+	unreadable []int64
+}
+
+// ReadAt gives no error but io.EOF.
+func (f *failingFile) ReadAt(p []byte, offset int64) (int, error) {
+	if n, err := f.File.ReadAt(p, offset); err == nil || errors.Is(err, io.EOF) {
+		return n, err
+	}
+	for done := 0; done < len(p); {
+		at := offset + int64(done)
+		block := at - at%format.BlockSize
+		part := p[done:min(len(p), done+int(block+format.BlockSize-at))]
+		n, err := f.File.ReadAt(part, at)
+		if errors.Is(err, io.EOF) {
+			return done + n, err
+		}
+		if err != nil {
+			for i := range part {
+				part[i] = byte(i) ^ 0xa5
+			}
+			if !slices.Contains(f.unreadable, block) {
+				f.unreadable = append(f.unreadable, block)
+			}
+		}
+		done += len(part)
+	}
+	return len(p), nil
+}
