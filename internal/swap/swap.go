@@ -54,7 +54,8 @@ type Swap struct {
 	// LastCheck runs just before the first move, and can call it off.
 	LastCheck func() error
 
-	fs vfs.FS
+	fs        vfs.FS
+	exchanged bool // the caller's lock is on what has the copy's name
 }
 
 func at(fsys vfs.FS, path string) *Swap {
@@ -132,6 +133,7 @@ func (s *Swap) move(now state, kept string) error {
 	}
 	if now.path != now.copy {
 		if err := s.fs.Exchange(s.Path, s.Copy); err == nil {
+			s.exchanged = true
 			return s.fs.Rename(s.Copy, kept)
 		} else if !errors.Is(err, errors.ErrUnsupported) {
 			return err
@@ -187,7 +189,7 @@ func (s *Swap) flushNames(why vfs.Flush) error { return s.fs.SyncDir(filepath.Di
 
 // lock locks name if it exists. On a file this is the lock that bolt takes.
 func (s *Swap) lock(name string) (unlock func(), err error) {
-	if movesOpenFiles {
+	if movesOpenFiles && !s.exchanged {
 		held, err := s.fs.Lock(name, false)
 		if err == nil {
 			return func() { _ = held.Close() }, nil

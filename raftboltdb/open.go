@@ -1,0 +1,136 @@
+// Package raftboltdb is the API of github.com/hashicorp/raft-boltdb, v1 and v2,
+// on lowtide. Change the import line and restart: the first writable open turns
+// the bolt file into a lowtide store at the same path, which is then a directory.
+//
+// The old file is kept as <path>.stale-<last index>. Never put it back, which
+// would undo votes: the way back is "lowtide export" or migrate.ToBolt.
+package raftboltdb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/migrate"
+)
+
+// Options configures a BoltStore.
+type Options struct {
+	// Path is a lowtide store, a raft-boltdb file, or where to make a new store.
+	Path string
+	// BoltOptions may be nil, and two of its fields count. Timeout is how long to
+	// wait for the lock, and zero is for ever. ReadOnly waits for the writer to
+	// close, keeps the next one out, and reads a bolt file without migrating it.
+	BoltOptions *bbolt.Options
+	// NoSync leaves flushing the log to Sync, as lowtide.SyncNever does. It is
+	// unsafe for raft.
+	NoSync bool
+	// MsgpackUseNewTimeFormat has no effect: a migration reads both formats, and
+	// an export writes the old one.
+	MsgpackUseNewTimeFormat bool
+
+	// Lowtide sets what raft-boltdb has no option for. Its Logger also hears of
+	// the migration. Its LockTimeout and ReadOnly count as those of BoltOptions.
+	Lowtide lowtide.Options
+}
+
+// NewBoltStore is New with only a path.
+func NewBoltStore(path string) (*BoltStore, error) { return New(Options{Path: path}) }
+
+// New opens the store at options.Path. If the wait for the lock times out, the
+// error is bbolt.ErrTimeout itself.
+func New(options Options) (*BoltStore, error) {
+	bolt, opts := *cmp.Or(options.BoltOptions, new(bbolt.Options)), options.Lowtide
+	timeout := cmp.Or(bolt.Timeout, opts.LockTimeout, math.MaxInt64)
+	opts.LockTimeout, opts.ReadOnly = 0, opts.ReadOnly || bolt.ReadOnly
+	if options.NoSync {
+		opts.Sync = lowtide.SyncNever
+	}
+	open := openForWriting
+	if opts.ReadOnly {
+		open = openForReading
+	}
+
+	// Each try looks at the path afresh: whoever has the lock may be migrating it.
+	var b *BoltStore
+	err := storedir.Await(context.Background(), timeout, func() (err error) {
+		b, err = open(options.Path, opts)
+		return err
+	})
+	if errors.Is(err, lowtide.ErrLocked) {
+		return nil, bbolt.ErrTimeout
+	}
+	return b, err
+}
+
+func openForWriting(path string, opts lowtide.Options) (*BoltStore, error) {
+	store, err := lowtide.Open(path, opts)
+	if errors.Is(err, lowtide.ErrNotStore) {
+		// It may be a store after all, if another process has just migrated it.
+		if err = migrate.FromBolt(context.Background(), path, migrate.Options{Lowtide: opts}); err == nil {
+			store, err = lowtide.Open(path, opts)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &BoltStore{backend: store}, nil
+}
+
+func openForReading(path string, opts lowtide.Options) (*BoltStore, error) {
+	disk := vfs.OS{}
+	if path != "" {
+		path = vfs.Resolve(disk, path)
+	}
+	if storedir.IsBolt(disk, path) {
+		file, err := boltfile.Open(path, false)
+		if err != nil {
+			return nil, err
+		}
+		return &BoltStore{backend: file}, nil
+	}
+	if err := storedir.Check(disk, path); err != nil {
+		return nil, err
+	}
+	lock, err := disk.Lock(path, true)
+	if err != nil {
+		return nil, err
+	}
+	store, err := lowtide.Open(path, opts)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return &BoltStore{backend: store, readLock: lock}, nil
+}
+
+// MigrateToV2 copies the bolt file at source into a new store at destination,
+// which must not exist, and opens it. It waits up to a minute for source's lock
+// and leaves source as it is.
+func MigrateToV2(source, destination string) (*BoltStore, error) {
+	if _, err := os.Stat(destination); err == nil {
+		return nil, fmt.Errorf("file exists in destination %s: %w", destination, fs.ErrExist)
+	}
+	old, err := New(Options{Path: source, BoltOptions: &bbolt.Options{ReadOnly: true, Timeout: time.Minute}})
+	if err != nil {
+		return nil, fmt.Errorf("failed opening source database: %w", err)
+	}
+	defer old.Close()
+	if old.Store() != nil {
+		return nil, fmt.Errorf("%s is a lowtide store already: open it with New", source)
+	}
+	if err := migrate.FromStores(context.Background(), destination, old.backend, old.backend, migrate.Options{}); err != nil {
+		return nil, err
+	}
+	return NewBoltStore(destination)
+}

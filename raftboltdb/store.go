@@ -1,0 +1,149 @@
+package raftboltdb
+
+import (
+	"errors"
+	"io"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// ErrKeyNotFound is returned, unwrapped, for a stable key that was never set.
+var ErrKeyNotFound = lowtide.ErrKeyNotFound
+
+// BoltStore is a raft.LogStore and a raft.StableStore. It is safe for concurrent
+// use. Where bolt has an error of its own for a case, such as a closed or a
+// read-only store, that error is returned.
+type BoltStore struct {
+	backend  backend
+	readLock io.Closer // keeps writers from a read-only lowtide store
+	unlock   sync.Once
+}
+
+// backend is a lowtide store, or a bolt file that is only read.
+type backend interface {
+	raft.LogStore
+	raft.StableStore
+	io.Closer
+	Sync() error
+}
+
+// Store returns the lowtide store underneath, for holds, retention and the rest.
+// It is nil for a bolt file that was opened read-only. Close the BoltStore, not it.
+func (b *BoltStore) Store() *lowtide.Store {
+	store, _ := b.backend.(*lowtide.Store)
+	return store
+}
+
+// Close releases the store. Closing again does nothing.
+func (b *BoltStore) Close() error {
+	err := b.backend.Close()
+	if b.readLock != nil {
+		b.unlock.Do(func() { err = errors.Join(err, b.readLock.Close()) })
+	}
+	return err
+}
+
+// FirstIndex returns the lowest index in the log, or 0 if it is empty.
+func (b *BoltStore) FirstIndex() (uint64, error) { return number(b.backend.FirstIndex()) }
+
+// LastIndex returns the highest index in the log, or 0 if it is empty.
+func (b *BoltStore) LastIndex() (uint64, error) { return number(b.backend.LastIndex()) }
+
+// GetLog sets log to the entry at idx, or returns raft.ErrLogNotFound.
+func (b *BoltStore) GetLog(idx uint64, log *raft.Log) error {
+	defer measure("getLog", time.Now())
+	return asBolt(b.backend.GetLog(idx, log))
+}
+
+// StoreLog is StoreLogs for one entry.
+func (b *BoltStore) StoreLog(log *raft.Log) error { return b.StoreLogs([]*raft.Log{log}) }
+
+// StoreLogs stores all of the entries or none.
+func (b *BoltStore) StoreLogs(logs []*raft.Log) error {
+	start := time.Now()
+	if err := b.backend.StoreLogs(logs); err != nil {
+		return asBolt(err)
+	}
+	measureAppend(start, logs)
+	return nil
+}
+
+// DeleteRange deletes the entries in an inclusive range.
+func (b *BoltStore) DeleteRange(from, to uint64) error {
+	return asBolt(b.backend.DeleteRange(from, to))
+}
+
+// Set stores v under the key k.
+func (b *BoltStore) Set(k, v []byte) error { return setError(k, b.backend.Set(k, v)) }
+
+// Get returns a copy of k's value, which is nil if it is empty, or ErrKeyNotFound.
+func (b *BoltStore) Get(k []byte) ([]byte, error) {
+	value, err := b.backend.Get(k)
+	if len(value) == 0 {
+		value = nil
+	}
+	return value, asBolt(err)
+}
+
+// SetUint64 is Set with val as 8 big-endian bytes.
+func (b *BoltStore) SetUint64(key []byte, val uint64) error {
+	return setError(key, b.backend.SetUint64(key, val))
+}
+
+// GetUint64 returns what SetUint64 stored, or ErrKeyNotFound.
+func (b *BoltStore) GetUint64(key []byte) (uint64, error) { return number(b.backend.GetUint64(key)) }
+
+// Sync makes every earlier write durable. Only NoSync needs it.
+func (b *BoltStore) Sync() error {
+	if err := b.backend.Sync(); !errors.Is(err, lowtide.ErrReadOnly) {
+		return asBolt(err)
+	}
+	return nil
+}
+
+// Stats fills in FreeAlloc, with the bytes on the disk that hold no live entry.
+// The other figures are about pages and transactions, which lowtide has none of:
+// see Store().Stats().
+func (b *BoltStore) Stats() bbolt.Stats {
+	if file, ok := b.backend.(*boltfile.File); ok {
+		return file.Stats()
+	}
+	stats := b.Store().Stats()
+	return bbolt.Stats{FreeAlloc: int(min(stats.ReclaimableBytes+stats.SpareBytes, math.MaxInt))}
+}
+
+func asBolt(err error) error {
+	switch {
+	case errors.Is(err, lowtide.ErrClosed):
+		return bbolt.ErrDatabaseNotOpen
+	case errors.Is(err, lowtide.ErrReadOnly):
+		return bbolt.ErrDatabaseReadOnly
+	}
+	return err
+}
+
+func number(n uint64, err error) (uint64, error) {
+	if err != nil {
+		return 0, asBolt(err)
+	}
+	return n, nil
+}
+
+func setError(key []byte, err error) error {
+	switch err = asBolt(err); {
+	case errors.Is(err, bbolt.ErrDatabaseNotOpen), errors.Is(err, bbolt.ErrDatabaseReadOnly):
+	case len(key) == 0:
+		return bbolt.ErrKeyRequired
+	case len(key) > format.MaxKey:
+		return bbolt.ErrKeyTooLarge
+	}
+	return err
+}
