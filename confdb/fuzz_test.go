@@ -21,7 +21,7 @@ func FuzzDecode(f *testing.F) {
 	}}))
 	const servers, unknown = "\x81\xa7Servers", "\x81\xa1?"
 	for _, claim := range []string{"\xdd", "\xdf", "\xdb", "\xc6", "\xc9"} { // array, map, string, bytes, extension
-		for _, field := range []string{"", "\x81", servers, unknown, servers + "\x91\x81\xa2ID"} {
+		for _, field := range []string{"", "\x81", servers, unknown, unknown + "\xc7\x00\x01", servers + "\x91\x81\xa2ID"} {
 			f.Add([]byte(field + claim + "\x7f\xff\xff\xff\x01"))
 		}
 	}
@@ -34,6 +34,7 @@ func FuzzDecode(f *testing.F) {
 		var ok bool
 		heaptest.Bounded(t, len(data), func() { configuration, ok = Decode(data) })
 		if ok {
+			require.Equal(t, raft.DecodeConfiguration(data), configuration)
 			again, ok := Decode(raft.EncodeConfiguration(configuration))
 			require.True(t, ok)
 			require.Equal(t, configuration, again)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/format"
@@ -85,8 +86,14 @@ func (h History) change(end format.Position, add []*raft.Log, drop func(index ui
 	return next
 }
 
-// Decode is raft.DecodeConfiguration without its panic on bad input.
+// Decode is raft.DecodeConfiguration for bytes that may be anything. That one
+// panics on bad input, and reads from a stream, so it allocates whatever a
+// length claims.
 func Decode(data []byte) (configuration raft.Configuration, ok bool) {
-	defer func() { ok = recover() == nil }()
-	return raft.DecodeConfiguration(data), true
+	var handle codec.MsgpackHandle
+	handle.MaxInitLen, handle.MaxDepth = 16, 16
+	if err := codec.NewDecoderBytes(data, &handle).Decode(&configuration); err != nil {
+		return raft.Configuration{}, false
+	}
+	return configuration, true
 }
