@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -77,10 +76,10 @@ func (a *Allocator) makeSpare(size int64) (File, error) {
 // create makes a file with a durable name and reserved blocks.
 func (a *Allocator) create(size int64) (File, error) {
 	a.mu.Lock()
-	a.last++
-	f := File{Number: a.last, Size: size}
+	f := File{Number: a.last + 1, Size: size}
+	a.last = max(a.last, f.Number)
 	a.mu.Unlock()
-	if f.Number <= format.SecondReserve {
+	if f.Number == 0 {
 		return File{}, errors.New("no file number is left: export the store and migrate it back")
 	}
 	var err error
