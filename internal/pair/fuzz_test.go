@@ -14,8 +14,6 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs/simdisk"
 )
 
-func specOn(disk *simdisk.Disk) Spec { return Spec{FS: disk, Path: "/meta", Magic: format.MetaMagic} }
-
 // reseal mends an image's two checksums, so that mutations reach the code
 // behind them.
 func reseal(image []byte) {

@@ -1,0 +1,164 @@
+package meta
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/internal/vfs/simdisk"
+)
+
+const id = 7
+
+func create(t *testing.T, id uint64) (*simdisk.Disk, *Files) {
+	disk := simdisk.New()
+	f, err := Create(disk, "/", id)
+	require.NoError(t, err)
+	return disk, f
+}
+
+func open(t *testing.T, disk *simdisk.Disk) *Files {
+	f, err := Open(disk, "/")
+	require.NoError(t, err)
+	return f
+}
+
+// cutPowerThroughout calls check with power cuts between all later operations.
+func cutPowerThroughout(disk *simdisk.Disk, check func(after *simdisk.Disk)) {
+	disk.SetHook(func(simdisk.Op) simdisk.Fault {
+		for seed := range uint64(8) {
+			check(disk.PowerCut(seed))
+		}
+		return simdisk.Fault{}
+	})
+}
+
+func TestEverythingSurvivesAPowerCut(t *testing.T) {
+	disk, f := create(t, id)
+	keys := map[string][]byte{"CurrentTerm": {1}, "empty": {}, "large": make([]byte, 3*format.BlockSize)}
+	holds := []format.Hold{{Name: "a", Index: 5}, {Name: "b", Lost: true}}
+	end := format.LogEnd{File: 3, Salt: 4, Flushed: format.Position{Seq: 5, Offset: 6}, Clean: true}
+	for key, value := range keys {
+		require.NoError(t, f.Set(key, value))
+	}
+	require.NoError(t, f.SetHolds(holds))
+	require.NoError(t, f.UpdateEnd(func(e *format.LogEnd) { *e = end }))
+
+	after := disk.PowerCutKeeping(func(int) bool { return false })
+	readOnly, err := Read(after, "/")
+	require.NoError(t, err)
+	require.ErrorIs(t, readOnly.Set("key", nil), errs.ErrReadOnly)
+	for _, f := range []*Files{f, readOnly, open(t, after)} {
+		require.EqualValues(t, id, f.ID())
+		require.Equal(t, keys, f.All())
+		require.Equal(t, holds, f.Holds())
+		require.Equal(t, end, f.End())
+		require.Equal(t, disk.Used(), f.Size())
+		require.NoError(t, f.Close())
+	}
+	require.Zero(t, disk.Handles()+after.Handles())
+	require.ErrorIs(t, f.Set("key", nil), errs.ErrClosed)
+}
+
+func TestOpenFinishesAnInterruptedCreate(t *testing.T) {
+	disk, finished := simdisk.New(), 0
+	cutPowerThroughout(disk, func(after *simdisk.Disk) {
+		if _, err := after.Stat("/" + format.MetaName); err != nil {
+			require.NotContains(t, after.Files("/"), "/"+format.KeysName)
+			return
+		}
+		require.NoError(t, open(t, after).Set("key", nil))
+		require.Contains(t, open(t, after.Crash()).All(), "key")
+		finished++
+	})
+	_, err := Create(disk, "/", id)
+	require.NoError(t, err)
+	require.NotZero(t, finished)
+}
+
+func TestRaftsKeyMovesBetweenTheFilesAtomically(t *testing.T) {
+	const key = "LastVoteCand"
+	disk, f := create(t, id)
+	var old []byte
+	for i, length := range []int{1, maxInline + 1, maxInline, maxInline + 1, 2 * format.BlockSize, 1} {
+		next := bytes.Repeat([]byte{byte(i)}, length)
+		cutPowerThroughout(disk, func(after *simdisk.Disk) {
+			found, _ := open(t, after).Get(key)
+			require.Contains(t, [][]byte{old, next}, found)
+			visible, _ := f.Get(key)
+			require.Equal(t, old, visible, "a value shows only once it is durable")
+		})
+		require.NoError(t, f.Set(key, next))
+		found, _ := open(t, disk.PowerCut(0)).Get(key)
+		require.Equal(t, next, found)
+		require.Equal(t, next, f.All()[key])
+		old = next
+	}
+}
+
+func TestRaftsKeysAndTheEndFitOnAFullDisk(t *testing.T) {
+	disk, _ := create(t, id)
+	disk.SetCapacity(0)
+	f := open(t, disk.Crash())
+	require.ErrorIs(t, f.Set("large", make([]byte, format.BlockSize)), vfs.ErrNoSpace)
+	require.ErrorIs(t, f.Set("LastVoteCand", make([]byte, format.BlockSize)), vfs.ErrNoSpace)
+	require.Empty(t, f.All())
+	for _, key := range []string{"CurrentTerm", "LastVoteTerm", "LastVoteCand"} {
+		require.NoError(t, f.Set(key, make([]byte, maxInline)))
+	}
+	require.NoError(t, f.UpdateEnd(func(e *format.LogEnd) { e.Clean = true }))
+}
+
+func TestSetKeepsItsOwnCopy(t *testing.T) {
+	_, f := create(t, id)
+	value := []byte("value")
+	require.NoError(t, f.Set("key", value))
+	clear(value)
+	require.Equal(t, []byte("value"), f.All()["key"])
+}
+
+func TestOnlyAChangeIsWritten(t *testing.T) {
+	disk, f := create(t, id)
+	require.NoError(t, f.Set("CurrentTerm", []byte{1}))
+	disk.SetHook(func(simdisk.Op) simdisk.Fault { return simdisk.Fault{Err: simdisk.ErrIO} })
+	require.NoError(t, f.Set("CurrentTerm", []byte{1}))
+	require.NoError(t, f.UpdateEnd(func(*format.LogEnd) {}))
+
+	require.ErrorIs(t, f.Set("CurrentTerm", []byte{2}), errs.ErrFailed)
+	require.Equal(t, []byte{1}, f.All()["CurrentTerm"])
+}
+
+func TestDamageNamesTheFile(t *testing.T) {
+	stranger, _ := create(t, id+1)
+	for name, magic := range map[string]format.Magic{format.MetaName: format.MetaMagic, format.KeysName: format.KeysMagic} {
+		path := "/" + name
+		for harmName, harm := range map[string]func(*simdisk.Disk) error{
+			"missing": func(disk *simdisk.Disk) error { return disk.Delete(path) },
+			"another store's": func(disk *simdisk.Disk) error {
+				b, err := stranger.ReadFile(path)
+				require.NoError(t, err)
+				return disk.WriteFile(path, b)
+			},
+			"not its payload": func(disk *simdisk.Disk) error {
+				_, err := pair.Create(pair.Spec{FS: disk, Path: path, Magic: magic}, id, format.BlockSize, []byte("garbage"))
+				return err
+			},
+		} {
+			t.Run(name+"/"+harmName, func(t *testing.T) {
+				disk, _ := create(t, id)
+				_, err := pair.Create(pair.Spec{FS: disk, Path: "/" + format.HistoryName, Magic: format.HistoryMagic}, id, format.BlockSize, nil)
+				require.NoError(t, err)
+				require.NoError(t, harm(disk))
+				_, err = Open(disk, "/")
+				var damage *errs.CorruptError
+				require.ErrorAs(t, err, &damage)
+				require.Equal(t, path, damage.File)
+			})
+		}
+	}
+}
