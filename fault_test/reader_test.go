@@ -9,12 +9,13 @@ import (
 	"io"
 	"os"
 	"reflect"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
@@ -210,16 +211,39 @@ func TestWriterMayOvertakeAReadOnlyStoreAtAnyStep(t *testing.T) {
 	}
 }
 
+// overtakeVerify starts burst when Verify first reads a file, and gives it a
+// moment before the read goes on. Neither may fail.
+func overtakeVerify(t *testing.T, disk *simdisk.Disk, store *inside.Store, file string, burst func() error) {
+	var bursting sync.WaitGroup
+	reads := func(op simdisk.Op) bool { return op.Kind == simdisk.Read && op.Name == file }
+	require.True(t, interrupt(disk, 0, reads, func() {
+		bursting.Go(func() { assert.NoError(t, burst()) })
+		time.Sleep(50 * time.Millisecond)
+	}, func() {
+		assert.NoError(t, store.Verify(t.Context()))
+		bursting.Wait()
+	}))
+}
+
 // A reserve is the one file that is used again without being freed first.
 func TestVerifyIsNotAlarmedWhenAReserveIsUsedAgain(t *testing.T) {
 	disk := simdisk.New()
 	store := open(t, disk, lowtide.Options{Retention: lowtide.Retention{Erase: true}})
-	moveToReserve := func() {
-		require.NoError(t, errors.Join(store.StoreLog(entry(1, 1, 10)), store.DeleteRange(1, 1), store.Purge(t.Context())))
-		file, _ := tail(store)
-		require.Contains(t, file, "reserve")
+	moveToReserve := func() error {
+		return errors.Join(store.StoreLog(entry(1, 1, 10)), store.DeleteRange(1, 1), store.Purge(t.Context()))
 	}
-	moveToReserve()
-	onReserve := func(op simdisk.Op) bool { return strings.Contains(op.Name, "reserve") }
-	require.True(t, interrupt(disk, 0, onReserve, moveToReserve, func() { require.NoError(t, store.Verify(t.Context())) }))
+	require.NoError(t, moveToReserve())
+	file, _ := tail(store)
+	require.Contains(t, file, "reserve")
+	overtakeVerify(t, disk, store, file, moveToReserve)
+}
+
+func TestSegmentIsNotRemovedWhileVerifyHasItOpen(t *testing.T) {
+	disk := simdisk.New()
+	disk.SetStrict(true)
+	store := open(t, disk, small)
+	storeInBatches(t, store, 1, span(1, 3, 1, segmentSize/2))
+	file := fileOf(store.Segments()[0])
+	overtakeVerify(t, disk, store, file, func() error { return errors.Join(store.DeleteRange(1, 2), store.Purge(t.Context())) })
+	require.NotContains(t, disk.Files(simPath), file)
 }

@@ -126,14 +126,7 @@ func (t *Table) Check(end int64, visit func(*segment.Frame) error) error {
 			return err
 		}
 	}
-	// The scan holds no pin, so it counts only if the table outlives it.
-	err := t.Segment.Scan(min(end, t.length.Load()), visit)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.closed {
-		return mapping.ErrRetired
-	}
-	return err
+	return t.Segment.Scan(min(end, t.length.Load()), visit)
 }
 
 // Remove closes the table and removes its index file.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -186,7 +187,13 @@ func (sc *scanner) damage() error {
 }
 
 // Scan checks the header and the frames up to end, and calls visit with each.
+// After Close it gives mapping.ErrRetired.
 func (s *Segment) Scan(end int64, visit func(*Frame) error) error {
+	s.scans.RLock()
+	defer s.scans.RUnlock()
+	if s.closed {
+		return mapping.ErrRetired
+	}
 	sc, err := s.openScanner(vfs.Read)
 	if err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"sync"
 
 	"github.com/hashicorp/raft"
 
@@ -40,6 +41,11 @@ type Segment struct {
 	Path string
 
 	reader *mapping.File
+
+	// A scan pins the file by holding scans shared. It has a lock apart from the
+	// mapping's, so that it never holds up a read.
+	scans  sync.RWMutex
+	closed bool
 }
 
 // Segment returns a reader for the segment that has the given header. It does
@@ -109,8 +115,13 @@ func (s *Segment) Read(slot format.Slot, entry *raft.Log) error {
 	return nil
 }
 
-// Close waits for the readers and unmaps the file.
-func (s *Segment) Close() error { return s.reader.Close() }
+// Close waits for the readers and the scans, and unmaps the file.
+func (s *Segment) Close() error {
+	s.scans.Lock()
+	defer s.scans.Unlock()
+	s.closed = true
+	return s.reader.Close()
+}
 
 // explain turns the errors that mean damage into an errs.CorruptError.
 func explain(path string, offset int64, err error) error {
