@@ -127,7 +127,7 @@ func TestRetentionDoesNotKeepUncommittedEntries(t *testing.T) {
 			withCluster(t, retaining(3, tc.retention), func(t *testing.T, c *cluster) {
 				c.commit(20)
 				if tc.hold {
-					require.NoError(t, c.leader().store.Hold("feed", 5))
+					require.NoError(t, c.leader().store.Hold("feed", 1))
 				}
 				// Raft sends a snapshot in place of a batch that has a gap, so the
 				// stale entries must fill whole batches to do harm.
@@ -156,7 +156,7 @@ func TestRetentionDoesNotKeepUncommittedEntries(t *testing.T) {
 				require.NotContains(t, joined.fsm.view().applied, "stale")
 				require.Equal(t, lastStale-trailingLogs+1, old.store.Stats().FirstIndex, "the log starts where raft asked")
 				if tc.hold {
-					require.Equal(t, []lowtide.Hold{{Name: "feed", Index: 5, Lost: true}}, old.store.Holds())
+					require.Equal(t, []lowtide.Hold{{Name: "feed", Index: 1, Lost: true}}, old.store.Holds())
 				}
 			})
 		})

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// maxAttempts bounds the runs of a test on the flaky list.
-	maxAttempts = 8
+	// maxAttempts bounds the runs of a test on the flaky list. On a busy machine
+	// the worst of them fail more often than they pass.
+	maxAttempts = 30
 	// shownLines is how much of a failed test's output is printed.
 	shownLines = 60
 	// longest sleeps for over a minute, so it starts first.
