@@ -28,7 +28,9 @@ func seededCut(seed uint64) crash {
 	return crash{cut: func(d *simdisk.Disk) *simdisk.Disk { return d.PowerCut(seed) }}
 }
 
-func keepNone(d *simdisk.Disk) *simdisk.Disk { return d.PowerCutKeeping(func(int) bool { return false }) }
+func keepNone(d *simdisk.Disk) *simdisk.Disk {
+	return d.PowerCutKeeping(func(int) bool { return false })
+}
 
 // randomCrash is how a world that has to restart does so. A script keeps its
 // cache, which leaves the most for later crashes to lose.
@@ -138,13 +140,10 @@ func (w *world) suffer(c crash) error {
 		w.run.PowerCuts++
 		disk, m.oldest = c.cut(disk), min(m.oldest, m.durable)
 	}
-	if c.evict && w.stranded {
-		w.note(remark("the cache is evicted"))
-		disk.Evict()
-		m.oldest = min(m.oldest, m.durable)
-	}
 	w.kill()
-	w.disk = disk
+	if w.disk = disk; c.evict {
+		w.evict()
+	}
 	w.run.States++
 	if w.opening {
 		w.run.InRecovery++
@@ -153,6 +152,16 @@ func (w *world) suffer(c crash) error {
 		return w.damage()
 	}
 	return nil
+}
+
+// evict drops what failed flushes have left in the cache. That loses what a
+// power cut would, and may make the Open in flight give up.
+func (w *world) evict() {
+	w.disk.Evict()
+	if w.stranded {
+		w.note(remark("the cache is evicted"))
+		w.model.oldest, w.injected = min(w.model.oldest, w.model.durable), w.injected || w.opening
+	}
 }
 
 // recover makes one attempt to open the store, and checks what it finds.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs/simdisk"
@@ -20,6 +21,9 @@ func (w *world) damage() error {
 		return nil
 	}
 	name := files[w.rng.IntN(len(files))]
+	if slices.Contains(files, w.active) && w.oneIn(3) {
+		name = w.active
+	}
 	data, err := w.disk.ReadFile(name)
 	if err != nil {
 		return err
@@ -67,8 +71,8 @@ func (w *world) writtenByte(data []byte) (at int, ok bool) {
 	if w.oneIn(3) {
 		at = end - 1 - w.rng.IntN(min(end, 400))
 	}
-	if data[at] == 0 && w.oneIn(2) {
-		return len(bytes.TrimRight(data[:at], "\x00")) / 2, true
+	if before := len(bytes.TrimRight(data[:at], "\x00")); data[at] == 0 && before > 0 && w.oneIn(2) {
+		return before - 1, true
 	}
 	return end - len(bytes.TrimLeft(data[at:end], "\x00")), true
 }

@@ -17,31 +17,27 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// omission says how leaving out a flush shows.
-type omission struct {
-	script string // finds it; empty if the flush is exempt
-	// damage is set for a flush that only serves to survive damage. Without it,
-	// power cuts alone must find the violation.
-	damage bool
-}
+const exempt = ""
 
-var omissions = map[vfs.Flush]omission{
-	vfs.FlushParent:      {script: "create"},
-	vfs.FlushOpen:        {script: "unflushed-name"},
-	vfs.FlushNewPair:     {script: "create"},
-	vfs.FlushPairName:    {script: "create"},
-	vfs.FlushFirstImage:  {script: "keys"},
-	vfs.FlushSecondImage: {script: "keys"},
-	vfs.FlushNewestImage: {script: "half-an-update"},
-	vfs.FlushOlderImage:  {script: "half-an-update"},
-	vfs.FlushSegmentName: {script: "create"},
-	vfs.FlushReserveName: {script: "lost-reserve"},
-	vfs.FlushReserve:     {script: "unflushed-reserve"},
-	vfs.FlushCommit:      {script: "create"},
-	vfs.FlushFirstWrite:  {script: "create"},
-	vfs.FlushRecovery:    {script: "failed-writes"},
-	vfs.FlushErase:       {script: "erase"},
-	vfs.FlushFill:        {}, // for speed
+// omissions names the script that shows each flush to be needed. Power cuts are
+// enough for all of them, with no damage afterwards.
+var omissions = map[vfs.Flush]string{
+	vfs.FlushParent:      "create",
+	vfs.FlushOpen:        "unflushed-name",
+	vfs.FlushNewPair:     "create",
+	vfs.FlushPairName:    "create",
+	vfs.FlushFirstImage:  "keys",
+	vfs.FlushSecondImage: "keys",
+	vfs.FlushNewestImage: "half-an-update",
+	vfs.FlushOlderImage:  "half-an-update",
+	vfs.FlushSegmentName: "create",
+	vfs.FlushReserveName: "lost-reserve",
+	vfs.FlushReserve:     "unflushed-reserve",
+	vfs.FlushCommit:      "create",
+	vfs.FlushFirstWrite:  "create",
+	vfs.FlushRecovery:    "failed-writes",
+	vfs.FlushErase:       "erase",
+	vfs.FlushFill:        exempt, // for speed
 }
 
 func TestEveryFlushIsListed(t *testing.T) {
@@ -64,15 +60,15 @@ func TestEveryFlushIsNeeded(t *testing.T) {
 		t.Skip("left to the full run")
 	}
 	const tries = 10
-	for flush, o := range omissions {
-		if o.script == "" {
+	for flush, name := range omissions {
+		if name == exempt {
 			continue
 		}
 		t.Run(string(flush), func(t *testing.T) {
 			t.Parallel()
-			text := script(t, o.script)
+			text := script(t, name)
 			for seed := range uint64(tries) {
-				result, violation := sim.Script(text, seed+1, sim.Config{Skip: flush, NoDamage: !o.damage})
+				result, violation := sim.Script(text, seed+1, sim.Config{Skip: flush, NoDamage: true})
 				if violation == nil {
 					continue
 				}
@@ -81,7 +77,7 @@ func TestEveryFlushIsNeeded(t *testing.T) {
 				t.Logf("try %d, state %d: %.200s", seed+1, result.States, summary)
 				return
 			}
-			t.Errorf("%s found no violation without this flush", o.script)
+			t.Errorf("%s found no violation without this flush", name)
 		})
 	}
 }

@@ -58,7 +58,7 @@ func lookUp(name string) (verb, bool) {
 	case "crash", "cut":
 		return verb{(*world).crash, "evict none"}, true
 	case "lose":
-		return verb{(*world).lose, ""}, true
+		return verb{(*world).lose, "crash"}, true
 	}
 	return verb{}, false
 }

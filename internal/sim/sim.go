@@ -13,6 +13,7 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -37,7 +38,7 @@ type Config struct {
 type Result struct {
 	States      int // crash states recovered and checked
 	PowerCuts   int // those left by a power cut
-	InRecovery  int // those left by a crash during Open
+	InRecovery  int // those left by a crash or a failure during Open
 	Damaged     int // those with a file damaged too
 	Calls       int
 	Faults      int // operations that were made to fail
@@ -98,7 +99,9 @@ func Script(text string, seed uint64, config Config) (Result, error) {
 	r := &run{Config: config, scripted: true}
 	return r.start(seed, func(w *world) error {
 		for _, s := range steps {
-			if err := w.do(s); err != nil {
+			if err := w.do(s); errors.Is(err, errOver) {
+				return errors.New("the script was cut short by damage that the store reported")
+			} else if err != nil {
 				return err
 			}
 		}

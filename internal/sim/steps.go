@@ -269,10 +269,13 @@ func (w *world) crash(s step) error {
 	return w.restart(crash{evict: s.has("evict")})
 }
 
-// lose closes the store, removes the file in the step's word, and opens it again.
+// lose closes the store or, with crash, kills it. It then removes the file in the
+// step's word, and opens the store again.
 func (w *world) lose(s step) error {
 	name := filepath.Join(storePath, s.word)
-	if err := w.close(); err != nil {
+	if s.has("crash") {
+		w.kill()
+	} else if err := w.close(); err != nil {
 		return err
 	}
 	if err := w.disk.Delete(name); err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/inside"
+	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/internal/vfs/simdisk"
 )
 
@@ -46,6 +47,7 @@ type world struct {
 	created  bool   // an Open has succeeded
 	full     bool   // the disk has little room or none
 	stranded bool   // a flush has failed since the last recovery
+	active   string // the segment that was last flushed
 	damaged  string // the file that was damaged
 	remade   bool   // the store has since made that file anew
 	unsaved  bool   // the last Open found no room for the history's file
@@ -167,6 +169,9 @@ func (w *world) call(e effect, do, then func() error) error {
 func (w *world) expose(do func() error) error {
 	w.run.Calls++
 	w.injected = false
+	if w.oneIn(20) {
+		w.evict()
+	}
 	w.disk.SetHook(w.hook)
 	defer w.disk.SetHook(nil)
 	return do()
@@ -177,6 +182,12 @@ func (w *world) hook(op simdisk.Op) simdisk.Fault {
 	if op.Kind.Changes() {
 		w.mayFork(before(op), beforeOp)
 		w.trace(before(op))
+	}
+	if w.opening && w.stranded && w.oneIn(150) { // seldom, or no Open would meet such bytes
+		w.evict()
+	}
+	if op.Why == vfs.FlushCommit || op.Why == vfs.FlushFirstWrite {
+		w.active = op.Name
 	}
 	w.remade = w.remade || op.Kind == simdisk.Create && op.Name == w.damaged
 	s := w.fault
