@@ -26,6 +26,7 @@ type job struct {
 	opts     Options
 	logger   hclog.Logger
 	progress Progress
+	largest  int64 // of the entries
 }
 
 func newJob(ctx context.Context, fsys vfs.FS, path string, opts Options) *job {
@@ -86,6 +87,7 @@ func (j *job) check(src source, dst target) (keys map[string][]byte, suffix stri
 	if known := src.summary; known != nil && !j.opts.DryRun {
 		p.FirstIndex, p.LastIndex, p.Entries, p.Bytes = known.First, known.Last, known.Entries, known.LogBytes
 		p.NeededBytes = known.LogBytes + int64(known.Entries)*dst.room(0)
+		j.largest = known.Largest
 	} else if err := j.walk(src, func(entry *raft.Log) error { j.count(entry, dst); return nil }); err != nil {
 		return nil, "", err
 	}
@@ -97,7 +99,7 @@ func (j *job) check(src source, dst target) (keys map[string][]byte, suffix stri
 		p.Bytes += int64(len(key) + len(value))
 		p.NeededBytes += keyCopies * dst.room(len(key)+len(value))
 	}
-	p.NeededBytes += dst.slack(p.NeededBytes)
+	p.NeededBytes += dst.slack(p.NeededBytes, j.largest)
 
 	if src.held != nil {
 		suffix = fmt.Sprintf(".stale-%d", p.LastIndex)
@@ -123,6 +125,7 @@ func (j *job) count(entry *raft.Log, dst target) {
 		p.FirstIndex = entry.Index
 	}
 	p.Entries++
+	j.largest = max(j.largest, int64(dataSize(entry)))
 	p.Bytes += int64(dataSize(entry))
 	p.NeededBytes += dst.room(dataSize(entry))
 }

@@ -15,8 +15,9 @@ import (
 type target interface {
 	// room is the most that an entry with so many bytes of data takes.
 	room(data int) int64
-	// slack is what the store takes besides, when its contents take so much.
-	slack(contents int64) int64
+	// slack is what the store takes besides, when its contents take so much and
+	// its largest entry has so many bytes.
+	slack(contents, largest int64) int64
 	create(path string, keys map[string][]byte) (writer, error)
 	open(path string) (source, error)
 }
@@ -39,9 +40,11 @@ func (storeTarget) room(data int) int64 {
 
 // slack allows for the unused ends of segments, the last of which may be as
 // large as all before it, and for the small files.
-func (t storeTarget) slack(contents int64) int64 {
+func (t storeTarget) slack(contents, largest int64) int64 {
 	const defaultSegment, smallFiles = 64 << 20, 1 << 20
-	return contents/16 + min(2*contents, cmp.Or(t.opts.Lowtide.SegmentSize, defaultSegment)) + smallFiles
+	segment := cmp.Or(t.opts.Lowtide.SegmentSize, defaultSegment)
+	ends := contents / max(1, segment/(batchBytes+largest)-1)
+	return ends + min(2*contents, segment) + smallFiles
 }
 
 // create leaves out the caller's retention, which is for a log that raft uses,
@@ -75,7 +78,11 @@ type boltTarget struct{}
 
 func (boltTarget) room(data int) int64 { return boltfile.Room(data) }
 
-func (boltTarget) slack(int64) int64 { return 1 << 20 }
+// slack allows for the pages that each transaction frees as it rewrites the last
+// leaf, which holds several entries however large they are.
+func (boltTarget) slack(contents, largest int64) int64 {
+	return contents/8 + min(16*largest, 4*contents) + 1<<20
+}
 
 func (boltTarget) create(path string, keys map[string][]byte) (writer, error) {
 	w, err := boltfile.Create(path, keys)

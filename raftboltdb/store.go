@@ -70,7 +70,7 @@ func (b *BoltStore) StoreLog(log *raft.Log) error { return b.StoreLogs([]*raft.L
 func (b *BoltStore) StoreLogs(logs []*raft.Log) error {
 	start := time.Now()
 	if err := b.backend.StoreLogs(logs); err != nil {
-		return asBolt(err)
+		return b.writeError(err)
 	}
 	measureAppend(start, logs)
 	return nil
@@ -78,11 +78,11 @@ func (b *BoltStore) StoreLogs(logs []*raft.Log) error {
 
 // DeleteRange deletes the entries in an inclusive range.
 func (b *BoltStore) DeleteRange(from, to uint64) error {
-	return asBolt(b.backend.DeleteRange(from, to))
+	return b.writeError(b.backend.DeleteRange(from, to))
 }
 
 // Set stores v under the key k.
-func (b *BoltStore) Set(k, v []byte) error { return setError(k, b.backend.Set(k, v)) }
+func (b *BoltStore) Set(k, v []byte) error { return b.setError(k, b.backend.Set(k, v)) }
 
 // Get returns a copy of k's value, which is nil if it is empty, or ErrKeyNotFound.
 func (b *BoltStore) Get(k []byte) ([]byte, error) {
@@ -95,7 +95,7 @@ func (b *BoltStore) Get(k []byte) ([]byte, error) {
 
 // SetUint64 is Set with val as 8 big-endian bytes.
 func (b *BoltStore) SetUint64(key []byte, val uint64) error {
-	return setError(key, b.backend.SetUint64(key, val))
+	return b.setError(key, b.backend.SetUint64(key, val))
 }
 
 // GetUint64 returns what SetUint64 stored, or ErrKeyNotFound.
@@ -121,11 +121,8 @@ func (b *BoltStore) Stats() bbolt.Stats {
 }
 
 func asBolt(err error) error {
-	switch {
-	case errors.Is(err, lowtide.ErrClosed):
+	if errors.Is(err, lowtide.ErrClosed) {
 		return bbolt.ErrDatabaseNotOpen
-	case errors.Is(err, lowtide.ErrReadOnly):
-		return bbolt.ErrDatabaseReadOnly
 	}
 	return err
 }
@@ -137,8 +134,15 @@ func number(n uint64, err error) (uint64, error) {
 	return n, nil
 }
 
-func setError(key []byte, err error) error {
-	switch err = asBolt(err); {
+func (b *BoltStore) writeError(err error) error {
+	if b.readLock != nil {
+		return bbolt.ErrDatabaseReadOnly
+	}
+	return asBolt(err)
+}
+
+func (b *BoltStore) setError(key []byte, err error) error {
+	switch err = b.writeError(err); {
 	case errors.Is(err, bbolt.ErrDatabaseNotOpen), errors.Is(err, bbolt.ErrDatabaseReadOnly):
 	case len(key) == 0:
 		return bbolt.ErrKeyRequired

@@ -36,8 +36,8 @@ var native = binary.NativeEndian
 type Summary struct {
 	// First and Last bound the log, which has Entries entries.
 	First, Last, Entries uint64
-	// LogBytes is the size of the encoded entries.
-	LogBytes int64
+	// LogBytes is the size of the encoded entries, and Largest that of the largest.
+	LogBytes, Largest int64
 	// Foreign names the buckets that raft-boltdb did not make.
 	Foreign []string
 
@@ -95,6 +95,7 @@ func (s *Summary) addEntry(key, value []byte, isBucket bool) error {
 	}
 	s.Entries++
 	s.LogBytes += int64(len(value))
+	s.Largest = max(s.Largest, int64(len(value)))
 	return nil
 }
 

@@ -8,14 +8,13 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// msgpack reads both of the time formats, and writes the old one, which every
-// raft-boltdb reads. It refuses a field that it does not know, since that is
-// what damage to a field's name looks like.
-var msgpack = func() *codec.MsgpackHandle {
-	handle := new(codec.MsgpackHandle)
-	handle.TimeNotBuiltin, handle.ErrorIfNoField = true, true
-	return handle
-}()
+var (
+	// reading takes both time formats. It refuses a field that it does not know,
+	// since that is what damage to a field's name looks like.
+	reading = &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{DecodeOptions: codec.DecodeOptions{ErrorIfNoField: true}}}
+	// writing makes the old time format, which every raft-boltdb reads.
+	writing = &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{TimeNotBuiltin: true}}
+)
 
 func indexKey(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, index) }
 

@@ -163,7 +163,7 @@ func (f *File) view(name string, read func(*bbolt.Bucket) error) error {
 // Walk visits the entries from an index on, in order. They are visit's to keep.
 func (f *File) Walk(from uint64, visit func(*raft.Log) error) error {
 	const runLength, runBytes = 256, 1 << 20
-	decoder := codec.NewDecoderBytes(nil, msgpack)
+	decoder := codec.NewDecoderBytes(nil, reading)
 	// Entries are visited outside the guard, so that visit's panics stay its own.
 	for more := true; more; {
 		run := make([]raft.Log, 0, runLength)

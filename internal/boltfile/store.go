@@ -27,7 +27,7 @@ func (f *File) GetLog(index uint64, entry *raft.Log) error {
 		return err
 	}
 	*entry = raft.Log{}
-	if err := decode(codec.NewDecoderBytes(nil, msgpack), index, value, entry); err != nil {
+	if err := decode(codec.NewDecoderBytes(nil, reading), index, value, entry); err != nil {
 		return f.damaged(err)
 	}
 	return nil

@@ -51,7 +51,7 @@ func (w *Writer) Append(entries []*raft.Log) error {
 		logs := tx.Bucket([]byte(logsBucket))
 		logs.FillPercent = 1
 		var value []byte
-		encoder := codec.NewEncoderBytes(&value, msgpack)
+		encoder := codec.NewEncoderBytes(&value, writing)
 		for _, entry := range entries {
 			inUTC := *entry // the old time format cannot hold every zone
 			inUTC.AppendedAt = entry.AppendedAt.UTC()

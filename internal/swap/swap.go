@@ -100,6 +100,11 @@ func (s *Swap) Commit(suffix string) (kept string, err error) {
 	if err != nil {
 		return "", err
 	}
+	if now.path != nothing { // else what root replaces is shut to the node's own user
+		if err := vfs.MatchOwner(s.fs, s.Copy, s.Path); err != nil {
+			return "", err
+		}
+	}
 	if err := s.flushCopy(now.copy); err != nil {
 		return "", err
 	}

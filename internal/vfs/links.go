@@ -32,3 +32,12 @@ func (OS) resolve(path string) string {
 	}
 	return path
 }
+
+// MatchOwner gives name, and all under it, to the owner of model, if the process
+// is root's and the file system has owners.
+func MatchOwner(fsys FS, name, model string) error {
+	if owned, ok := fsys.(interface{ matchOwner(_, _ string) error }); ok {
+		return owned.matchOwner(name, model)
+	}
+	return nil
+}

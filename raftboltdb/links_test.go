@@ -1,0 +1,24 @@
+package raftboltdb_test
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAProgramLinksOnlyWhatItImports(t *testing.T) {
+	dependencies := func(pkg string) string {
+		out, err := exec.Command("go", "list", "-deps", pkg).Output()
+		require.NoError(t, err)
+		return string(out)
+	}
+	store, dropIn := dependencies(".."), dependencies(".")
+	require.Contains(t, store, "github.com/hashicorp/raft\n")
+	require.NotContains(t, store, "bolt")
+	require.NotContains(t, store, "cobra")
+
+	require.Contains(t, dropIn, "go.etcd.io/bbolt\n")
+	require.NotContains(t, dropIn, "github.com/boltdb/bolt")
+	require.NotContains(t, dropIn, "cobra")
+}
