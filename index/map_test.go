@@ -151,3 +151,16 @@ func TestWeightIsSharedEvenlyAmongASegmentsRecords(t *testing.T) {
 		require.Equal(t, want, f.log.AfterWeight(bytes), "after %d bytes", bytes)
 	}
 }
+
+func TestMapsMadeFromOneMapDoNotDisturbEachOther(t *testing.T) {
+	run := func(index uint64) Extent { return Extent{Count: 1, First: index, Last: index} }
+	base := NewMap([]Extent{run(1), run(2)})
+	insert := func(m Map, slot uint32, index uint64) Map {
+		m, err := m.Insert(nil, slot, []format.Slot{{Index: index}})
+		require.NoError(t, err)
+		return m
+	}
+	kept := insert(base, 9, 5)
+	insert(insert(base, 1, 3), 9, 7) // lengthens the newest extent, and then files it away
+	require.Equal(t, run(2), *kept.Seek(2))
+}

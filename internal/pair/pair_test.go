@@ -209,3 +209,14 @@ func TestReadRefusesWhatItCannotTrust(t *testing.T) {
 		})
 	}
 }
+
+func TestTheNewerImageWinsWhereverItLies(t *testing.T) {
+	for _, stale := range []int64{0, format.BlockSize} {
+		disk, f := create(t)
+		old, err := disk.ReadFile(path)
+		require.NoError(t, err)
+		require.NoError(t, f.Update(version(2)))
+		require.NoError(t, disk.Damage(path, stale, old[:format.BlockSize])) // a write that the disk lost
+		requireOneOf(t, disk, version(2))
+	}
+}
