@@ -2,6 +2,7 @@ package lowtide
 
 import (
 	"context"
+	"errors"
 	"math"
 
 	"github.com/hashicorp/raft"
@@ -78,7 +79,11 @@ func (s *Store) moveMark(marks format.Marks, f facts) (retention.Decision, error
 	s.holdsMu.Lock()
 	defer s.holdsMu.Unlock()
 	v := s.head.Load()
-	marks.Barrier = max(marks.Barrier, v.barrierFrom(f.snapshots))
+	barrier, err := v.barrierFrom(f.snapshots)
+	if err != nil {
+		return retention.Decision{}, err
+	}
+	marks.Barrier = max(marks.Barrier, barrier)
 	decision := retention.Decide(f.policy.rules(), retention.State{
 		Log: &v.log, Marks: marks, Holds: s.meta.Load().Holds(), Clock: s.clock.now(),
 		OldestSnapshot: f.oldest, Overhead: f.overhead, FreeDisk: f.tidyFree,
@@ -113,18 +118,23 @@ func (s *Store) writeDeletion(d format.Deletion) error {
 
 // barrierFrom returns the barrier that the snapshots call for. One that is past
 // the log, or disagrees with it, came from another node. The entries up to it
-// are then this node's own, and may never have been committed.
-func (v *view) barrierFrom(snapshots []*raft.SnapshotMeta) (barrier uint64) {
+// are then this node's own, and may never have been committed. A damaged entry
+// counts as disagreeing, so that it cannot block its own deletion.
+func (v *view) barrierFrom(snapshots []*raft.SnapshotMeta) (barrier uint64, err error) {
 	for _, snapshot := range snapshots {
 		if snapshot.Index < max(barrier, v.marks.Barrier, v.log.First()) {
 			continue
 		}
 		var entry raft.Log
-		if _, err := v.read(snapshot.Index, &entry); err != nil || entry.Term != snapshot.Term {
+		_, err := v.read(snapshot.Index, &entry)
+		if err != nil && !errors.Is(err, raft.ErrLogNotFound) && !errors.Is(err, ErrCorrupt) {
+			return 0, err
+		}
+		if err != nil || entry.Term != snapshot.Term {
 			barrier = max(snapshot.Index, snapshot.Index+1)
 		}
 	}
-	return barrier
+	return barrier, nil
 }
 
 // dropStale deletes what floors and holds were keeping, before an append opens a
@@ -152,7 +162,7 @@ func (s *Store) dropStale(b batch) error {
 func (s *Store) settleRetention() error {
 	s.listSnapshots()
 	f := s.gatherFacts()
-	return s.commit(func() (err error) {
+	return s.commit(func() error {
 		v := s.head.Load()
 		if v.log.Empty() {
 			return nil
@@ -160,7 +170,8 @@ func (s *Store) settleRetention() error {
 		if err := s.overrunHolds(v.log.First(), func() error { return nil }); err != nil {
 			return err
 		}
-		if v.barrierFrom(f.snapshots) > v.marks.Barrier {
+		barrier, err := v.barrierFrom(f.snapshots)
+		if barrier > v.marks.Barrier {
 			_, err = s.moveMark(v.marks, f)
 		}
 		return err
