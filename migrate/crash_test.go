@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -190,13 +191,16 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	stop := func(step string) error {
-		if step == at {
-			self, _ := os.FindProcess(os.Getpid())
-			fmt.Print("killed")
-			_ = self.Kill()
-			select {}
+		if step != at {
+			return nil
 		}
-		return nil
+		fmt.Print("killed")
+		self, err := os.FindProcess(os.Getpid())
+		if err == nil {
+			err = self.Kill()
+		}
+		time.Sleep(time.Minute)
+		return err
 	}
 	opts := Options{Progress: func(p Progress) {
 		if p.Done > 0 {

@@ -144,7 +144,7 @@ func (j *job) copy(src source, keys map[string][]byte, dst target, path string) 
 		}
 		return w.append(b)
 	})
-	defer batches.stop() // in case Progress or a foreign store panics
+	defer func() { _ = batches.stop() }() // in case Progress or a foreign store panics
 	if err = j.walk(src, batches.add); err == nil {
 		err = batches.flush()
 	}

@@ -62,10 +62,7 @@ func (j *job) fromBolt() error {
 			file, err = boltfile.Open(j.path, true)
 			return err
 		}
-		if err = storedir.Check(j.fs, j.path); err != nil && storedir.IsBolt(j.fs, j.path) {
-			return vfs.ErrLocked // an export has just ended
-		}
-		return err
+		return storedir.Check(j.fs, j.path)
 	})
 	if err != nil || file == nil {
 		return err
@@ -88,23 +85,20 @@ func (j *job) fromBolt() error {
 }
 
 func (j *job) toBolt() error {
-	held := new(lockedStore)
+	var held *lockedStore
 	err := j.await(func() (err error) {
 		if storedir.IsBolt(j.fs, j.path) {
 			return nil
 		}
 		if err = storedir.Check(j.fs, j.path); err == nil {
-			held.lock, err = j.fs.Lock(j.path, false)
+			held, err = j.lockStore()
 		}
 		return err
 	})
-	if err != nil || held.lock == nil {
+	if err != nil || held == nil {
 		return err
 	}
 	defer held.Close()
-	if held.Store, err = j.openForReading(j.path); err != nil {
-		return err
-	}
 	if holds := held.Holds(); len(holds) > 0 {
 		j.logger.Warn("raft-boltdb has no holds, so these end", "holds", holds)
 	}
@@ -156,12 +150,32 @@ func (j *job) await(try func() error) error {
 		if _, err := swap.Finish(j.fs, j.path); err != nil {
 			return err
 		}
+		before := j.fileOrDir()
 		err := try()
-		if err != nil && swap.Planned(j.fs, j.path) {
-			return fmt.Errorf("%s: %w", j.path, vfs.ErrLocked) // another's swap began meanwhile
+		if err != nil && (swap.Planned(j.fs, j.path) || j.fileOrDir() != before) {
+			return fmt.Errorf("%s: %w", j.path, vfs.ErrLocked) // another's swap came between
 		}
 		return err
 	})
+}
+
+// fileOrDir is what every swap of a migration changes.
+func (j *job) fileOrDir() (is struct{ file, dir bool }) {
+	info, err := j.fs.Stat(j.path)
+	is.file, is.dir = err == nil && !info.Dir, info.Dir
+	return is
+}
+
+func (j *job) lockStore() (*lockedStore, error) {
+	lock, err := j.fs.Lock(j.path, false)
+	if err != nil {
+		return nil, err
+	}
+	store, err := j.openForReading(j.path)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return &lockedStore{Store: store, lock: lock}, nil
 }
 
 func (j *job) openForReading(path string) (*inside.Store, error) {

@@ -54,12 +54,7 @@ type lockedStore struct {
 }
 
 func (s *lockedStore) Close() (err error) {
-	s.once.Do(func() {
-		if s.Store != nil {
-			err = s.Store.Close()
-		}
-		err = errors.Join(err, s.lock.Close())
-	})
+	s.once.Do(func() { err = errors.Join(s.Store.Close(), s.lock.Close()) })
 	return err
 }
 

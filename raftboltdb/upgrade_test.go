@@ -121,7 +121,7 @@ func (n *node) stored(t *testing.T) (lines []string) {
 		var entry raft.Log
 		if err := n.store.GetLog(index, &entry); !errors.Is(err, raft.ErrLogNotFound) {
 			require.NoError(t, err)
-			lines = append(lines, fmt.Sprint(entry.Index, entry.Term, entry.Type, entry.Data))
+			lines = append(lines, fmt.Sprint(entry.Index, entry.Term, entry.Type, string(entry.Data)))
 		}
 	}
 	return append(lines, fmt.Sprint(term))

@@ -11,10 +11,12 @@ import (
 var (
 	// reading takes both time formats. It refuses a field that it does not know,
 	// since that is what damage to a field's name looks like.
-	reading = &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{DecodeOptions: codec.DecodeOptions{ErrorIfNoField: true}}}
+	reading = new(codec.MsgpackHandle)
 	// writing makes the old time format, which every raft-boltdb reads.
-	writing = &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{TimeNotBuiltin: true}}
+	writing = new(codec.MsgpackHandle)
 )
+
+func init() { reading.ErrorIfNoField, writing.TimeNotBuiltin = true, true }
 
 func indexKey(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, index) }
 

@@ -112,7 +112,7 @@ func (f *File) Close() (err error) {
 // this file after another had taken its name.
 func (f *File) Alone() error {
 	// A glance, such as a second migration's try for the lock, is soon over.
-	const tries, pause = 25, 10 * time.Millisecond
+	const tries, pause = 200, 10 * time.Millisecond
 	for range tries {
 		if !openElsewhere(f.file) {
 			return nil
