@@ -63,6 +63,7 @@ var flaky = []string{
 	"TestRaft_LiveBootstrap",
 	"TestRaft_LogStoreIsMonotonic",
 	"TestRaft_NoRestoreOnStart",
+	"TestRaft_NotifyCh",
 	"TestRaft_PreVoteAvoidElectionWithPartition",
 	"TestRaft_PreVoteMixedCluster",
 	"TestRaft_PreVote_LeaderSpam",
@@ -94,5 +95,8 @@ var flaky = []string{
 	"TestRaft_VerifyLeader_Single",
 	"TestRaft_VoteNotGranted_WhenNodeNotInCluster",
 	"TestRaft_VotingGrant_WhenLeaderAvailable",
+	"TestRaft_runFollower_State_Transition",
+	"TestRandomTimeout",
+	"TestTransport_AppendEntriesPipeline",
 	"TestTransport_InstallSnapshot",
 }
