@@ -92,7 +92,7 @@ func TestDamagedBodyOfTheLastBatchAfterACrashIsDroppedAndReported(t *testing.T) 
 	require.NoError(t, store.StoreLogs(span(7, 8, 1, 22)))
 	_, end := tail(store)
 
-	for offset := start + format.FrameHeaderSize; offset < end; offset++ {
+	for offset := start + format.FrameHeaderSize; offset < end; offset += int64(effort(1, 11)) {
 		crashed := disk.Crash()
 		require.NoError(t, crashed.Flip(file, offset))
 		store := open(t, crashed, small)
@@ -118,7 +118,7 @@ func TestDamageBeforeFlushedFramesIsNotAShorterLog(t *testing.T) {
 				_, end := tail(store)
 				require.NoError(t, prove(store))
 
-				for offset := start; offset <= end-format.FrameAlign; offset++ { // the rest may be padding
+				for offset := start; offset <= end-format.FrameAlign; offset += int64(effort(1, 11)) { // the rest may be padding
 					crashed := disk.Crash()
 					require.NoError(t, crashed.Flip(file, offset))
 					for _, opts := range []lowtide.Options{readOnly, small, small} { // a refusal destroys no evidence

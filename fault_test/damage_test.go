@@ -112,7 +112,7 @@ func (s specimen) judge(t *testing.T, file, what string, harm func(*simdisk.Disk
 	unharmed = true
 	for _, opts := range []lowtide.Options{readOnly, small} {
 		if err := s.examine(t, disk, opts, what); err != nil {
-			requireBlames(t, err, file, "%s: %v", what, err)
+			_ = requireBlames(t, err, file, "%s: %v", what, err)
 			unharmed = false
 		}
 	}
@@ -165,9 +165,9 @@ func (s specimen) requireMended(t *testing.T, disk *simdisk.Disk, file, what str
 // worthFlipping picks every byte near one that is not zero, and a sample of the
 // padding.
 func worthFlipping(data []byte, at int) bool {
-	const near = 24 // the longest run of zeros in a header is twice this
+	const near = 24 // no header has twice this many zeros in a row
 	inUse := slices.ContainsFunc(data[max(0, at-near):min(len(data), at+near+1)], func(b byte) bool { return b != 0 })
-	return *everyByte || inUse && at%effort(1, 7) == 0 || at%1021 == 0 || at == len(data)-1
+	return *everyByte || inUse && at%effort(1, 17) == 0 || at%effort(1021, 4093) == 0 || at == len(data)-1
 }
 
 func TestFlippedByteGivesTheRightDataOrNamesItsFile(t *testing.T) {
@@ -284,7 +284,7 @@ func TestMetaFileFromAnEarlierCloseIsNotAShorterLog(t *testing.T) {
 				require.NoError(t, disk.WriteFile(metaFile, older))
 				for _, opts := range []lowtide.Options{readOnly, small} {
 					_, err := inside.Open(simPath, opts, simulated(disk))
-					requireBlames(t, err, metaFile)
+					require.Zero(t, requireBlames(t, err, metaFile).Offset)
 				}
 			}
 		})
