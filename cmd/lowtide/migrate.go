@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/storedir"
@@ -55,20 +56,35 @@ The old one is kept. If the command is interrupted, run it again.`,
 			if err := checkEither(r.Path); err != nil {
 				return err
 			}
-			err := d.run(ctx, r.Path, migrate.Options{DryRun: dryRun, Progress: func(p migrate.Progress) {
+			opts := migrate.Options{DryRun: dryRun}
+			opts.Lowtide.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: warnings{a}})
+			opts.Progress = func(p migrate.Progress) {
 				r = migrateReport{
 					Path: r.Path, DryRun: dryRun, FirstIndex: p.FirstIndex, LastIndex: p.LastIndex, Entries: p.Entries,
 					Keys: p.Keys, NeededBytes: p.NeededBytes, FreeBytes: p.FreeBytes, Kept: p.Kept,
 				}
 				a.bar.stage(string(p.Stage))(int64(p.Done), int64(max(p.Entries, p.LastIndex-p.FirstIndex)))
-			}})
-			if err != nil {
+			}
+			if err := d.run(ctx, r.Path, opts); err != nil {
 				return err
+			}
+			if r.Kept != "" && !dryRun {
+				if err := keepOwner(r.Kept, r.Path); err != nil {
+					return err
+				}
 			}
 			return a.report(r, func() { a.printConversion(r, d) })
 		})
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "read everything and check for room, but write nothing")
 	return cmd
+}
+
+// warnings passes a logger's lines on, escaped.
+type warnings struct{ a *app }
+
+func (w warnings) Write(line []byte) (int, error) {
+	w.a.warn("%s", line)
+	return len(line), nil
 }
 
 // checkEither refuses a path with neither format, which the library takes for a

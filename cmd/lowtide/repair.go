@@ -113,7 +113,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 	if err != nil {
 		return r, err
 	}
-	s.Source = lock
+	s.Source, s.LastCheck = lock, func() error { return keepOwner(s.Path, s.Copy) }
 	r.Kept, err = repair.Apply(ctx, disk, s, a.bar.stage("copying entries"))
 	r.Applied = err == nil
 	return r, err

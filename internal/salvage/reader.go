@@ -124,13 +124,19 @@ func (r *reader) report(place Place) *Damage {
 	return d
 }
 
-// checkMetaIsCurrent looks for signs that the meta file is an old copy. A segment
-// takes its second write only once the meta file names it.
+// checkMetaIsCurrent looks for signs that the meta file is an old copy. A writer
+// clears a clean end before it writes past it, and a segment takes its second write
+// only once the meta file names it.
 func (r *reader) checkMetaIsCurrent() error {
 	if r.VoteLost {
 		return nil
 	}
 	var newer string
+	if name, at := r.end.File.SegmentName(), r.end.Flushed.Offset; r.end.Clean {
+		if _, _, err := format.DecodeFrameHeader(r.peek(name, at, format.FrameHeaderSize), format.Seed(r.end.Salt, at)); err == nil {
+			newer = name
+		}
+	}
 	next := r.end.Flushed.Seq + 1
 	if r.History.Changed.Seq >= next {
 		newer = format.HistoryName

@@ -38,7 +38,7 @@ func (r *reader) newestSegment() (end format.LogEnd) {
 	}
 	newest := r.headers[len(r.headers)-1]
 	end = format.LogEnd{File: newest.File, Salt: newest.Salt, Flushed: format.Position{Seq: newest.Seq, Offset: format.SegmentHeaderSize + 1}}
-	if h, err := format.DecodeIndexHeader(r.start(newest.File.IndexName(), format.IndexHeaderSize)); err == nil && h.Salt == newest.Salt {
+	if h, err := format.DecodeIndexHeader(r.peek(newest.File.IndexName(), 0, format.IndexHeaderSize)); err == nil && h.Salt == newest.Salt {
 		end.Flushed.Offset = h.Length
 	}
 	return end
@@ -55,7 +55,7 @@ func (r *reader) checkNoneIsNewer(seq uint64) {
 			slices.ContainsFunc(r.headers, func(h format.SegmentHeader) bool { return h.File == number })
 	}
 	for _, number := range slices.Sorted(maps.Keys(r.files.Segments)) {
-		written := slices.ContainsFunc(r.start(number.SegmentName(), format.BlockSize), func(b byte) bool { return b != 0 })
+		written := slices.ContainsFunc(r.peek(number.SegmentName(), 0, format.BlockSize), func(b byte) bool { return b != 0 })
 		if written && !read(number) {
 			doubt(number.SegmentName(), "it may be the newest segment, and its header does not check out")
 		}
@@ -70,15 +70,15 @@ func (r *reader) checkNoneIsNewer(seq uint64) {
 	}
 }
 
-// start returns as much of the first size bytes of a file as can be read.
-func (r *reader) start(name string, size int) []byte {
+// peek returns as much of size bytes of a file as can be read.
+func (r *reader) peek(name string, offset int64, size int) []byte {
 	file, err := r.dir.FS.Open(r.path(name), vfs.Read)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
 	b := make([]byte, size)
-	n, _ := file.ReadAt(b, 0)
+	n, _ := file.ReadAt(b, offset)
 	return b[:n]
 }
 
