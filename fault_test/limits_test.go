@@ -11,8 +11,13 @@ import (
 )
 
 func TestInputPastALimitIsRefusedAtOnce(t *testing.T) {
-	// Every input is a view of this. Nothing touches it, so it takes only
-	// address space, and little enough for a 32-bit process.
+	if _, ok := inChild(); !ok {
+		output, err := child(t, "limits").CombinedOutput()
+		adoptVerdict(t, output, err)
+		return
+	}
+	// Every input is a view of this. In a new process nothing touches it, so it
+	// takes only address space, and little enough for 32 bits.
 	half := make([]byte, 512<<20+1)
 	batch := func(count uint64, size int) (entries []*raft.Log) {
 		for n := range count {
