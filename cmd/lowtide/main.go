@@ -56,6 +56,9 @@ func (a *app) run(ctx context.Context) int {
 	switch {
 	case err == nil:
 		return exitFine
+	case !a.started:
+		a.warn("%s\nRun \"%s --help\" for usage.", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  "), cmd.CommandPath())
+		return exitUsage
 	case errors.Is(err, errDamageShown):
 		return exitDamage
 	case errors.Is(err, context.Canceled):
@@ -66,11 +69,7 @@ func (a *app) run(ctx context.Context) int {
 		return exitError
 	}
 	a.warn("%s", strings.TrimPrefix(err.Error(), "lowtide: "))
-	switch {
-	case !a.started:
-		fmt.Fprintf(os.Stderr, "Run \"%s --help\" for usage.\n", cmd.CommandPath())
-		return exitUsage
-	case errors.Is(err, lowtide.ErrCorrupt):
+	if errors.Is(err, lowtide.ErrCorrupt) {
 		return exitDamage
 	}
 	return exitError

@@ -165,7 +165,7 @@ func (a *app) printRepair(r repairReport, flags repairFlags) {
 	if r.MustRejoin {
 		a.printf("THIS REPAIR LOSES DATA.\n%s\n", rejoinAdvice)
 	} else {
-		a.printf("This repair costs nothing: the node can start again as it is.\n\n")
+		a.printf("Raft loses nothing by this repair: the node keeps its place in the cluster.\n\n")
 	}
 	switch {
 	case r.Applied:

@@ -108,7 +108,7 @@ func (n name) String() string {
 }
 
 // MarshalText writes as \xNN the bytes that JSON cannot carry.
-func (n name) MarshalText() ([]byte, error) {
+func (n name) MarshalText() ([]byte, error) { //nolint:unparam // encoding.TextMarshaler
 	return []byte(escapeUnless(string(n), func(rune) bool { return true })), nil
 }
 

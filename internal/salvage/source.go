@@ -78,8 +78,9 @@ func (r *reader) scan(src *source, reach segment.Reach, visit func(*segment.Piec
 	})
 	r.done = max(r.done, start+src.fileSize)
 	if errors.Is(err, fs.ErrNotExist) {
-		if src.whole == nil {
+		if src.whole == nil { // removed since it was opened
 			src.whole = src.report(0, missing)
+			src.whole.absent = true
 		}
 		return visit(&segment.Piece{Frame: segment.Frame{Offset: format.SegmentHeaderSize}, Damaged: true}, src.whole)
 	}
