@@ -148,3 +148,39 @@ func FuzzReplay(f *testing.F) {
 		require.Equal(t, tail.End, again.End)
 	})
 }
+
+// FuzzSalvage checks that the pieces tile the segment, and that a record which
+// is not marked bad can be read.
+func FuzzSalvage(f *testing.F) {
+	frames := seedFrames(f)
+	for _, flip := range []uint16{0xffff, 10, 130, 200, 290, 400} {
+		f.Add(frames, uint32(704), uint16(128), flip, true)
+	}
+	// The batch claims 2 GiB and ten million records.
+	huge := bytes.Clone(frames)
+	le.PutUint32(huge[80:], 1<<31)
+	le.PutUint32(huge[84:], 10_000_000)
+	f.Add(huge, uint32(0xffffffff), uint16(704), uint16(0xffff), false)
+
+	f.Fuzz(func(t *testing.T, frames []byte, size uint32, flushed, flip uint16, open bool) {
+		s := forge(t, frames, int64(size), flip)
+		// Each damaged frame costs a search, which has a buffer of its own.
+		searches := bytes.Count(frames, le.AppendUint32(nil, format.FrameMagic))
+		heaptest.Bounded(t, len(frames)+1024*searches, func() {
+			end := int64(format.SegmentHeaderSize)
+			_, err := s.Salvage(Reach{Flushed: int64(flushed), Open: open}, func(piece *Piece) error {
+				require.Equal(t, end, piece.Offset)
+				require.Len(t, piece.Slots, int(piece.Count))
+				for n, slot := range piece.Slots {
+					if (!piece.Damaged || !piece.Bad[n]) && int64(slot.Offset+slot.Size) <= s.Size {
+						require.NoError(t, s.Read(slot, new(raft.Log)))
+					}
+				}
+				end = piece.End
+				return nil
+			})
+			require.NoError(t, err)
+			require.GreaterOrEqual(t, end, int64(flushed))
+		})
+	})
+}

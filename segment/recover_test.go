@@ -326,3 +326,17 @@ func TestOnlyASecondWriteShowsThatASegmentWasAcknowledged(t *testing.T) {
 		f.write(batch(1))
 	}
 }
+
+func TestContinuesSeesOnlyTheNextFrameOfTheChain(t *testing.T) {
+	f := newFixture(t, 8192)
+	tail := Tail{End: f.commit(batch(1)).End, Chain: f.writer.Chain()}
+	continues := func(tail Tail) bool {
+		found, err := f.Continues(tail)
+		require.NoError(t, err)
+		return found
+	}
+	require.False(t, continues(tail))
+	f.commit(batch(2))
+	require.True(t, continues(tail))
+	require.False(t, continues(Tail{End: tail.End, Chain: tail.Chain + 1}))
+}

@@ -93,7 +93,7 @@ func (sv *salvager) nextPiece() (piece *Piece, more bool) {
 		return &sv.piece, true
 	}
 
-	if header, sum, ok := sv.headerAt(at); ok && header.Previous == sv.chain {
+	if header, sum, ok := sv.headerAt(at); ok && header.Previous == sv.chain && sv.canList(header) {
 		sv.frame.start(header, at)
 		bad := sv.checkRecords()
 		sv.seek(sv.frame.End, sum)
@@ -106,6 +106,14 @@ func (sv *salvager) nextPiece() (piece *Piece, more bool) {
 		return hole, true
 	}
 	return hole, false
+}
+
+// canList reports whether a slot can be made for each record that a damaged frame
+// claims. The file's size bounds that, unless the file is cut short: a frame that
+// claims very many more is left as a hole.
+func (sv *salvager) canList(header format.FrameHeader) bool {
+	const beyondTheFile = 4096
+	return int64(header.Count) <= sv.size/format.RecordHeaderSize+beyondTheFile
 }
 
 // isTorn reports whether nothing says that a whole frame was ever at the
