@@ -45,12 +45,13 @@ func (b batch) first() uint64 { return b.entries[0].Index }
 
 func (b batch) indexAt(i int) uint64 { return b.entries[i].Index }
 
-// runs counts the stretches of consecutive indexes.
-func (b batch) runs() int {
-	n := 1
-	for i := 1; i < len(b.entries); i++ {
+// extents is the most extents that the batch can add to a log that ends at last.
+func (b batch) extents(last uint64) int {
+	// Each stretch of consecutive indexes may split one and add one.
+	n := 2
+	for i := 1; i < len(b.entries) && b.first() <= last; i++ {
 		if b.indexAt(i) != b.indexAt(i-1)+1 {
-			n++
+			n += 2
 		}
 	}
 	return n

@@ -10,13 +10,8 @@ import (
 	"github.com/lowtide/lowtide/segment"
 )
 
-const (
-	// reserveRoom is what a reserve holds beyond a checkpoint.
-	reserveRoom = 32 << 10
-	// fillBelow is the size of commit from which a zero-filled spare costs more
-	// than it saves: its bytes are written twice to spare it a journal entry.
-	fillBelow = 256 << 10
-)
+// reserveRoom is what a reserve holds beyond a checkpoint.
+const reserveRoom = 32 << 10
 
 // commit runs stage under the commit lock, where it may write frames, and then
 // waits for as much durability as the sync policy promises. The lock is free
@@ -64,7 +59,8 @@ func (s *Store) write(op segment.Op) error {
 	s.publish(&v, size)
 
 	// A quiet store never gets half way, and needs no spare.
-	if half := v.active.Segment.Size / 2; op.Kind == format.KindBatch && frame.Offset < half && half <= frame.End && size < fillBelow {
+	if op.Kind == format.KindBatch && size < segment.FillBelow && frame.End >= v.active.Segment.Size/2 && s.spareWantedIn != v.end.Seq {
+		s.spareWantedIn = v.end.Seq
 		s.allocator.Want()
 	}
 	return nil
@@ -113,6 +109,9 @@ func (s *Store) roll(op *segment.Op) error {
 		}
 		return s.fail(err)
 	}
+	if file.Fresh && s.opts.Sync == SyncAlways {
+		writer.FillAhead()
+	}
 	v := *old
 	v.active, v.writer = index.NewTable(seg, file.Residue, s.indexer.Kick), writer
 	v.tables, v.searched = append(slices.Clip(old.tables), v.active), withGaps(old.log)
@@ -152,13 +151,10 @@ func (s *Store) fileFor(v *view, checkpoint segment.Op, op *segment.Op) (allocat
 	return s.allocator.TakeReserve(v.active.Segment.File, need)
 }
 
-// growReserves keeps room for the checkpoint as it will be after b, so that no
-// later deletion needs new space.
-func (s *Store) growReserves(b batch) error {
-	v, added := s.head.Load(), 1
-	if !v.log.Empty() && b.first() <= v.log.Last() {
-		added = 2 * b.runs() // each may split an extent
-	}
+// growReserves keeps room for the checkpoint as it will be with added more
+// extents, so that no later deletion needs new space.
+func (s *Store) growReserves(added int) error {
+	v := s.head.Load()
 	return s.allocator.GrowReserves(segment.Overhead(format.CheckpointSize(len(v.tables)+1, v.log.Len()+added)) + reserveRoom)
 }
 

@@ -76,7 +76,7 @@ func (s *Store) append(logs []*raft.Log, notAfter int64) error {
 }
 
 func (s *Store) stageBatch(b batch, notAfter int64) error {
-	if err := s.growReserves(b); err != nil {
+	if err := s.growReserves(b.extents(s.head.Load().log.Last())); err != nil {
 		return err
 	}
 	if err := s.dropStale(b); err != nil {

@@ -128,6 +128,9 @@ func (s *Store) resume(r *recovery) (err error) {
 		if v.writer, err = v.active.Segment.Resume(r.tail, s.opts.fileMode(), s.nonce); err != nil {
 			return err
 		}
+		if s.opts.Sync == SyncAlways {
+			v.writer.FillAhead()
+		}
 	}
 	s.flusher.durable = v.end
 	if torn := r.tail.Torn; torn != nil {

@@ -69,6 +69,10 @@ func (s *Store) stageDeletion(from, to uint64, f facts) error {
 		d.Marks.Requested = max(d.Marks.Requested, to+1)
 		_, err := s.moveMark(d.Marks, f)
 		return err
+	default: // the middle, which adds an extent to the checkpoint
+		if err := s.growReserves(1); err != nil && (!errors.Is(err, ErrNoSpace) || errors.Is(err, ErrFailed)) {
+			return err
+		}
 	}
 	return s.writeDeletion(d)
 }
@@ -84,11 +88,7 @@ func (s *Store) moveMark(marks format.Marks, f facts) (retention.Decision, error
 		return retention.Decision{}, err
 	}
 	marks.Barrier = max(marks.Barrier, barrier)
-	decision := retention.Decide(f.policy.rules(), retention.State{
-		Log: &v.log, Marks: marks, Holds: s.meta.Load().Holds(), Clock: s.clock.now(),
-		OldestSnapshot: f.oldest, Overhead: f.overhead, FreeDisk: f.tidyFree,
-	})
-	s.health.keptBy.Store(&decision.KeptBy)
+	decision := s.decide(v, marks, f)
 	if marks.Effective = decision.Mark; marks == v.marks || v.log.Empty() {
 		return decision, nil
 	}
@@ -105,6 +105,16 @@ func (s *Store) moveMark(marks format.Marks, f facts) (retention.Decision, error
 		}
 	}
 	return decision, s.writeDeletion(d)
+}
+
+// decide runs the rules, and gives their reason to Stats.
+func (s *Store) decide(v *view, marks format.Marks, f facts) retention.Decision {
+	decision := retention.Decide(f.policy.rules(), retention.State{
+		Log: &v.log, Marks: marks, Holds: s.meta.Load().Holds(), Clock: s.clock.now(),
+		OldestSnapshot: f.oldest, Overhead: f.overhead, FreeDisk: f.tidyFree,
+	})
+	s.health.keptBy.Store(&decision.KeptBy)
+	return decision
 }
 
 func (s *Store) writeDeletion(d format.Deletion) error {
@@ -173,6 +183,8 @@ func (s *Store) settleRetention() error {
 		barrier, err := v.barrierFrom(f.snapshots)
 		if barrier > v.marks.Barrier {
 			_, err = s.moveMark(v.marks, f)
+		} else if v.marks.Effective < v.marks.Requested {
+			s.decide(v, v.marks, f)
 		}
 		return err
 	})

@@ -238,7 +238,9 @@ func TestHoldsOnlyMoveForwardAndBindWhateverTheOptions(t *testing.T) {
 		require.Equal(t, []lowtide.Hold{{Name: "audit", Index: 40}, {Name: "feed", Index: 30}}, r.Holds())
 		require.ErrorContains(t, r.Hold("feed", 31), "need Retention.Snapshots")
 		r.compact(90)
+		r.cutPower()
 		r.startsAt(30)
+		require.Equal(t, `hold "feed"`, r.Stats().KeptBy)
 
 		require.NoError(t, r.Release("feed"))
 		require.NoError(t, r.Release("never placed"))

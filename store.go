@@ -58,6 +58,9 @@ type Store struct {
 	allocator *allocator.Allocator
 	indexer   *task.Task
 	member    *pool.Member
+	// spareWantedIn is the last segment whose successor was asked for. The
+	// commit lock guards it.
+	spareWantedIn uint64
 
 	policy    atomic.Pointer[Retention]
 	snapshots snapshotList

@@ -48,6 +48,8 @@ type File struct {
 	Size   int64
 	// Residue is true when the file may hold bytes of old entries.
 	Residue bool
+	// Fresh is true when its blocks are only reserved, not written.
+	Fresh bool
 	// Handle is open for writing in a file that is handed out.
 	Handle vfs.File
 }
@@ -123,11 +125,17 @@ func (a *Allocator) Take(need int64) (File, error) {
 		return a.open(spare)
 	}
 
-	f, err := a.create(size)
+	f, err := a.improvise(size)
 	if errors.Is(err, vfs.ErrNoSpace) {
 		return a.scrape(need)
 	}
-	if err == nil {
+	return f, err
+}
+
+// improvise makes a file on the spot.
+func (a *Allocator) improvise(size int64) (File, error) {
+	f, err := a.create(size)
+	if f.Fresh = err == nil; f.Fresh {
 		a.missed.Add(1)
 	}
 	return f, err
@@ -148,11 +156,7 @@ func (a *Allocator) scrape(need int64) (File, error) {
 	if _, err := a.Trim(true, func(int64) bool { return true }); err != nil {
 		return File{}, err
 	}
-	f, err := a.create(need)
-	if err == nil {
-		a.missed.Add(1)
-	}
-	return f, err
+	return a.improvise(need)
 }
 
 // Release takes back a file that no segment uses any more, unopened.

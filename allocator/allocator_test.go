@@ -190,7 +190,7 @@ func TestFilesAreRecycledOldestFirst(t *testing.T) {
 	first := f.take(1)
 	second := f.take(1)
 	require.Equal(t, File{Number: 3, Size: MinSize, Residue: true}, first)
-	require.Equal(t, File{Number: 4, Size: 2 * MinSize}, second)
+	require.Equal(t, File{Number: 4, Size: 2 * MinSize, Fresh: true}, second)
 
 	f.Resize(MinSize)
 	f.Release(second.Number, second.Size)
@@ -250,7 +250,7 @@ func TestTrimStopsWhenRefusedOrFailingAndForgetsNothing(t *testing.T) {
 
 func TestErasureRecyclesNothing(t *testing.T) {
 	f := newFixture(t, Limits{Size: limit, Spares: 2, Erase: true}, spares(1, MinSize)...)
-	require.Equal(t, File{Number: 4, Size: MinSize}, f.take(1))
+	require.Equal(t, File{Number: 4, Size: MinSize, Fresh: true}, f.take(1))
 }
 
 func TestAFullDiskIsScrapedForRoom(t *testing.T) {
@@ -259,9 +259,9 @@ func TestAFullDiskIsScrapedForRoom(t *testing.T) {
 		room   int64
 		want   File
 	}{
-		"a smaller file than usual": {room: 2 * MinSize, want: File{Size: 2 * MinSize}},
+		"a smaller file than usual": {room: 2 * MinSize, want: File{Size: 2 * MinSize, Fresh: true}},
 		"a spare of any size":       {unused: spares(1, 2*limit), want: File{Size: 2 * limit, Residue: true}},
-		"the room of small spares":  {unused: spares(2, MinSize), want: File{Size: 2 * MinSize}},
+		"the room of small spares":  {unused: spares(2, MinSize), want: File{Size: 2 * MinSize, Fresh: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, defaultLimits, c.unused...)

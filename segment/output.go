@@ -42,6 +42,8 @@ func (o *output) put(p []byte) {
 	o.buf = append(o.buf, p...)
 }
 
+func (o *output) putZeros(n int) { o.buf = append(o.buf, make([]byte, n)...) }
+
 // patch replaces bytes that were put earlier.
 func (o *output) patch(p []byte, offset int64) {
 	if offset >= o.offset {

@@ -218,3 +218,28 @@ func TestAFileThatIsNotTheSegmentIsDamage(t *testing.T) {
 		})
 	}
 }
+
+func TestASmallBatchOnFreshBlocksFillsThemForTheNext(t *testing.T) {
+	const size = 512 << 10
+	f := newFixture(t, size)
+	start := f.known.Flushed.Offset
+	require.NoError(t, f.disk.Damage(testPath, start, bytes.Repeat([]byte{0xff}, int(size-start))))
+	written := func() int { return len(bytes.TrimRight(f.bytes(), "\xff")) }
+	f.writer.FillAhead()
+
+	var first Frame
+	kinds, _ := f.changes(func() { first = f.commit(batch(1)) })
+	require.Equal(t, []simdisk.Kind{simdisk.Write, simdisk.Sync}, kinds)
+	filled := written()
+	require.Greater(t, int64(filled), fillFrames*(first.End-first.Offset))
+
+	want := []uint64{1}
+	for index := uint64(2); f.writer.Room() >= batch(index).Size(); index++ {
+		if f.commit(batch(index)).End <= int64(filled) {
+			require.Equal(t, filled, written())
+		}
+		want = append(want, index)
+	}
+	require.Len(t, f.bytes(), size, "the zeros stop at the end of the file")
+	require.Equal(t, want, f.reopen(2))
+}

@@ -8,6 +8,15 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
+const (
+	// FillBelow is the size of frame from which writing zeros first costs more
+	// than it saves.
+	FillBelow = 128 << 10
+	// One fill serves so many frames, up to maxFill bytes.
+	fillFrames = 256
+	maxFill    = 1 << 20
+)
+
 // Writer appends frames to a segment. Flush may run beside Write. After an
 // error from either, the file's contents are unknown and only Close is safe.
 type Writer struct {
@@ -17,6 +26,9 @@ type Writer struct {
 	end     int64
 	chain   uint32
 	flushed atomic.Int64
+	// fresh is where the blocks that may never have been written begin, or zero
+	// if the writer need not care.
+	fresh int64
 
 	out    output
 	frame  Frame
@@ -35,7 +47,7 @@ func Overhead(checkpointSize int64) int64 {
 func (s *Segment) Begin(file vfs.File, nonce uint64, checkpoint Op, op *Op) (*Writer, *Frame, error) {
 	w := &Writer{segment: s, file: file, nonce: nonce, end: format.SegmentHeaderSize}
 	w.out.begin(file, 0)
-	w.out.put(s.SegmentHeader.Append(nil))
+	w.out.put(s.Append(nil))
 	w.encode(checkpoint)
 	if op != nil {
 		w.encode(*op)
@@ -61,8 +73,17 @@ func (w *Writer) Chain() uint32 { return w.chain }
 func (w *Writer) Write(op Op) (*Frame, error) {
 	w.out.begin(w.file, w.end)
 	w.encode(op)
+	if size := w.end - w.frame.Offset; w.fresh != 0 && w.end > w.fresh && op.Kind == format.KindBatch && size < FillBelow {
+		w.fresh = min(w.segment.Size, format.RoundUp(w.end+min(fillFrames*size, maxFill), format.BlockSize))
+		w.out.putZeros(int(w.fresh - w.end))
+	}
 	return &w.frame, w.out.finish()
 }
+
+// FillAhead says that the rest of the file may be only reserved. The first flush
+// of each such block costs a second trip to the disk, so from now on a small
+// batch that reaches one carries zeros for the batches after it.
+func (w *Writer) FillAhead() { w.fresh = w.end }
 
 func (w *Writer) encode(op Op) {
 	f, salt := &w.frame, w.segment.Salt
@@ -95,7 +116,7 @@ func (w *Writer) encode(op Op) {
 	}
 	w.out.put(blank[:f.End-f.Offset-format.FrameHeaderSize-f.Length])
 
-	header, sum := f.FrameHeader.Append(w.header[:0], format.Seed(salt, f.Offset))
+	header, sum := f.Append(w.header[:0], format.Seed(salt, f.Offset))
 	w.out.patch(header, f.Offset)
 	w.end, w.chain = f.End, sum
 }

@@ -26,8 +26,8 @@ const (
 	// Create is Write on a file that must not exist yet. The name is durable
 	// after SyncDir.
 	Create Mode = Write | 2
-	// Mapped, with Write or Create, makes WriteAt copy into a shared mapping
-	// instead of calling the kernel.
+	// Mapped is added to Write or Create. It makes WriteAt copy into a shared
+	// mapping instead of calling the kernel.
 	Mapped Mode = 4
 )
 
