@@ -1,0 +1,54 @@
+LINT_VERSION := v2.15.0
+TOOLS := $(shell go env GOCACHE)/lowtide-tools
+LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+.PHONY: test race test-386 check cross lint suite demo bench simulate fuzz ci
+
+test: ## the tests
+	go test ./...
+	go test -C bench ./...
+
+race: ## the short tests under the race detector
+	go test -race -short ./...
+
+test-386: ## the short tests as a 32-bit program
+	GOARCH=386 go test -short ./...
+
+check: ## the type check, and that go.mod is tidy
+	go build ./...
+	go vet ./...
+	go vet -C bench ./...
+	go mod tidy -diff
+	go mod tidy -C bench -diff
+
+cross: ## build and vet for the platforms that are not tested
+	for platform in linux/arm64 darwin/arm64 freebsd/amd64 windows/amd64; do \
+		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		go build ./... && go vet ./... || exit 1; \
+	done
+
+lint: $(LINT)
+	$(LINT) run ./...
+	cd bench && $(LINT) run ./...
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+suite: ## hashicorp/raft's own tests on lowtide
+	go run ./raft_test/suite
+	go run ./raft_test/suite -shared-cleaner
+
+demo: ## three nodes, load, a SIGKILL, and a check of every write
+	go run ./examples/kv demo
+
+bench: ## the comparison with raft-boltdb and raft-wal, and its chart
+	go run -C bench . -chart ../docs/performance.svg
+
+simulate: ## a million crash states
+	go run ./internal/sim/simulate
+
+fuzz: ## every decoder, ten minutes each
+	.ci/fuzz
+
+ci:
+	.ci/run
