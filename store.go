@@ -160,9 +160,14 @@ func (s *Store) closeLog() error {
 	if err := s.confdb.Save(v.history); err != nil {
 		return err
 	}
+	// The end is on record first, so no index file describes a frame that
+	// recovery could still drop.
+	if err := s.meta.Load().UpdateEnd(func(end *format.LogEnd) { end.Flushed, end.Clean = v.end, true }); err != nil {
+		return err
+	}
 	s.saveIndexes()
 	s.saveIndex(v.active, index.Closing{Checkpoint: v.checkpoint().Append(nil), Chain: v.writer.Chain()})
-	return s.meta.Load().UpdateEnd(func(end *format.LogEnd) { end.Flushed, end.Clean = v.end, true })
+	return nil
 }
 
 // release closes all that is open, the lock last. It also serves an Open that
