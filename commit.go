@@ -58,8 +58,9 @@ func (s *Store) write(op segment.Op) error {
 	}
 	s.publish(&v, size)
 
-	// A quiet store never gets half way, and needs no spare.
-	if op.Kind == format.KindBatch && size < segment.FillBelow && frame.End >= v.active.Segment.Size/2 && s.spareWantedIn != v.end.Seq {
+	// Asked for late, because a dead segment may come back first, and a quiet
+	// store needs none.
+	if op.Kind == format.KindBatch && size < segment.FillBelow && v.writer.Room() < v.active.Segment.Size/3 && s.spareWantedIn != v.end.Seq {
 		s.spareWantedIn = v.end.Seq
 		s.allocator.Want()
 	}
@@ -146,7 +147,7 @@ func (s *Store) fileFor(v *view, checkpoint segment.Op, op *segment.Op) (allocat
 		need += op.Size()
 	}
 	if op != nil && op.Kind.HasRecords() {
-		return s.allocator.Take(need)
+		return s.allocator.Take(need, v.log.Weight())
 	}
 	return s.allocator.TakeReserve(v.active.Segment.File, need)
 }

@@ -32,11 +32,13 @@ const (
 type WriteMode int
 
 const (
-	// WriteAuto takes the mode that measures faster for the sync policy.
+	// WriteAuto takes the mode that measures faster for the sync policy, which
+	// for each of them is WriteSyscall.
 	WriteAuto WriteMode = iota
 	// WriteSyscall writes with pwrite.
 	WriteSyscall
-	// WriteMmap copies into a shared mapping.
+	// WriteMmap copies into a shared mapping. It wins only for commits of a few
+	// hundred bytes that are not flushed one by one.
 	WriteMmap
 )
 
@@ -129,8 +131,11 @@ func (o Options) withDefaults() Options {
 
 // fileMode is how segments are opened for writing.
 func (o Options) fileMode() vfs.Mode {
-	if o.WriteMode == WriteMmap || o.WriteMode == WriteAuto && o.Sync != SyncAlways {
+	switch {
+	case o.WriteMode == WriteMmap:
 		return vfs.Write | vfs.Mapped
+	case o.Sync == SyncAlways:
+		return vfs.Write | vfs.Eager
 	}
 	return vfs.Write
 }

@@ -111,11 +111,12 @@ func (a *Allocator) Resize(size int64) {
 }
 
 // Take hands out a file of at least need bytes: a spare if one is ready, and
-// otherwise a file whose blocks are only reserved.
-func (a *Allocator) Take(need int64) (File, error) {
-	need = max(MinSize, format.RoundUp(need, format.BlockSize))
+// otherwise a file whose blocks are only reserved. logBytes is the size of the
+// live log.
+func (a *Allocator) Take(need, logBytes int64) (File, error) {
 	a.mu.Lock()
-	a.sizer.taken(a.config.Now(), need, a.limits.Size)
+	a.sizer.taken(a.config.Now(), need, logBytes, a.limits.Size)
+	need = max(MinSize, format.RoundUp(need, format.BlockSize))
 	size := max(need, a.sizer.size(a.limits.Size))
 	spare, ok := a.pick(func(f File) bool { return f.Size >= need && a.suits(f) })
 	a.wanted = false

@@ -16,6 +16,14 @@ const (
 	slow  = time.Minute
 )
 
+// Growth ends once a segment holds so many commits that rolls are rare, and the
+// log has few segments. Larger files would only be more to fill before dead ones
+// come back.
+const (
+	enoughCommits  = 512
+	enoughSegments = 4
+)
+
 // sizer decides how large files are, so that a busy store rolls seldom and a
 // quiet one takes little room.
 type sizer struct {
@@ -28,10 +36,12 @@ func (s *sizer) size(limit int64) int64 {
 	return max(MinSize, min(format.RoundUp(s.target, format.BlockSize), limit/format.BlockSize*format.BlockSize))
 }
 
-// taken notes that the writer took a file for a write of need bytes.
-func (s *sizer) taken(now time.Time, need, limit int64) {
+// taken notes that the writer took a file for a write of need bytes, in a log of
+// logBytes.
+func (s *sizer) taken(now time.Time, need, logBytes, limit int64) {
+	enough := s.size(limit) >= max(enoughCommits*need, logBytes/enoughSegments)
 	switch lasted := now.Sub(s.last); {
-	case s.last.IsZero():
+	case s.last.IsZero(), lasted < quick && enough:
 	case lasted < quick:
 		s.target = 2 * max(s.size(limit), need)
 	case lasted > slow:

@@ -21,8 +21,14 @@ func randomReader(l *raftLog, n int, seed uint64) func() error {
 	random, entry := rand.New(rand.NewPCG(seed, 0)), new(raft.Log)
 	return func() error {
 		for range readBurst {
-			if err := l.read(1+random.Uint64N(uint64(n)), smallEntry, entry); err != nil {
-				return err
+			// The data is compared in the scan beforehand. Here that would be a
+			// cache miss of its own, a large part of a fast read.
+			index := 1 + random.Uint64N(uint64(n))
+			if err := l.GetLog(index, entry); err != nil {
+				return fmt.Errorf("entry %d: %w", index, err)
+			}
+			if entry.Index != index || len(entry.Data) != smallEntry {
+				return fmt.Errorf("entry %d is not what was stored", index)
 			}
 		}
 		return nil

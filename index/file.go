@@ -1,7 +1,6 @@
 package index
 
 import (
-	"bytes"
 	"errors"
 	"math"
 
@@ -34,27 +33,23 @@ func (t *Table) Save(closing Closing) error {
 		CheckpointLength: int64(len(closing.Checkpoint)), CheckpointSum: format.Sum(0, closing.Checkpoint),
 	}
 	fs := t.Segment.Dir.FS
-	size, err := writeFile(fs, t.path, header.Append(nil), src.heap[:int(ref.Count)*format.SlotSize], closing.Checkpoint)
-	if err != nil {
+	contents := header.Append(make([]byte, 0, format.SlotOffset(ref.Count)+header.CheckpointLength))
+	contents = append(src.heap.appendTo(contents, ref.Count), closing.Checkpoint...)
+	if err := writeFile(fs, t.path, contents); err != nil {
 		t.fileSize.Store(0)
 		return errors.Join(err, vfs.Discard(fs, t.path))
 	}
-	t.useFile(size)
+	t.useFile(int64(len(contents)))
 	return nil
 }
 
-func writeFile(fs vfs.FS, path string, parts ...[]byte) (size int64, err error) {
+func writeFile(fs vfs.FS, path string, contents []byte) error {
 	file, err := vfs.Recreate(fs, path)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	for _, part := range parts {
-		if err == nil && len(part) > 0 {
-			_, err = file.WriteAt(part, size)
-			size += int64(len(part))
-		}
-	}
-	return size, errors.Join(err, file.Close())
+	_, err = file.WriteAt(contents, 0)
+	return errors.Join(err, file.Close())
 }
 
 // ReadClosing returns what Close saved for seg when it had the given length. ok
@@ -89,8 +84,8 @@ func (t *Table) Load() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if src := t.source.Load(); src.file != nil {
-		var heap []byte
-		if t.viewWhole(src.file, func(slots []byte) { heap = bytes.Clone(slots) }) {
+		var heap chunks
+		if t.viewWhole(src.file, func(slots []byte) { heap = chunksOf(slots) }) {
 			t.source.Store(&source{heap: heap})
 			return src.file.Close()
 		}

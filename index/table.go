@@ -42,8 +42,9 @@ type Table struct {
 // source is where the slots are: in file if it is set, else in heap.
 type source struct {
 	file   *mapping.File
-	heap   []byte
-	damage error // why heap is short
+	heap   chunks
+	damage error // why the slots from good on are missing
+	good   uint32
 }
 
 // NewTable returns the empty table of an active segment.
@@ -93,7 +94,7 @@ func (t *Table) Weight(n uint32) int64 {
 // slot. The slots must be on the heap; see Load.
 func (t *Table) Add(frame *segment.Frame) uint32 {
 	first, src := t.count.Load(), t.source.Load()
-	if heap := t.put(src.heap, first, frame.Slots); len(heap) != len(src.heap) {
+	if heap := src.heap.put(t.Segment.Salt, first, frame.Slots); len(heap) != len(src.heap) {
 		t.source.Store(&source{heap: heap})
 	}
 	t.length.Store(frame.End)
@@ -101,34 +102,16 @@ func (t *Table) Add(frame *segment.Frame) uint32 {
 	return first
 }
 
-// put encodes slots from slot n on, into heap or a larger copy. Readers of
-// earlier slots are not disturbed.
-func (t *Table) put(heap []byte, n uint32, slots []format.Slot) []byte {
-	if need := (int(n) + len(slots)) * format.SlotSize; need > len(heap) {
-		larger := make([]byte, max(need, len(heap)+len(heap)/2))
-		copy(larger, heap)
-		heap = larger
-	}
-	for _, slot := range slots {
-		slot.Put(heap[int(n)*format.SlotSize:], t.Segment.Salt, n)
-		n++
-	}
-	return heap
-}
-
 // Slot returns slot n, rebuilding the table if its file cannot supply it.
 func (t *Table) Slot(n uint32) (slot format.Slot, err error) {
 	for {
 		src, ok := t.source.Load(), false
 		if src.file == nil {
-			if at := int(n) * format.SlotSize; at < len(src.heap) {
-				slot, ok = format.DecodeSlot(src.heap[at:], t.Segment.Salt, n)
-			}
-			if ok {
-				return slot, nil
-			}
-			if src.damage != nil {
+			if src.damage != nil && n >= src.good {
 				return slot, src.damage
+			}
+			if slot, ok = format.DecodeSlot(src.heap.at(n), t.Segment.Salt, n); ok {
+				return slot, nil
 			}
 		} else {
 			err := src.file.View(format.SlotOffset(n), format.SlotSize, func(b []byte) {
@@ -162,10 +145,10 @@ func (t *Table) mend(failed *source) error {
 // rebuild moves the slots from the file to the heap by reading the segment.
 // Slots before any damage stay usable.
 func (t *Table) rebuild() error {
-	var heap []byte
+	var heap chunks
 	var n uint32
 	err := t.Segment.Scan(t.length.Load(), func(frame *segment.Frame) error {
-		heap = t.put(heap, n, frame.Slots)
+		heap = heap.put(t.Segment.Salt, n, frame.Slots)
 		n += uint32(len(frame.Slots))
 		return nil
 	})
@@ -175,7 +158,7 @@ func (t *Table) rebuild() error {
 	if err != nil && !errors.Is(err, errs.ErrCorrupt) {
 		return err
 	}
-	old := t.source.Swap(&source{heap: heap[:int(n)*format.SlotSize], damage: err})
+	old := t.source.Swap(&source{heap: heap, damage: err, good: n})
 	t.rebuilt()
 	return old.file.Close()
 }

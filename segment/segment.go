@@ -11,7 +11,6 @@
 package segment
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -104,10 +103,14 @@ func (s *Segment) Read(slot format.Slot, entry *raft.Log) error {
 	offset := int64(slot.Offset)
 	err := format.ErrInvalid
 	if slot.Size <= format.RecordHeaderSize+format.MaxEntry {
-		err = s.reader.View(offset, int(slot.Size), func(b []byte) { record = bytes.Clone(b) })
+		err = s.reader.View(offset, int(slot.Size), func(b []byte) {
+			clone := make([]byte, len(b)) // not zeroed, since the compiler sees the copy
+			copy(clone, b)
+			record = clone
+		})
 	}
 	if err == nil {
-		err = format.DecodeRecord(record[:len(record):len(record)], format.Seed(s.Salt, offset), slot.Index, entry)
+		err = format.DecodeRecord(record, format.Seed(s.Salt, offset), slot.Index, entry)
 	}
 	if err != nil {
 		return explain(s.Path, offset, err)

@@ -11,8 +11,11 @@ var ErrFault = errors.New("memory fault in a mapped file")
 
 // Guard runs touch and turns a fault in a mapping into ErrFault.
 func Guard(touch func()) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	before, returned := debug.SetPanicOnFault(true), false
 	defer func() {
+		if debug.SetPanicOnFault(before); returned {
+			return
+		}
 		switch cause := recover().(type) {
 		case nil:
 		case interface{ Addr() uintptr }:
@@ -22,5 +25,6 @@ func Guard(touch func()) (err error) {
 		}
 	}()
 	touch()
+	returned = true
 	return nil
 }

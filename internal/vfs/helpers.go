@@ -5,8 +5,9 @@ import (
 	"io/fs"
 )
 
-// zeros is never written to, so it costs address space only.
-var zeros [1 << 20]byte
+// zeros is small because Linux sizes the cache's pages by the write that makes
+// them, and every later write to a large page, and its flush, costs more.
+var zeros [64 << 10]byte
 
 // Zero writes zeros over the bytes from from up to to.
 func Zero(f File, from, to int64) error {

@@ -15,7 +15,7 @@ type OS struct{}
 // Open implements FS.
 func (OS) Open(name string, mode Mode) (File, error) {
 	flag := os.O_RDONLY
-	switch mode &^ Mapped {
+	switch mode & Create {
 	case Write:
 		flag = os.O_RDWR
 	case Create:
@@ -25,7 +25,7 @@ func (OS) Open(name string, mode Mode) (File, error) {
 	if err != nil {
 		return nil, classify(err)
 	}
-	return &osFile{file: f, mapWrites: mode&Mapped != 0}, nil
+	return &osFile{file: f, mapWrites: mode&Mapped != 0, eager: mode&Eager != 0}, nil
 }
 
 // Map implements FS.

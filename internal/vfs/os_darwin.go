@@ -33,3 +33,5 @@ func allocate(f *os.File, old, size int64) error {
 func prefetch(view []byte) error { return unix.Madvise(view, unix.MADV_WILLNEED) }
 
 func exchange(a, b string) error { return unix.RenamexNp(a, b, unix.RENAME_SWAP) }
+
+func startFlush(*os.File, int64, int64) {}

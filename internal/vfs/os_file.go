@@ -3,6 +3,7 @@ package vfs
 import (
 	"errors"
 	"os"
+	"runtime"
 	"sync/atomic"
 )
 
@@ -10,6 +11,7 @@ import (
 type osFile struct {
 	file      *os.File
 	mapWrites bool
+	eager     bool
 	tried     bool                      // a mapping was attempted
 	view      atomic.Pointer[osMapping] // atomic because Sync runs beside WriteAt
 }
@@ -25,8 +27,27 @@ func (f *osFile) WriteAt(p []byte, off int64) (int, error) {
 			return len(p), nil
 		}
 	}
+	if f.eager {
+		return f.writeEagerly(p, off)
+	}
 	n, err := f.file.WriteAt(p, off)
 	return n, classify(err)
+}
+
+// writeEagerly starts each part of a large write on its way to the disk while it
+// copies the next.
+func (f *osFile) writeEagerly(p []byte, off int64) (written int, err error) {
+	const part = 256 << 10
+	for len(p)-written > part+part/2 {
+		at := off + int64(written)
+		n, err := f.file.WriteAt(p[written:][:part-at%part], at)
+		if written += n; err != nil {
+			return written, classify(err)
+		}
+		startFlush(f.file, at, int64(n))
+	}
+	n, err := f.file.WriteAt(p[written:], off+int64(written))
+	return written + n, classify(err)
 }
 
 // mapped maps the file on first use. It returns nothing where the file cannot
@@ -69,7 +90,32 @@ func (f *osFile) Sync(Flush) error {
 	if view := f.view.Load(); view != nil && f.mapWrites {
 		written = *view
 	}
+	defer makeWay()()
 	return pathError("flush", f.file.Name(), flush(f.file, written))
+}
+
+// flushing counts the flushes in progress in this process. crowded counts down
+// from the last time that two overlapped.
+var flushing, crowded atomic.Int32
+
+// makeWay yields before and after a flush while flushes overlap. A goroutine in a
+// system call keeps its processor until the runtime notices, so a few stores can
+// stall every goroutine that would add to their next batches. A lone store never
+// yields, since that costs a tenth of a flush.
+func makeWay() (done func()) {
+	const memory = 16
+	if flushing.Add(1) > 1 {
+		crowded.Store(memory)
+	}
+	if crowded.Load() <= 0 {
+		return func() { flushing.Add(-1) }
+	}
+	crowded.Add(-1)
+	runtime.Gosched()
+	return func() {
+		flushing.Add(-1)
+		runtime.Gosched()
+	}
 }
 
 func (f *osFile) Warm(lock bool) error {

@@ -22,3 +22,5 @@ func allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }
 func prefetch(view []byte) error { return unix.Madvise(view, unix.MADV_WILLNEED) }
 
 func exchange(string, string) error { return errors.ErrUnsupported }
+
+func startFlush(*os.File, int64, int64) {}

@@ -13,6 +13,11 @@ func flush(f *os.File, _ []byte) error {
 	return retry(func() error { return unix.Fdatasync(int(f.Fd())) })
 }
 
+// startFlush does not wait, and so leaves any error for flush to report.
+func startFlush(f *os.File, off, n int64) {
+	_ = unix.SyncFileRange(int(f.Fd()), off, n, unix.SYNC_FILE_RANGE_WRITE)
+}
+
 // allocate starts at zero, so that it also fills holes that a copy left.
 func allocate(f *os.File, _, size int64) error {
 	return retry(func() error { return unix.Fallocate(int(f.Fd()), 0, 0, size) })

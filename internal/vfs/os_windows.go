@@ -128,3 +128,5 @@ func openHandle(path string, access, share, create, flags uint32) (*os.File, err
 	}
 	return os.NewFile(uintptr(handle), path), nil
 }
+
+func startFlush(*os.File, int64, int64) {}

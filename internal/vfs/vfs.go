@@ -29,6 +29,9 @@ const (
 	// Mapped is added to Write or Create. It makes WriteAt copy into a shared
 	// mapping instead of calling the kernel.
 	Mapped Mode = 4
+	// Eager is added to Write or Create when a Sync follows each write. It lets
+	// a large write start for the disk before it is complete.
+	Eager Mode = 8
 )
 
 // Info describes a file or a directory.

@@ -124,7 +124,7 @@ func (d *Disk) link(path string, n *node) (*node, error) {
 // Open implements vfs.FS.
 func (d *Disk) Open(name string, mode vfs.Mode) (f vfs.File, err error) {
 	op, find := Op{Kind: Open, Name: name}, d.findFile
-	if mode&^vfs.Mapped == vfs.Create {
+	if mode&vfs.Create == vfs.Create {
 		op.Kind = Create
 		find = func(path string) (*node, error) { return d.link(path, &node{}) }
 	}
