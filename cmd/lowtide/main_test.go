@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -114,6 +115,20 @@ func TestNoCommandMakesAStoreAtAMistypedPath(t *testing.T) {
 	}
 	run(t, exitError, "bench", filepath.Join(dir, "absent"))
 	assertSame(t, before, dir)
+}
+
+func TestADirectoryWithAFileNamedLikeAStoresIsNotRepaired(t *testing.T) {
+	for _, file := range []string{"meta", "keys", "conf"} {
+		dir := t.TempDir()
+		snapshots, path := filepath.Join(dir, "snapshots"), filepath.Join(dir, "etc")
+		require.NoError(t, errors.Join(os.Mkdir(snapshots, 0o700), os.Mkdir(path, 0o700)))
+		require.NoError(t, os.WriteFile(filepath.Join(path, file), []byte("another program's"), 0o600))
+		before := contents(t, dir)
+		for _, args := range [][]string{{"info"}, {"verify"}, {"repair", "--snapshots", snapshots, "--apply", "--accept-data-loss"}} {
+			assert.Contains(t, run(t, exitError, append(args, path)...).stderr, "not a lowtide store")
+		}
+		assertSame(t, before, dir)
+	}
 }
 
 func TestBenchMeasuresAndLeavesNothing(t *testing.T) {

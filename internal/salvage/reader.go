@@ -50,6 +50,9 @@ func (r *reader) read() error {
 	if err := r.readHeaders(); err != nil {
 		return err
 	}
+	if r.isStranger(small) {
+		return fmt.Errorf("%s is %w: no file in it checks out as one of a store's", r.dir.Path, errs.ErrNotStore)
+	}
 	r.identify(small)
 	r.adopt(small)
 	if err := r.checkMetaIsCurrent(); err != nil {
@@ -91,6 +94,13 @@ func IsDamage(err error) bool {
 // permission, and not about the file. It must never be taken for damage.
 func isFatal(err error) bool {
 	return err != nil && !IsDamage(err) && !errors.Is(err, fs.ErrNotExist)
+}
+
+// isStranger reports whether the directory only happens to have a file with the name
+// of a small one, such as "conf". A repair would set it aside and make a store there.
+func (r *reader) isStranger(small smallFiles) bool {
+	return len(small.ids())+len(r.files.Segments)+len(r.files.Indexes) == 0 &&
+		(small.meta.problem == missing || small.keys.problem == missing)
 }
 
 // identify takes the store's ID to be the one that most of its files carry.
