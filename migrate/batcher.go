@@ -24,6 +24,9 @@ type batch struct {
 
 // batcher groups entries and writes them on a goroutine of its own.
 //
+// A batch has no gap, as raft's have none: a repair relies on that to tell which
+// entries a damaged one held.
+//
 // A batch counts as stored at its latest AppendedAt, so that no floor lets go of
 // an entry early. An entry without one, from an old raft or from bootstrapping,
 // is no younger than the next entry that has one, and takes that time.
@@ -65,7 +68,9 @@ func (b *batcher) add(entry *raft.Log) (err error) {
 			return err
 		}
 	}
-	if b.bytes >= batchBytes || at.After(b.since.Add(ageGrain)) {
+	n := len(b.pending.entries)
+	gap := n > 0 && b.pending.entries[n-1].Index+1 != entry.Index
+	if gap || b.bytes >= batchBytes || at.After(b.since.Add(ageGrain)) {
 		if err := b.flush(); err != nil {
 			return err
 		}

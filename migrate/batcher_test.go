@@ -1,0 +1,26 @@
+package migrate
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestABatchEndsAtAGap(t *testing.T) {
+	var got [][]uint64
+	batches := startBatcher(source{}, func(b batch) error {
+		var indexes []uint64
+		for _, entry := range b.entries {
+			indexes = append(indexes, entry.Index)
+		}
+		got = append(got, indexes)
+		return nil
+	})
+	entries := plain(9, 1).entries
+	for _, index := range []int{1, 2, 5, 7, 8, 9} {
+		require.NoError(t, batches.add(entries[index-1]))
+	}
+	require.NoError(t, batches.flush())
+	require.NoError(t, batches.stop())
+	require.Equal(t, [][]uint64{{1, 2}, {5}, {7, 8, 9}}, got)
+}
