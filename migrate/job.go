@@ -30,7 +30,7 @@ type job struct {
 }
 
 func newJob(ctx context.Context, fsys vfs.FS, path string, opts Options) *job {
-	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: opts.Lowtide.Logger}
+	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: opts.Logger}
 	if path != "" {
 		j.path = vfs.Resolve(fsys, path)
 	}
@@ -61,7 +61,7 @@ func (j *job) run(src source, dst target) (err error) {
 	if err != nil {
 		return err
 	}
-	j.logger.Info("copying the store", "path", j.path, "entries", j.progress.Entries, "bytes", j.progress.Bytes)
+	j.logger.Info("copying the store", "path", j.path, "entries", j.progress.Entries)
 	copied, err := j.copy(src, keys, dst, s.Copy)
 	if err != nil {
 		return err
@@ -82,10 +82,11 @@ func (j *job) run(src source, dst target) (err error) {
 // check describes src in the progress, and sees that its copy has room. suffix
 // is what the name of src will gain.
 func (j *job) check(src source, dst target) (keys map[string][]byte, suffix string, err error) {
-	j.enter(Checking)
 	p := &j.progress
+	p.Entries = src.entries
+	j.enter(Checking)
 	if known := src.summary; known != nil && !j.opts.DryRun {
-		p.FirstIndex, p.LastIndex, p.Entries, p.Bytes = known.First, known.Last, known.Entries, known.LogBytes
+		p.FirstIndex, p.LastIndex, p.Done = known.First, known.Last, known.Entries
 		p.NeededBytes = known.LogBytes + int64(known.Entries)*dst.room(0)
 		j.largest = known.Largest
 	} else if err := j.walk(src, func(entry *raft.Log) error { j.count(entry, dst); return nil }); err != nil {
@@ -96,7 +97,6 @@ func (j *job) check(src source, dst target) (keys map[string][]byte, suffix stri
 	}
 	for key, value := range keys {
 		p.Keys++
-		p.Bytes += int64(len(key) + len(value))
 		p.NeededBytes += keyCopies * dst.room(len(key)+len(value))
 	}
 	p.NeededBytes += dst.slack(p.NeededBytes, j.largest)
@@ -110,7 +110,7 @@ func (j *job) check(src source, dst target) (keys map[string][]byte, suffix stri
 	if p.FreeBytes, err = j.fs.Free(filepath.Dir(j.path)); err != nil {
 		return nil, "", err
 	}
-	p.Done = p.Entries
+	p.Entries = p.Done
 	j.report()
 	if p.NeededBytes > p.FreeBytes {
 		return nil, "", fmt.Errorf("%w: a copy of %s needs %d MiB beside it, and %d MiB are free",
@@ -121,12 +121,10 @@ func (j *job) check(src source, dst target) (keys map[string][]byte, suffix stri
 
 func (j *job) count(entry *raft.Log, dst target) {
 	p := &j.progress
-	if p.LastIndex = entry.Index; p.Entries == 0 {
+	if p.LastIndex = entry.Index; p.Done == 1 {
 		p.FirstIndex = entry.Index
 	}
-	p.Entries++
 	j.largest = max(j.largest, int64(dataSize(entry)))
-	p.Bytes += int64(dataSize(entry))
 	p.NeededBytes += dst.room(dataSize(entry))
 }
 

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
@@ -99,8 +100,8 @@ func (j *job) toBolt() error {
 		return err
 	}
 	defer held.Close()
-	if holds := held.Holds(); len(holds) > 0 {
-		j.logger.Warn("raft-boltdb has no holds, so these end", "holds", holds)
+	for _, hold := range held.Holds() {
+		j.logger.Warn("raft-boltdb has no holds, so the export leaves this one out", "hold", hclog.Quote(hold.Name))
 	}
 	src := storeSource(held.Store)
 	src.held = held
@@ -143,7 +144,7 @@ func (j *job) await(try func() error) error {
 	if j.path == "" {
 		return errors.New("the path is empty")
 	}
-	return storedir.Await(j.ctx, j.opts.Lowtide.LockTimeout, func() error {
+	return storedir.Await(j.ctx, j.opts.LockTimeout, func() error {
 		if j.opts.DryRun {
 			return try()
 		}

@@ -94,7 +94,7 @@ func TestTheSourceIsKeptAndNoEarlierOneIsTouched(t *testing.T) {
 	path := plain(5, 10).inBolt(t)
 	original := around(t, path)["raft.db"]
 	var log bytes.Buffer
-	opts := Options{Lowtide: lowtide.Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &log})}}
+	opts := Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &log})}
 	require.NoError(t, FromBolt(t.Context(), path, opts))
 	require.Contains(t, log.String(), "lowtide export")
 	require.Contains(t, log.String(), "raft.db.stale-5")
@@ -114,12 +114,14 @@ func TestADryRunReportsWhatARunDoesAndWritesNothing(t *testing.T) {
 		require.NoError(t, d.do(t, path, opts))
 		require.Equal(t, before, around(t, path))
 		dry := calls[len(calls)-1]
+		midway := func(p Progress) bool { return 0 < p.Done && p.Done < p.Entries }
+		require.True(t, slices.ContainsFunc(calls, midway), "a bar would be full from the start")
 
 		calls, opts.DryRun = nil, false
 		require.NoError(t, d.do(t, path, opts))
 		for _, p := range []Progress{dry, calls[len(calls)-1]} {
-			require.InEpsilon(t, 3000*1000, p.Bytes, 0.1)
-			p.Bytes, p.NeededBytes, p.FreeBytes = 0, 0, 0
+			require.Greater(t, p.NeededBytes, int64(3000*1000))
+			p.NeededBytes, p.FreeBytes = 0, 0
 			require.Equal(t, Progress{
 				Stage: Finished, Done: 3000, FirstIndex: 1, LastIndex: 3000, Entries: 3000, Keys: 3, Kept: path + ".stale-3000",
 			}, p)
@@ -129,7 +131,7 @@ func TestADryRunReportsWhatARunDoesAndWritesNothing(t *testing.T) {
 			stages = append(stages, p.Stage)
 		}
 		require.Equal(t, []Stage{Checking, Copying, Comparing, Finished}, slices.Compact(stages))
-		require.True(t, slices.ContainsFunc(calls, func(p Progress) bool { return p.Stage == Copying && 0 < p.Done && p.Done < p.Entries }))
+		require.True(t, slices.ContainsFunc(calls, func(p Progress) bool { return p.Stage == Copying && midway(p) }))
 	})
 }
 
@@ -156,7 +158,7 @@ func TestRefusalsLeaveTheSourceUntouched(t *testing.T) {
 		path := d.make(plain(3000, 1000), t)
 		user := d.openSource(t, path)
 		require.ErrorIs(t, d.do(t, path, Options{}), lowtide.ErrLocked)
-		require.ErrorIs(t, d.do(t, path, Options{DryRun: true, Lowtide: lowtide.Options{LockTimeout: time.Millisecond}}), lowtide.ErrLocked)
+		require.ErrorIs(t, d.do(t, path, Options{DryRun: true, LockTimeout: time.Millisecond}), lowtide.ErrLocked)
 		require.NoError(t, user.Close())
 		before := around(t, path)
 
@@ -211,7 +213,7 @@ func TestMigrationsAtOnceWaitAndMigrateOnce(t *testing.T) {
 		path := d.make(s, t)
 		user, done := d.openSource(t, path), make(chan error)
 		for range 3 {
-			go func() { done <- d.do(t, path, Options{Lowtide: lowtide.Options{LockTimeout: time.Hour}}) }()
+			go func() { done <- d.do(t, path, Options{LockTimeout: time.Hour}) }()
 		}
 		s.keys["late"] = []byte("write")
 		s.fill(t, user)

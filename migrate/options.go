@@ -1,13 +1,20 @@
 package migrate
 
-import "github.com/lowtide/lowtide"
+import (
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
 
 // Options configures a migration. The zero value is right for most.
 type Options struct {
-	// Lowtide is how the store is opened. A migration uses three of its fields:
-	// SegmentSize, Logger, and LockTimeout, which is how long it waits for
-	// whoever has the source open before it gives lowtide.ErrLocked.
-	Lowtide lowtide.Options
+	// LockTimeout is how long to wait for whoever has the source open. With zero,
+	// the error is lowtide.ErrLocked at once.
+	LockTimeout time.Duration
+	// SegmentSize is that of lowtide.Options, for the store that is made.
+	SegmentSize int64
+	// Logger hears of the start, the end, and what stays behind. It may be nil.
+	Logger hclog.Logger
 	// DryRun locks and reads all of the source and checks for room, but writes
 	// nothing.
 	DryRun bool
@@ -32,27 +39,25 @@ const (
 	Finished  Stage = "finished"
 )
 
-// Progress says how far a migration is. What describes the source is complete
-// from the last call of Checking on.
+// Progress says how far a migration is. What describes the source is exact from
+// the last call of Checking on. Before that, Entries is an upper bound.
 type Progress struct {
 	// Stage is the stage under way, and Done how many entries it has dealt with.
-	Stage Stage  `json:"stage"`
-	Done  uint64 `json:"done"`
+	Stage Stage
+	Done  uint64
 
 	// FirstIndex and LastIndex bound the source's log, which has Entries entries.
-	FirstIndex uint64 `json:"first_index"`
-	LastIndex  uint64 `json:"last_index"`
-	Entries    uint64 `json:"entries"`
+	FirstIndex uint64
+	LastIndex  uint64
+	Entries    uint64
 	// Keys counts the stable keys.
-	Keys int `json:"keys"`
-	// Bytes is about what the entries and the keys take in the source.
-	Bytes int64 `json:"bytes"`
+	Keys int
 
 	// NeededBytes is the room that the copy may take, and FreeBytes the room
 	// there was for it.
-	NeededBytes int64 `json:"needed_bytes"`
-	FreeBytes   int64 `json:"free_bytes"`
+	NeededBytes int64
+	FreeBytes   int64
 	// Kept is the path at which the source is kept afterwards. FromStores leaves
 	// its source where it is, and Kept empty.
-	Kept string `json:"kept,omitempty"`
+	Kept string
 }

@@ -25,6 +25,8 @@ type source struct {
 	// walk visits the entries from an index on, in order. They are visit's to keep.
 	walk func(from uint64, visit func(*raft.Log) error) error
 	keys func() (map[string][]byte, error)
+	// entries is at least as many as walk gives.
+	entries uint64
 
 	// The rest may be nil.
 	summary   *boltfile.Summary // spares the walk that counts the entries
@@ -33,7 +35,7 @@ type source struct {
 }
 
 func boltSource(file *boltfile.File) source {
-	return source{walk: file.Walk, keys: file.Keys, summary: &file.Summary}
+	return source{walk: file.Walk, keys: file.Keys, entries: file.Entries, summary: &file.Summary}
 }
 
 func storeSource(store *inside.Store) source {
@@ -41,7 +43,8 @@ func storeSource(store *inside.Store) source {
 		walk: func(from uint64, visit func(*raft.Log) error) error {
 			return store.Walk(from, math.MaxUint64, func(entry *raft.Log, _ time.Time) error { return visit(entry) })
 		},
-		keys: func() (map[string][]byte, error) { return store.Keys(), nil },
+		keys:    func() (map[string][]byte, error) { return store.Keys(), nil },
+		entries: store.Stats().Entries,
 	}
 }
 
@@ -75,7 +78,8 @@ func foreignSource(ctx context.Context, logs raft.LogStore, stable raft.StableSt
 		walk: func(from uint64, visit func(*raft.Log) error) error {
 			return walkForeign(ctx, logs, max(from, before.first), before.last, visit)
 		},
-		keys: func() (map[string][]byte, error) { return before.keys, nil },
+		keys:    func() (map[string][]byte, error) { return before.keys, nil },
+		entries: before.last - before.first + 1,
 		lastCheck: func() error {
 			now, err := readForeign(logs, stable, opts)
 			if err == nil && (now.first != before.first || now.last != before.last || !maps.EqualFunc(now.keys, before.keys, bytes.Equal)) {

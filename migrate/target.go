@@ -42,7 +42,7 @@ func (storeTarget) room(data int) int64 {
 // large as all before it, and for the small files.
 func (t storeTarget) slack(contents, largest int64) int64 {
 	const defaultSegment, smallFiles = 64 << 20, 1 << 20
-	segment := cmp.Or(t.opts.Lowtide.SegmentSize, defaultSegment)
+	segment := cmp.Or(t.opts.SegmentSize, defaultSegment)
 	ends := contents / max(1, segment/(batchBytes+largest)-1)
 	return ends + min(2*contents, segment) + smallFiles
 }
@@ -51,7 +51,7 @@ func (t storeTarget) slack(contents, largest int64) int64 {
 // and spares, which would have everything written twice.
 func (t storeTarget) create(path string, keys map[string][]byte) (writer, error) {
 	store, err := inside.Open(path, lowtide.Options{
-		SegmentSize: t.opts.Lowtide.SegmentSize, Sync: lowtide.SyncNever, WriteMode: lowtide.WriteSyscall, Spares: -1,
+		SegmentSize: t.opts.SegmentSize, Sync: lowtide.SyncNever, WriteMode: lowtide.WriteSyscall, Spares: -1,
 	}, inside.Env{FS: t.fs})
 	if err != nil {
 		return writer{}, err

@@ -78,7 +78,8 @@ func openForWriting(path string, opts lowtide.Options) (*BoltStore, error) {
 	store, err := lowtide.Open(path, opts)
 	if errors.Is(err, lowtide.ErrNotStore) {
 		// It may be a store after all, if another process has just migrated it.
-		if err = migrate.FromBolt(context.Background(), path, migrate.Options{Lowtide: opts}); err == nil {
+		err = migrate.FromBolt(context.Background(), path, migrate.Options{SegmentSize: opts.SegmentSize, Logger: opts.Logger})
+		if err == nil {
 			store, err = lowtide.Open(path, opts)
 		}
 	}

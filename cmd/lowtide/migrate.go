@@ -57,21 +57,16 @@ The old one is kept. If the command is interrupted, run it again.`,
 				return err
 			}
 			opts := migrate.Options{DryRun: dryRun}
-			opts.Lowtide.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: warnings{a}})
+			opts.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: warnings{a}})
 			opts.Progress = func(p migrate.Progress) {
 				r = migrateReport{
 					Path: r.Path, DryRun: dryRun, FirstIndex: p.FirstIndex, LastIndex: p.LastIndex, Entries: p.Entries,
 					Keys: p.Keys, NeededBytes: p.NeededBytes, FreeBytes: p.FreeBytes, Kept: p.Kept,
 				}
-				a.bar.stage(string(p.Stage))(int64(p.Done), int64(max(p.Entries, p.LastIndex-p.FirstIndex)))
+				a.bar.stage(string(p.Stage))(int64(p.Done), int64(p.Entries))
 			}
 			if err := d.run(ctx, r.Path, opts); err != nil {
 				return err
-			}
-			if r.Kept != "" && !dryRun {
-				if err := keepOwner(r.Kept, r.Path); err != nil {
-					return err
-				}
 			}
 			return a.report(r, func() { a.printConversion(r, d) })
 		})
@@ -87,8 +82,8 @@ func (w warnings) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// checkEither refuses a path with neither format, which the library takes for a
-// node that is yet to start.
+// checkEither refuses a path with neither format. One that an interrupted swap has
+// left vacant is the migration's to finish.
 func checkEither(path string) error {
 	if swap.Pending(disk, path) != nil || storedir.IsBolt(disk, path) {
 		return nil

@@ -113,7 +113,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 	if err != nil {
 		return r, err
 	}
-	s.Source, s.LastCheck = lock, func() error { return keepOwner(s.Path, s.Copy) }
+	s.Source = lock
 	r.Kept, err = repair.Apply(ctx, disk, s, a.bar.stage("copying entries"))
 	r.Applied = err == nil
 	return r, err
@@ -151,6 +151,8 @@ func (r *repairReport) describe(repair salvage.Repair, rejected []salvage.Reject
 const rejoinAdvice = `The node may forget what it promised its cluster, so it must leave and rejoin:
 remove it on the leader (RemoveServer) before it starts, then start it and add it
 again (AddVoter). Otherwise the cluster can lose writes that it acknowledged.
+If "lowtide peers" then shows it as the only voter of what was a larger cluster, it
+would elect itself: start it on an empty data directory instead.
 `
 
 func (a *app) printRepair(r repairReport, flags repairFlags) {

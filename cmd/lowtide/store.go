@@ -26,9 +26,6 @@ var disk vfs.OS
 
 // checkPath returns nil if path holds a store, though perhaps a damaged one.
 func checkPath(path string) error {
-	if err := swap.Pending(disk, path); err != nil {
-		return err
-	}
 	err := storedir.Check(disk, path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("there is no store at %s", path)
