@@ -65,14 +65,19 @@ func (a *app) run(ctx context.Context) int {
 		a.warn("interrupted")
 		return exitError
 	case errors.Is(err, lowtide.ErrLocked):
-		a.warn("%v: stop the node first", err)
+		a.warn("%s: stop the node first", message(err))
 		return exitError
 	}
-	a.warn("%s", strings.TrimPrefix(err.Error(), "lowtide: "))
+	a.warn("%s", message(err))
 	if errors.Is(err, lowtide.ErrCorrupt) {
 		return exitDamage
 	}
 	return exitError
+}
+
+// message leaves out the names of the packages that err came through.
+func message(err error) string {
+	return strings.TrimPrefix(strings.TrimPrefix(err.Error(), "migrate: "), "lowtide: ")
 }
 
 func (a *app) root() *cobra.Command {

@@ -92,7 +92,9 @@ func TestDamageVerifyRepairAndStartRaft(t *testing.T) {
 			}
 			assertSame(t, everything, n.dir)
 
-			assert.Equal(t, c.lossy, strings.Contains(run(t, exitFine, repair...).stdout, "must leave and rejoin"))
+			advice := run(t, exitFine, repair...).stdout
+			assert.Equal(t, c.lossy, strings.Contains(advice, "must leave and rejoin"))
+			assert.Equal(t, c.lossy, strings.Contains(advice, "would elect itself"))
 			assertSame(t, damaged, n.path+".damaged")
 			assertSame(t, snapshots, filepath.Join(n.dir, "snapshots"))
 			run(t, exitFine, "verify", n.path)

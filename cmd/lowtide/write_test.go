@@ -48,6 +48,8 @@ func TestExportRefusesADamagedStore(t *testing.T) {
 	n := newNode(t, false, nil)
 	flipEntry(50, 0)(n)
 	before := contents(t, n.dir)
-	assert.Contains(t, run(t, exitDamage, "export", n.path).stderr, "lowtide verify")
+	message := run(t, exitDamage, "export", n.path).stderr
+	assert.Contains(t, message, "lowtide verify")
+	assert.NotContains(t, message, "migrate")
 	assertSame(t, before, n.dir)
 }
