@@ -11,9 +11,15 @@ import (
 	"github.com/lowtide/lowtide/internal/retention"
 )
 
-// maxSnapshotBackOff is how many times failures double the wait before the next
-// request.
-const maxSnapshotBackOff = 5
+const (
+	// maxSnapshotBackOff is how many times failures double the wait before the
+	// next request.
+	maxSnapshotBackOff = 5
+	// A snapshot that frees less than one entry in smallGain waits the longest
+	// back-off after the previous one. Otherwise a ceiling that the trailing
+	// entries exceed would cost a snapshot for every few entries.
+	smallGain = 8
+)
 
 // requester asks the attached raft for snapshots, one at a time.
 type requester struct {
@@ -22,6 +28,8 @@ type requester struct {
 	frees    uint64        // what the last pass expected of a snapshot; zero if none is wanted
 	tried    uint64        // what was expected of the last one that succeeded
 	hurry    chan struct{} // non-nil while a request is under way; ends its wait
+	queued   bool          // it waits for the Cleaner to give it a turn
+	lastAt   int64         // when the last one succeeded, by the store's clock
 	failures int
 	failure  string
 	requests uint64
@@ -37,6 +45,12 @@ func (q *requester) attached() *raft.Raft {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.raft
+}
+
+func (q *requester) setQueued(queued bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.queued = queued
 }
 
 func (q *requester) stats() (requests uint64, failure string) {
@@ -65,18 +79,23 @@ func (s *Store) pursueCeilings(d retention.Decision, over, now bool) {
 		// Raft counts entries as applied that no snapshot covers, such as no-ops.
 		remedy = retention.Remedy{Obstacle: cmp.Or(remedy.Obstacle, "raft's snapshot does not cover the entries")}
 	}
+	if q.queued && remedy.Frees != 0 {
+		remedy.Obstacle = cmp.Or(remedy.Obstacle, "other stores are taking snapshots (MaxSnapshots)")
+	}
 	if d.Ceiling != "MaxAge" && !over {
 		remedy.Obstacle = ""
 	}
 	s.reportCeiling(d.Ceiling, remedy.Obstacle)
 
-	if q.frees = remedy.Frees; q.frees == 0 {
+	interval := s.policy.Load().interval()
+	gain := remedy.Frees - min(remedy.Frees, max(v.marks.Requested, v.log.First()))
+	tooSoon := gain < v.log.Entries()/smallGain && time.Duration(s.clock.now()-q.lastAt)>>maxSnapshotBackOff < interval
+	if q.frees = remedy.Frees; q.frees == 0 || tooSoon && !now {
 		return
 	}
 	if q.hurry == nil {
 		q.hurry = make(chan struct{}, 1)
 		// The jitter keeps a cluster's nodes from all pausing together.
-		interval := s.policy.Load().interval()
 		wait := rand.N(interval) + max(0, interval*(1<<q.failures-1))
 		go s.requestSnapshot(wait, q.hurry)
 	}
@@ -106,7 +125,9 @@ func (s *Store) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
 	case <-hurry:
 	case <-s.life.Done():
 	}
+	q.setQueued(true)
 	release, err := pool.AcquireSnapshot(s.life)
+	q.setQueued(false)
 	if err != nil {
 		return
 	}
@@ -119,12 +140,16 @@ func (s *Store) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
 		q.requests++
 		q.mu.Unlock()
 		pool.CountSnapshot()
+		// Raft counts an entry as applied once it is queued for the FSM.
+		if r.Stats()["fsm_pending"] != "0" {
+			frees = 0
+		}
 		err := r.Snapshot().Error()
 		q.mu.Lock()
 		if err != nil {
 			q.failure, q.failures = err.Error(), min(q.failures+1, maxSnapshotBackOff)
 		} else {
-			q.failure, q.failures, q.tried = "", 0, frees
+			q.failure, q.failures, q.tried, q.lastAt = "", 0, frees, s.clock.now()
 		}
 	}
 	q.hurry, q.frees = nil, 0

@@ -132,3 +132,31 @@ func TestFloorsAndHoldsNeedTrailingEntries(t *testing.T) {
 		require.ErrorContains(t, r.Hold("feed", 50), "TrailingLogs")
 	})
 }
+
+func TestACeilingThatCannotBeMetAsksSeldom(t *testing.T) {
+	withRig(t, expiring(), func(t *testing.T, r *rig) {
+		node := r.lead(&moodyFSM{}, 90)
+		require.NoError(t, r.AttachRaft(node))
+		for range 60 {
+			require.NoError(t, node.Apply([]byte("command"), 0).Error())
+			idleFor(30 * time.Second)
+		}
+		require.InDelta(t, 6, r.Stats().SnapshotRequests, 1) // one in 32 intervals, not one for each entry
+	})
+}
+
+func TestAHungSnapshotIsReportedByTheStoreThatWaitsAndStarvesNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cleaner := lowtide.NewCleaner(lowtide.CleanerOptions{})
+		hung := newRig(t, lowtide.Options{Retention: expiring(), Cleaner: cleaner})
+		require.NoError(t, hung.AttachRaft(hung.lead(&moodyFSM{takes: 15 * time.Minute}, 0)))
+		idleFor(time.Minute)
+		r := newRig(t, lowtide.Options{Retention: expiring(), Cleaner: cleaner})
+		require.NoError(t, r.AttachRaft(r.lead(&moodyFSM{}, 0)))
+		idleFor(5 * time.Minute)
+		require.Contains(t, r.Stats().CeilingUnmet, "MaxSnapshots")
+		idleFor(7 * time.Minute)
+		require.Zero(t, r.Stats().Entries)
+		idleFor(5 * time.Minute)
+	})
+}

@@ -21,7 +21,7 @@ type pass struct {
 }
 
 // unlimited is a pass with no window and no pace.
-var unlimited = pool.Pass{InWindow: true, Allow: func(int64) bool { return true }}
+var unlimited = pool.Pass{Periodic: true, InWindow: true, Allow: func(int64) bool { return true }}
 
 // pooledPass is the pass that the Cleaner runs.
 func (s *Store) pooledPass(p pool.Pass) pool.Result {
@@ -45,6 +45,11 @@ func (s *Store) clean(ctx context.Context, p pass) (result pool.Result, err erro
 	}
 
 	defer func(start time.Time) {
+		var failure string
+		if err != nil && ctx.Err() == nil {
+			failure = err.Error()
+		}
+		s.health.passFailure.Store(&failure)
 		s.health.passes.Add(1)
 		s.health.freedBytes.Add(uint64(result.Freed))
 		s.measure("clean", start)
@@ -63,7 +68,7 @@ func (s *Store) clean(ctx context.Context, p pass) (result pool.Result, err erro
 
 	idle := s.clock.now()-s.health.lastAppend.Load() >= int64(f.policy.interval())
 	if s.shortOfRoom(f) {
-		p.Pass = unlimited
+		p.InWindow, p.Allow = true, unlimited.Allow
 	}
 	p.sliding = decision.KeptBy != "" && decision.Ceiling == ""
 	if p.InWindow {
@@ -72,7 +77,7 @@ func (s *Store) clean(ctx context.Context, p pass) (result pool.Result, err erro
 	s.pursueCeilings(decision, s.shortOfRoom(f), p.purge)
 	s.indexer.Kick() // an index that found no room may find some now
 
-	result.Quiet = idle && p.InWindow && decision.KeptBy == "" && !f.policy.rules().HasCeiling()
+	result.Quiet = idle && p.Periodic && p.InWindow && decision.KeptBy == "" && !f.policy.rules().HasCeiling()
 	return result, cmp.Or(err, s.recordFlush())
 }
 
@@ -84,24 +89,31 @@ func (s *Store) shortOfRoom(f facts) bool {
 // freeSpace recycles the dead segments, empties those that are worth it, and
 // removes the files that are not needed as spares.
 func (s *Store) freeSpace(ctx context.Context, p pass, f facts, idle bool) (freed int64, err error) {
+	refused := false
 	trim := func(all bool) error {
 		if err := s.recycle(); err != nil {
 			return err
 		}
-		n, err := s.allocator.Trim(all, func(bytes int64) bool { return ctx.Err() == nil && p.Allow(bytes) })
+		n, err := s.allocator.Trim(all, func(bytes int64) bool {
+			refused = ctx.Err() != nil || !p.Allow(bytes)
+			return !refused
+		})
 		freed += n
 		return cmp.Or(err, ctx.Err())
 	}
 	if idle {
 		s.allocator.Resize(allocator.MinSize)
 	}
-	if err := trim(idle || f.free < f.policy.MinFreeDisk); err != nil {
+	// Moves wait for the pace too. One that landed in a large spare would only
+	// call for another.
+	if err := trim(idle || f.free < f.policy.MinFreeDisk); err != nil || refused {
 		return freed, err
 	}
 
 	effort := retention.Effort{
-		Erase: f.policy.Erase, Idle: idle, Short: s.shortOfRoom(f), Sliding: p.sliding,
-		MinSize: allocator.MinSize, MaxSize: s.allocatorLimits().Size,
+		// A pass that a roll woke does not erase, or its own rolls would wake the next.
+		Erase: f.policy.Erase && p.Periodic, Idle: idle, Short: s.shortOfRoom(f), Sliding: p.sliding,
+		MinSize: allocator.LeastSize(s.head.Load().checkpointSize(0)), MaxSize: s.allocatorLimits().Size,
 	}
 	moved, moveErr := s.moveLive(ctx, effort)
 	if errors.Is(moveErr, ErrNoSpace) && !errors.Is(moveErr, ErrFailed) && !effort.Erase {

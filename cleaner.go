@@ -8,18 +8,19 @@ import (
 	"github.com/lowtide/lowtide/internal/pool"
 )
 
-// CleanerOptions configures a Cleaner. The zero value has two workers and no
-// limit on pace or time of day.
+// CleanerOptions configures a Cleaner. The zero value has two workers, which
+// free space at any time of day.
 type CleanerOptions struct {
 	// Workers is how many stores are cleaned at once. The default is 2.
 	Workers int
-	// DeleteBytesPerSecond paces the removal of files, over all the stores. With
-	// zero there is no limit.
+	// DeleteBytesPerSecond paces the removal of files, over all the stores,
+	// because each removal stalls the disk's other work. The default is 256 MiB;
+	// math.MaxInt64 sets no limit.
 	DeleteBytesPerSecond int64
 	// Window is the time of day at which space is freed.
 	Window Window
 	// MaxSnapshots is how many of the stores may be asking raft for a snapshot
-	// at once. The default is 1.
+	// at once. The default is 1. A request stops counting after ten minutes.
 	MaxSnapshots int
 }
 
@@ -32,7 +33,10 @@ type Window struct {
 	Location *time.Location
 }
 
-const day = 24 * time.Hour
+const (
+	day               = 24 * time.Hour
+	defaultDeletePace = 256 << 20
+)
 
 func (w Window) contains(t time.Time) bool {
 	hour, minute, second := t.In(cmp.Or(w.Location, time.Local)).Clock()
@@ -63,7 +67,7 @@ func NewCleaner(opts CleanerOptions) *Cleaner {
 		c.invalid = errors.New("the Cleaner's Window must start and end within 24 hours after midnight")
 	}
 	c.pool = pool.New(pool.Config{
-		Workers: cmp.Or(opts.Workers, 2), BytesPerSecond: opts.DeleteBytesPerSecond,
+		Workers: cmp.Or(opts.Workers, 2), BytesPerSecond: cmp.Or(opts.DeleteBytesPerSecond, defaultDeletePace),
 		InWindow: opts.Window.contains, Snapshots: max(1, opts.MaxSnapshots),
 	})
 	return c
@@ -104,7 +108,7 @@ type CleanerStats struct {
 	// PassTime is the time spent in passes.
 	PassTime time.Duration `json:"pass_time_ns"`
 	// FreedBytes is the size of the segment files removed.
-	FreedBytes int64 `json:"freed_bytes"`
+	FreedBytes uint64 `json:"freed_bytes"`
 	// SnapshotRequests counts the snapshots that the stores asked raft for.
 	SnapshotRequests uint64 `json:"snapshot_requests"`
 }
@@ -117,6 +121,6 @@ func (c *Cleaner) Stats() CleanerStats {
 	s := c.pool.Stats()
 	return CleanerStats{
 		Stores: s.Members, Waiting: s.Waiting, Running: s.Running, Passes: s.Passes, Failures: s.Failures,
-		PassTime: s.Busy, FreedBytes: s.Freed, SnapshotRequests: s.Snapshots,
+		PassTime: s.Busy, FreedBytes: uint64(s.Freed), SnapshotRequests: s.Snapshots,
 	}
 }

@@ -87,3 +87,13 @@ func TestOpenRefusesACleanerThatCannotWork(t *testing.T) {
 		require.ErrorContains(t, err, reason)
 	}
 }
+
+func TestAPacedIdleStoreMovesItsRestOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := littered(t, lowtide.NewCleaner(lowtide.CleanerOptions{DeleteBytesPerSecond: 16 << 10}), lowtide.Retention{})
+		before := r.Stats().Commits
+		idleFor(time.Hour)
+		require.True(t, r.tidy())
+		require.LessOrEqual(t, r.Stats().Commits-before, uint64(1))
+	})
+}

@@ -129,6 +129,7 @@ func (s *Store) roll(op *segment.Op) error {
 		v.tables = without(v.tables, old.active) // it has no entries, and its file stays
 		defer old.active.Close()                 // so that Verify does not take its next use for damage
 	}
+	seg.Map()
 	s.publishDurable(&v, frame.End)
 	if old.writer != nil {
 		_ = old.writer.Close() // flushed, so closing it can lose nothing
@@ -147,7 +148,7 @@ func (s *Store) fileFor(v *view, checkpoint segment.Op, op *segment.Op) (allocat
 		need += op.Size()
 	}
 	if op != nil && op.Kind.HasRecords() {
-		return s.allocator.Take(need, v.log.Weight())
+		return s.allocator.Take(need, allocator.Log{Bytes: v.log.Weight(), Checkpoint: checkpoint.Size()})
 	}
 	return s.allocator.TakeReserve(v.active.Segment.File, need)
 }
@@ -155,8 +156,7 @@ func (s *Store) fileFor(v *view, checkpoint segment.Op, op *segment.Op) (allocat
 // growReserves keeps room for the checkpoint as it will be with added more
 // extents, so that no later deletion needs new space.
 func (s *Store) growReserves(added int) error {
-	v := s.head.Load()
-	return s.allocator.GrowReserves(segment.Overhead(format.CheckpointSize(len(v.tables)+1, v.log.Len()+added)) + reserveRoom)
+	return s.allocator.GrowReserves(segment.Overhead(s.head.Load().checkpointSize(added)) + reserveRoom)
 }
 
 // saveIndexes moves the slots of sealed segments from the heap to their files.

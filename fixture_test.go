@@ -75,7 +75,7 @@ func requireFixture(t *testing.T, store *inside.Store, want []*raft.Log) {
 	}))
 	require.Equal(t, want, got)
 	require.Equal(t, []string{"1/1/a", "6/1/ab", "1099511627776/3/abc"}, historyOf(t, store.Store))
-	require.Equal(t, []lowtide.Hold{{Name: "feed", Index: 3}}, store.Holds())
+	require.Equal(t, []lowtide.Hold{{Name: "audit", Index: 1 << 40}, {Name: "feed", Index: 3, Lost: true}}, store.Holds())
 	require.Equal(t, map[string][]byte{
 		"CurrentTerm": {0, 0, 0, 0, 0, 0, 0, 3}, "LastVoteCand": []byte("a:7000"), "own key": []byte("own value"), "empty": {},
 	}, store.Keys())
@@ -91,6 +91,7 @@ func TestWriteFixture(t *testing.T) {
 		t.Skip("it runs only with -write-fixture")
 	}
 	dir := fixtureDir(format.Version)
+	require.NoError(t, os.MkdirAll("testdata", 0o755))
 	require.NoError(t, os.Mkdir(dir, 0o755), "a fixture is never overwritten")
 
 	disk, log := simdisk.New(), fixtureLog()
@@ -108,7 +109,7 @@ func TestWriteFixture(t *testing.T) {
 		store.StoreLogs([]*raft.Log{log[4], entryAt(8, 10), entryAt(9, 10), log[6]}),
 		store.StoreLog(log[7]), // starts a segment
 		store.StoreLog(log[5]), store.DeleteRange(9, 9),
-		store.StageCommitIndex(10), store.StoreLog(log[8]), store.Sync(),
+		store.StageCommitIndex(10), store.StoreLog(log[8]), store.Hold("audit", 1<<40), store.Sync(),
 	))
 	store.Chores()
 
@@ -123,6 +124,7 @@ func TestWriteFixture(t *testing.T) {
 }
 
 func saveFixture(t *testing.T, disk *simdisk.Disk, dir string) {
+	require.NoError(t, os.MkdirAll("testdata", 0o755))
 	require.NoError(t, os.Mkdir(dir, 0o755))
 	for _, file := range disk.Files(simPath) {
 		data, err := disk.ReadFile(file)

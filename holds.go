@@ -11,12 +11,12 @@ import (
 
 // Hold keeps the entry at Index, and all later ones, from raft's compaction.
 type Hold struct {
-	Name  string
-	Index uint64
-	// Lost is true once entries that the hold needed had to go: raft wiped the
-	// log, or they may have been uncommitted. It then keeps nothing, and its
+	Name  string `json:"name"`
+	Index uint64 `json:"index"`
+	// Lost is true once the hold cannot be honoured: raft wiped the log, or
+	// installed a snapshot past the hold. It then keeps nothing, and its
 	// owner starts again from a snapshot.
-	Lost bool
+	Lost bool `json:"lost"`
 }
 
 // Hold durably places the named hold at index, or moves it forward to there. A
@@ -24,11 +24,12 @@ type Hold struct {
 // opened with, until Release. Placing a lost hold starts it afresh.
 //
 // It is an error to move a hold backwards, or to place it below the first
-// index. Holds need Retention.Snapshots.
+// index or Stats.Barrier. Holds need Retention.Snapshots.
 func (s *Store) Hold(name string, index uint64) error {
 	return wrap(s.changeHolds(func(holds []format.Hold) ([]format.Hold, error) {
 		i, exists := findHold(holds, name)
-		switch first := s.head.Load().log.First(); {
+		v := s.head.Load()
+		switch first := v.log.First(); {
 		case name == "":
 			return nil, errors.New("a hold needs a name")
 		case len(name) > format.MaxKey:
@@ -41,6 +42,8 @@ func (s *Store) Hold(name string, index uint64) error {
 			return nil, fmt.Errorf("hold %q is at %d and cannot move back to %d", name, holds[i].Index, index)
 		case index < first:
 			return nil, fmt.Errorf("hold %q cannot keep entry %d: the log starts at %d", name, index, first)
+		case index < v.marks.Barrier:
+			return nil, fmt.Errorf("hold %q cannot keep entry %d: entries below %d may never have been committed", name, index, v.marks.Barrier)
 		case !exists:
 			holds = slices.Insert(holds, i, format.Hold{})
 		}
@@ -97,8 +100,8 @@ func (s *Store) anyHoldBinds() bool {
 	return slices.ContainsFunc(s.meta.Load().Holds(), func(hold format.Hold) bool { return !hold.Lost })
 }
 
-// overrunHolds runs write, after which the log has nothing below first. The
-// holds below it are marked lost beforehand, so that no crash leaves one that
+// overrunHolds runs write, after which no hold below first can be honoured.
+// Those are marked lost beforehand, so that no crash leaves one that
 // looks honoured and is not.
 func (s *Store) overrunHolds(first uint64, write func() error) error {
 	s.holdsMu.Lock()
@@ -113,7 +116,8 @@ func (s *Store) overrunHolds(first uint64, write func() error) error {
 func (s *Store) loseHolds(first uint64) error {
 	holds := slices.Clone(s.meta.Load().Holds())
 	for i, hold := range holds {
-		if hold.Index < first && !hold.Lost {
+		// Raft starts at 1, so a hold at an empty log's FirstIndex of 0 means 1.
+		if max(hold.Index, 1) < first && !hold.Lost {
 			holds[i].Lost = true
 			s.opts.Logger.Warn("a hold is lost: its entries cannot be kept", "hold", fmt.Sprintf("%q", hold.Name), "index", hold.Index)
 		}

@@ -37,6 +37,9 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 	if sampleRead() {
 		defer s.measure("getLog", time.Now())
 	}
+	if !s.closed.Load() && s.visible.Load().log.QuickRead(index, log) {
+		return nil
+	}
 	_, err := s.read(index, log)
 	if err == nil || errors.Is(err, raft.ErrLogNotFound) {
 		return err
@@ -79,15 +82,16 @@ func (s *Store) stageBatch(b batch, notAfter int64) error {
 	if err := s.growReserves(b.extents(s.head.Load().log.Last())); err != nil {
 		return err
 	}
-	if err := s.dropStale(b); err != nil {
+	gapEnd := s.head.Load().gapEnd(len(b.entries), b.indexAt)
+	if err := s.dropStale(gapEnd); err != nil {
 		return err
 	}
 	before, now := s.head.Load(), s.clock.now()
 	s.health.lastAppend.Store(now)
 	op := segment.Op{Kind: format.KindBatch, Entries: b.entries, Clock: max(before.clock, min(now, notAfter)), Commit: s.stagedCommit.Load()}
-	if before.log.Empty() {
-		// The log starts afresh, perhaps beyond a hold.
-		return s.overrunHolds(b.first(), func() error { return s.write(op) })
+	if before.log.Empty() || gapEnd > 0 {
+		// The log goes on from a new place, perhaps beyond a hold.
+		return s.overrunHolds(max(b.first(), gapEnd), func() error { return s.write(op) })
 	}
 	return s.write(op)
 }

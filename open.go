@@ -131,6 +131,7 @@ func (s *Store) resume(r *recovery) (err error) {
 		if s.opts.Sync == SyncAlways {
 			v.writer.FillAhead()
 		}
+		v.active.Segment.Map()
 	}
 	s.flusher.durable = v.end
 	if torn := r.tail.Torn; torn != nil {

@@ -47,6 +47,8 @@ const (
 type Options struct {
 	// SegmentSize is the largest regular segment, from 64 KiB to 1 GiB. The
 	// default is 64 MiB. Segments start small and grow while they fill quickly.
+	// A batch that needs more gets it, and so does a log of so many segments
+	// that listing them would fill an eighth of one.
 	SegmentSize int64
 	// Sync says when the log is flushed.
 	Sync SyncPolicy
@@ -60,7 +62,7 @@ type Options struct {
 	// it works beside a running node. It shows the store as of Open, and moves
 	// on to the writer's newer state when the writer frees a file that it needs.
 	ReadOnly bool
-	// VerifyOnOpen makes Open run Verify first.
+	// VerifyOnOpen makes Open check every live entry first. Verify checks more.
 	VerifyOnOpen bool
 	// LockTimeout is how long Open waits for another writer to close the store.
 	// With zero it gives ErrLocked at once.

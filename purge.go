@@ -88,6 +88,11 @@ func (s *Store) moveMark(marks format.Marks, f facts) (retention.Decision, error
 		return retention.Decision{}, err
 	}
 	marks.Barrier = max(marks.Barrier, barrier)
+	if marks.Barrier > v.marks.Barrier && !v.log.Empty() {
+		if err := s.loseHolds(marks.Barrier); err != nil {
+			return retention.Decision{}, err
+		}
+	}
 	decision := s.decide(v, marks, f)
 	if marks.Effective = decision.Mark; marks == v.marks || v.log.Empty() {
 		return decision, nil
@@ -96,13 +101,13 @@ func (s *Store) moveMark(marks format.Marks, f facts) (retention.Decision, error
 	d := format.Deletion{From: 1, To: 0, Marks: marks}
 	if marks.Effective > v.log.First() {
 		d.From, d.To = 0, marks.Effective-1
-		first, _, err := v.next(marks.Effective)
-		if err == nil {
-			err = s.loseHolds(max(first, marks.Effective))
-		}
-		if err != nil {
-			return decision, err
-		}
+	}
+	first, _, err := v.next(marks.Effective)
+	if err == nil {
+		err = s.loseHolds(max(first, marks.Effective))
+	}
+	if err != nil {
+		return decision, err
 	}
 	return decision, s.writeDeletion(d)
 }
@@ -151,14 +156,9 @@ func (v *view) barrierFrom(snapshots []*raft.SnapshotMeta) (barrier uint64, err 
 // gap. Raft does that after it installs a snapshot. With the start of the log
 // still there, it could later send the uncommitted entries before the gap to a
 // new member.
-func (s *Store) dropStale(b batch) error {
-	v := s.head.Load()
-	marks := v.marks
-	if marks.Effective == marks.Requested {
-		return nil
-	}
-	gapEnd := v.gapEnd(len(b.entries), b.indexAt)
-	if gapEnd == 0 {
+func (s *Store) dropStale(gapEnd uint64) error {
+	marks := s.head.Load().marks
+	if gapEnd == 0 || marks.Effective == marks.Requested {
 		return nil
 	}
 	marks.Barrier = max(marks.Barrier, gapEnd)
@@ -177,7 +177,7 @@ func (s *Store) settleRetention() error {
 		if v.log.Empty() {
 			return nil
 		}
-		if err := s.overrunHolds(v.log.First(), func() error { return nil }); err != nil {
+		if err := s.overrunHolds(max(v.log.First(), v.marks.Barrier), func() error { return nil }); err != nil {
 			return err
 		}
 		barrier, err := v.barrierFrom(f.snapshots)

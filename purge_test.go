@@ -264,3 +264,50 @@ func TestAWipeLosesTheHoldsThatItOverruns(t *testing.T) {
 		require.Equal(t, []lowtide.Hold{{Name: "behind", Index: 205}, {Name: "level", Index: 101, Lost: true}}, r.Holds())
 	})
 }
+
+func TestASlowStoreDoesNotFillWithCheckpoints(t *testing.T) {
+	withRig(t, lowtide.Retention{}, func(t *testing.T, r *rig) {
+		const entries, size = 1500, 40 << 10
+		for index := range uint64(entries) {
+			require.NoError(t, r.StoreLog(&raft.Log{Index: index, Data: make([]byte, size)}))
+			idleFor(time.Minute)
+		}
+		stats := r.Stats()
+		require.Less(t, stats.DiskBytes, int64(entries*size*3/2))
+		require.Less(t, stats.Segments, entries/2)
+		require.Less(t, stats.WrittenBytes, uint64(entries*size*5/4), "entries were moved for nothing")
+	})
+}
+
+func TestAHoldIsLostAsSoonAsTheBarrierPassesIt(t *testing.T) {
+	for name, install := range map[string]func(*rig){
+		"a listed snapshot": func(r *rig) { r.shelf.add(500, 2); require.NoError(r.t, r.DeleteRange(1, 5)) },
+		"a gap":             func(r *rig) { require.NoError(r.t, r.StoreLog(&raft.Log{Index: 501, Term: 2})) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, lowtide.Retention{}, func(t *testing.T, r *rig) {
+				require.NoError(t, r.Hold("feed", 0))
+				r.add(100)
+				require.Equal(t, []lowtide.Hold{{Name: "feed"}}, r.Holds())
+				require.NoError(t, r.Hold("feed", 90))
+				require.NoError(t, r.SetRetention(lowtide.Retention{}))
+				install(r)
+				require.Equal(t, []lowtide.Hold{{Name: "feed", Index: 90, Lost: true}}, r.Holds())
+				require.ErrorContains(t, r.Hold("feed", 95), "may never have been committed")
+				require.NoError(t, r.Hold("feed", 501))
+			})
+		})
+	}
+}
+
+func TestEraseCopiesAtMostASegmentInEachInterval(t *testing.T) {
+	withRig(t, lowtide.Retention{MinEntries: 1000, MaxAge: time.Hour, Erase: true}, func(t *testing.T, r *rig) {
+		r.add(1100)
+		for range 200 {
+			r.add(10)
+			r.compact(r.last - 5)
+			idleFor(100 * time.Millisecond)
+		}
+		require.Less(t, r.Stats().WrittenBytes, 1100*r.last+2*256<<10)
+	})
+}

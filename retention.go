@@ -38,8 +38,8 @@ type Retention struct {
 	// MinFreeDisk is a ceiling that applies while the disk has less room than this.
 	MinFreeDisk int64
 
-	// Erase makes the next cleaning pass remove every file that holds bytes of a
-	// deleted entry. Copies in ConfigurationHistory stay.
+	// Erase makes each periodic cleaning pass, and Purge, remove every file that
+	// holds bytes of a deleted entry. Copies in ConfigurationHistory stay.
 	Erase bool
 	// CheckInterval is the time between cleaning passes. The default is 15 s.
 	CheckInterval time.Duration
@@ -68,6 +68,8 @@ func (r *Retention) validate() error {
 	switch {
 	case r.MinAge < 0 || r.MaxAge < 0 || r.MaxBytes < 0 || r.MinFreeDisk < 0 || r.CheckInterval < 0:
 		return errors.New("Retention has a negative duration or size")
+	case r.interval() < time.Millisecond:
+		return fmt.Errorf("CheckInterval is %v, and the least is 1ms", r.CheckInterval)
 	case r.rules().HasFloor() && r.Snapshots == nil:
 		return errors.New("floors need Retention.Snapshots, to tell which entries may be uncommitted")
 	case r.MaxAge > 0 && r.MinAge > r.MaxAge:
@@ -79,7 +81,8 @@ func (r *Retention) validate() error {
 }
 
 // SetRetention replaces the policy of a live store. It takes effect with the
-// next DeleteRange or cleaning pass; call Purge to apply it at once.
+// next DeleteRange or cleaning pass; call Purge to apply it at once. While a
+// hold binds, a nil Snapshots leaves the present one in place.
 func (s *Store) SetRetention(r Retention) error {
 	if err := cmp.Or(s.writable(), r.validate()); err != nil {
 		return wrap(err)
@@ -89,6 +92,9 @@ func (s *Store) SetRetention(r Retention) error {
 	}
 	s.passMu.Lock()
 	defer s.passMu.Unlock()
+	if r.Snapshots == nil && s.anyHoldBinds() {
+		r.Snapshots = s.policy.Load().Snapshots
+	}
 	s.policy.Store(&r)
 	s.snapshots.forget()
 	s.allocator.SetLimits(s.allocatorLimits())

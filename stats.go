@@ -46,6 +46,8 @@ type Stats struct {
 
 	// Failure is the text of Store.Err.
 	Failure string `json:"failure,omitempty"`
+	// PassFailure is why the last cleaning pass failed, if it did.
+	PassFailure string `json:"pass_failure,omitempty"`
 	// NoSpace is true from an append that got ErrNoSpace to one that works.
 	NoSpace bool `json:"no_space"`
 	// CorruptReads counts the reads that found damage.
@@ -79,7 +81,7 @@ func (s *Store) Stats() Stats {
 		SpareBytes: space.spare, MappedBytes: s.dir.Mappings.Bytes(),
 
 		RequestedMark: v.marks.Requested, EffectiveMark: v.marks.Effective, Barrier: v.marks.Barrier,
-		CeilingUnmet: text(&h.ceilingUnmet),
+		CeilingUnmet: text(&h.ceilingUnmet), PassFailure: text(&h.passFailure),
 
 		NoSpace: h.noSpace.Load(), CorruptReads: h.corruptReads.Load(), DroppedTailBytes: h.droppedTail.Load(),
 

@@ -76,6 +76,7 @@ type health struct {
 	lastAppend   atomic.Int64 // by the store's clock
 	keptBy       atomic.Pointer[string]
 	ceilingUnmet atomic.Pointer[string]
+	passFailure  atomic.Pointer[string]
 	droppedTail  atomic.Int64
 }
 

@@ -88,6 +88,7 @@ func TestVerifyEndsWithItsContext(t *testing.T) {
 	disk := simdisk.New()
 	store := openSim(t, disk, lowtide.Options{SegmentSize: smallSegment})
 	appendEach(t, store, 1, 20, smallSegment/2)
+	store.Chores() // so that each segment's first read maps an index file
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	ops := 0
@@ -97,7 +98,7 @@ func TestVerifyEndsWithItsContext(t *testing.T) {
 		return simdisk.Fault{}
 	})
 	require.ErrorIs(t, store.Verify(ctx), context.Canceled)
-	require.Equal(t, 1, ops, "it maps the first segment, and goes no further")
+	require.Equal(t, 1, ops, "it maps the first index file, and goes no further")
 }
 
 func TestDiskBytesIsTheSizeOfTheFiles(t *testing.T) {
@@ -150,7 +151,7 @@ func TestStatsDescribeTheLogWithoutIO(t *testing.T) {
 	require.Equal(t, []uint64{51, 51}, []uint64{stats.RequestedMark, stats.EffectiveMark})
 	require.Equal(t, []uint64{102, 102}, []uint64{stats.Commits, stats.Flushes})
 	require.Equal(t, 7, stats.Segments)
-	require.EqualValues(t, smallSegment, stats.MappedBytes)
+	require.EqualValues(t, 7*smallSegment, stats.MappedBytes)
 	require.InEpsilon(t, 50*4000, stats.LiveBytes, 0.1)
 	require.InEpsilon(t, 50*4000, stats.ReclaimableBytes, 0.1)
 	require.InEpsilon(t, 100*4000, stats.WrittenBytes, 0.1)

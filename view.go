@@ -128,6 +128,12 @@ func (v *view) checkpoint() format.Checkpoint {
 	return cp
 }
 
+// checkpointSize bounds the size of the next checkpoint, with one more segment
+// and added more extents.
+func (v *view) checkpointSize(added int) int64 {
+	return format.CheckpointSize(len(v.tables)+1, v.log.Len()+added)
+}
+
 // withGaps returns the tables in which the log has an extent with gaps.
 func withGaps(log index.Map) (tables []*index.Table) {
 	for e := range log.All() {

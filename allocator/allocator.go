@@ -111,11 +111,10 @@ func (a *Allocator) Resize(size int64) {
 }
 
 // Take hands out a file of at least need bytes: a spare if one is ready, and
-// otherwise a file whose blocks are only reserved. logBytes is the size of the
-// live log.
-func (a *Allocator) Take(need, logBytes int64) (File, error) {
+// otherwise a file whose blocks are only reserved.
+func (a *Allocator) Take(need int64, log Log) (File, error) {
 	a.mu.Lock()
-	a.sizer.taken(a.config.Now(), need, logBytes, a.limits.Size)
+	a.sizer.taken(a.config.Now(), need, log, a.limits.Size)
 	need = max(MinSize, format.RoundUp(need, format.BlockSize))
 	size := max(need, a.sizer.size(a.limits.Size))
 	spare, ok := a.pick(func(f File) bool { return f.Size >= need && a.suits(f) })

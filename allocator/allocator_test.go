@@ -51,7 +51,7 @@ func newFixture(t *testing.T, limits Limits, unused ...File) *fixture {
 
 // take returns a file that it has checked and closed.
 func (f *fixture) take(need int64) File {
-	file, err := f.Take(need, 1<<40)
+	file, err := f.Take(need, Log{Bytes: 1 << 40})
 	require.NoError(f.t, err)
 	require.GreaterOrEqual(f.t, file.Size, need)
 	size, err := file.Handle.Size()
@@ -152,7 +152,7 @@ func TestASpareIsWrittenAndWarmSoThatTakingItIsFree(t *testing.T) {
 	require.Equal(t, Stats{SpareBytes: size}, f.Stats())
 
 	ops = f.watch()
-	file, err := f.Take(1, 0)
+	file, err := f.Take(1, Log{})
 	require.NoError(t, err)
 	require.Empty(t, *ops)
 	require.False(t, file.Residue)
@@ -172,7 +172,7 @@ func TestTakeNeverWaitsForASpare(t *testing.T) {
 		a := New(Config{FS: disk, Dir: "/", Mode: vfs.Write, Logger: hclog.NewNullLogger(), Now: time.Now}, defaultLimits, nil, 0)
 		a.Want()
 		synctest.Wait()
-		file, err := a.Take(1, 0)
+		file, err := a.Take(1, Log{})
 		require.NoError(t, err)
 		require.NoError(t, file.close())
 
@@ -271,7 +271,7 @@ func TestAFullDiskIsScrapedForRoom(t *testing.T) {
 			c.want.Number = got.Number
 			require.Equal(t, c.want, got)
 
-			_, err := f.Take(1, 0)
+			_, err := f.Take(1, Log{})
 			require.ErrorIs(t, err, vfs.ErrNoSpace)
 			f.Want()
 			f.Work()
@@ -309,7 +309,40 @@ func TestARefusalToWarmIsOnlyLogged(t *testing.T) {
 func TestFileNumbersNeverWrap(t *testing.T) {
 	f := newFixture(t, defaultLimits, File{Number: math.MaxUint32})
 	for range 5 {
-		_, err := f.Take(1, 0)
+		_, err := f.Take(1, Log{})
 		require.ErrorContains(t, err, "no file number is left")
 	}
+}
+
+func TestSizesStopGrowingOnceRollsAreRareAndSegmentsFew(t *testing.T) {
+	for _, c := range []struct{ need, logBytes, want int64 }{
+		{100, 0, MinSize},
+		{4 * MinSize / enoughCommits, 0, 4 * MinSize},
+		{100, 2 * MinSize * enoughSegments, 2 * MinSize},
+	} {
+		s, now := sizer{target: MinSize}, time.Now()
+		for range 10 {
+			s.taken(now, c.need, Log{Bytes: c.logBytes}, limit)
+		}
+		require.Equal(t, c.want, s.size(limit), "%+v", c)
+	}
+}
+
+func TestFillingStopsWhenADeadSegmentComesBack(t *testing.T) {
+	const size = 4 * fillStep
+	f := newFixture(t, Limits{Size: size, Spares: 2})
+	f.Resize(size)
+	dead, flushes := f.take(1), 0
+	f.disk.SetHook(func(op simdisk.Op) simdisk.Fault {
+		if op.Kind == simdisk.Sync {
+			flushes++
+			f.Release(dead.Number, dead.Size)
+		}
+		return simdisk.Fault{}
+	})
+	f.Want()
+	f.Work()
+	require.Equal(t, 1, flushes)
+	require.EqualValues(t, size, f.Stats().SpareBytes)
+	require.EqualValues(t, size, f.disk.Used())
 }

@@ -48,7 +48,7 @@ func (a *Allocator) Work() {
 	}
 	if err != nil {
 		a.checkIn()
-		a.config.Logger.Debug("no spare segment is ready", "error", err)
+		a.config.Logger.Debug("a spare segment was not made", "error", err)
 		return
 	}
 	if err := f.Handle.Warm(a.config.Lock); err != nil {
@@ -63,7 +63,9 @@ func (a *Allocator) makeSpare(size int64) (File, error) {
 		return File{}, err
 	}
 	for at := int64(0); at < size && err == nil && !a.closed.Load(); at += fillStep {
-		if err = vfs.Zero(f.Handle, at, min(at+fillStep, size)); err == nil {
+		if a.hasSpare() {
+			err = errNotNeeded
+		} else if err = vfs.Zero(f.Handle, at, min(at+fillStep, size)); err == nil {
 			err = f.Handle.Sync(vfs.FlushFill)
 		}
 	}
@@ -71,6 +73,14 @@ func (a *Allocator) makeSpare(size int64) (File, error) {
 		return File{}, a.abandon(f, err)
 	}
 	return f, nil
+}
+
+var errNotNeeded = errors.New("a dead segment came back while it was being filled")
+
+func (a *Allocator) hasSpare() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.ContainsFunc(a.spares, a.suits)
 }
 
 // create makes a file with a durable name and reserved blocks.

@@ -39,7 +39,7 @@ func TestReservesAreNeverSparesAndNeverRemoved(t *testing.T) {
 	f.Release(format.FirstReserve, MinSize)
 	require.Zero(t, f.trim(true))
 	f.disk.SetCapacity(f.disk.Used())
-	_, err := f.Take(1, 0)
+	_, err := f.Take(1, Log{})
 	require.ErrorIs(t, err, vfs.ErrNoSpace)
 	require.Len(t, f.disk.Files("/"), 2)
 	require.Equal(t, Measure(reserves), f.Stats())

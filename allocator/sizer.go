@@ -24,22 +24,36 @@ const (
 	enoughSegments = 4
 )
 
+// Log is what the size of a segment depends on, besides the pace.
+type Log struct {
+	Bytes      int64 // of the live entries
+	Checkpoint int64 // its size
+}
+
+// LeastSize is the smallest size for a segment that starts with a checkpoint of
+// the given size, whatever the pace and the limit. A checkpoint lists every
+// segment, so a long log of small ones would come to hold little else.
+func LeastSize(checkpoint int64) int64 {
+	return max(MinSize, format.RoundUp(8*checkpoint, format.BlockSize))
+}
+
 // sizer decides how large files are, so that a busy store rolls seldom and a
 // quiet one takes little room.
 type sizer struct {
-	target int64
-	last   time.Time // when a file was last taken; zero if target was just set
+	target     int64
+	checkpoint int64
+	last       time.Time // when a file was last taken; zero if target was just set
 }
 
 // size is the size of the next file.
 func (s *sizer) size(limit int64) int64 {
-	return max(MinSize, min(format.RoundUp(s.target, format.BlockSize), limit/format.BlockSize*format.BlockSize))
+	return max(LeastSize(s.checkpoint), min(format.RoundUp(s.target, format.BlockSize), limit/format.BlockSize*format.BlockSize))
 }
 
-// taken notes that the writer took a file for a write of need bytes, in a log of
-// logBytes.
-func (s *sizer) taken(now time.Time, need, logBytes, limit int64) {
-	enough := s.size(limit) >= max(enoughCommits*need, logBytes/enoughSegments)
+// taken notes that the writer took a file for a write of need bytes.
+func (s *sizer) taken(now time.Time, need int64, log Log, limit int64) {
+	s.checkpoint = log.Checkpoint
+	enough := s.size(limit) >= max(enoughCommits*need, log.Bytes/enoughSegments)
 	switch lasted := now.Sub(s.last); {
 	case s.last.IsZero(), lasted < quick && enough:
 	case lasted < quick:
@@ -53,7 +67,7 @@ func (s *sizer) taken(now time.Time, need, logBytes, limit int64) {
 // suits reports whether a file of the given size is near enough to the target.
 func (s *sizer) suits(size, limit int64) bool {
 	target := s.size(limit)
-	return size >= max(MinSize, target/4) && size <= min(limit, 4*target)
+	return size >= max(MinSize, target/4) && size <= min(max(limit, target), 4*target)
 }
 
 // busy reports whether files of the largest size are filling quickly.

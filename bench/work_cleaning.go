@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/lowtide/lowtide"
@@ -11,50 +12,52 @@ import (
 func init() { register("cleaning", 140, onlyLowtide(appendWhileCleaning)) }
 
 func appendWhileCleaning(e *env) error {
-	const calm, busy = "no cleaning", "heavy cleaning"
-	const backlogEntry, steps = 16 * kib, 8
-	sh, backlog, length := shape{1, 4 * kib}, e.size(512*mib/backlogEntry), 2*e.turn
-	l, err := e.newLog(lowtideWith(lowtide.Options{}))
-	if err != nil {
-		return err
-	}
-	next := l.appender(sh)
-	appends := func(s *sample) error { return e.repeat(length, func() error { return s.time(next) }) }
+	const calm, paced, unpaced = "no cleaning", "default pace", "no pace"
+	const backlogEntry = 16 * kib
+	sh, backlog := shape{1, 4 * kib}, e.size(768*mib/backlogEntry)
+	var contenders []contender
+	freed, took := figures{}, figures{}
+	for name, pace := range map[string]int64{paced: 0, unpaced: math.MaxInt64} {
+		cleaner := lowtide.NewCleaner(lowtide.CleanerOptions{DeleteBytesPerSecond: pace})
+		e.atEnd(cleaner.Close)
+		l, err := e.newLog(lowtideWith(lowtide.Options{Cleaner: cleaner}))
+		if err != nil {
+			return err
+		}
+		next := l.appender(sh)
 
-	// The backlog is written before the turn, and deleted in steps all through it:
-	// one deletion would be cleaned up long before the turn's end.
-	var freed int64
-	cleaning := func(s *sample) error {
-		before, step, done := l.stats(), uint64((l.length()-1)/steps), make(chan error)
-		go func() {
-			var err error
-			for i := 0; i < steps && err == nil; i++ {
-				pause := time.After(length / steps)
-				err = l.deleteThrough(l.first + step - 1)
-				<-pause
+		// The appends go on for as long as the cleaner has work.
+		cleaning := func(s *sample) error {
+			before, start := cleaner.Stats().FreedBytes, time.Now()
+			err := l.deleteThrough(l.last.Load() - 1)
+			for busy := true; busy && err == nil; {
+				err = errors.Join(e.ctx.Err(), s.time(next))
+				stats := cleaner.Stats()
+				busy = stats.Waiting+stats.Running > 0
 			}
-			done <- err
-		}()
-		err := appends(s)
-		freed += before.DiskBytes - l.stats().DiskBytes
-		return errors.Join(err, <-done)
+			freed[name] += float64(cleaner.Stats().FreedBytes-before) / mib
+			took[name] += time.Since(start).Seconds()
+			return err
+		}
+		contenders = append(contenders, contender{name: name, turn: cleaning, prepare: func() error { return e.fill(l, backlog, backlogEntry) }})
+		if name == paced {
+			contenders = append(contenders, contender{name: calm, turn: func(s *sample) error {
+				return e.repeat(10*e.turn, func() error { return s.time(next) })
+			}})
+		}
 	}
-	rounds := e.size(8)
-	ss, err := e.interleave(rounds, []contender{
-		{name: busy, turn: cleaning, prepare: func() error { return e.fill(l, backlog, backlogEntry) }},
-		{name: calm, turn: appends},
-	})
+	ss, err := e.interleave(e.size(3), contenders)
 	if err != nil {
 		return err
 	}
 
 	p99 := ss.figures((*sample).p99)
-	t := e.table("Appends while lowtide cleans", fmt.Sprintf("One writer appends %s. Meanwhile, in each %v of heavy cleaning, "+
-		"%s MiB that were written beforehand are deleted from the same store.", sh, length, number(float64(backlog)*backlogEntry/mib, "")), calm, busy)
+	t := e.table("Appends while lowtide cleans", fmt.Sprintf("One DeleteRange drops %s MiB, and one writer appends %s "+
+		"to the same store until the cleaner is done.", number(float64(backlog)*backlogEntry/mib, ""), sh), calm, paced, unpaced)
 	t.add("Median, µs", ss.figures((*sample).median))
 	t.add("p99, µs", p99)
 	t.add("Worst, µs", ss.figures(func(s *sample) float64 { return s.quantile(1) }))
-	t.add("Space returned during the appends, MiB/s", figures{busy: float64(freed) / mib / float64(rounds) / length.Seconds()})
-	t.atMost(goal, "p99 with cleaning, as a multiple of p99 without", p99[busy]/p99[calm], 1.5, "×")
+	t.add("Space returned, MiB/s", figures{paced: freed[paced] / took[paced], unpaced: freed[unpaced] / took[unpaced]})
+	t.atMost(goal, "p99 at the default pace, as a multiple of p99 without", p99[paced]/p99[calm], 1.5, "×")
 	return nil
 }

@@ -158,7 +158,7 @@ func (s specimen) requireMended(t *testing.T, disk *simdisk.Disk, file, what str
 	// What follows the slots only saves Open a replay.
 	header, err := format.DecodeIndexHeader(got)
 	require.NoError(t, err, what)
-	end := format.SlotOffset(header.Count)
+	end := format.HintOffset(header.Count, header.Count)
 	require.Equal(t, want[format.IndexHeaderSize:end], got[format.IndexHeaderSize:end], what)
 }
 

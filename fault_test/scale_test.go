@@ -98,11 +98,11 @@ func TestSpaceComesBackAndOpenReadsLittleOfALargeLog(t *testing.T) {
 }
 
 func TestReadsWorkWithMoreSegmentsThanMappings(t *testing.T) {
-	const segments, smallFiles = 200, 5 // each segment has an index to map too
+	const entries, smallFiles = 200, 5
 	base := simdisk.New()
 	writer := open(t, base, small)
-	log := storeInBatches(t, writer, 1, span(1, segments, 1, segmentSize/2))
-	require.Equal(t, segments, writer.Stats().Segments)
+	log := storeInBatches(t, writer, 1, span(1, entries, 1, segmentSize/2))
+	require.Greater(t, writer.Stats().Segments, 256/2, "each segment has an index to map too")
 	require.NoError(t, writer.Close())
 
 	for name, c := range map[string]struct {

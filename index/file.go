@@ -33,7 +33,7 @@ func (t *Table) Save(closing Closing) error {
 		CheckpointLength: int64(len(closing.Checkpoint)), CheckpointSum: format.Sum(0, closing.Checkpoint),
 	}
 	fs := t.Segment.Dir.FS
-	contents := header.Append(make([]byte, 0, format.SlotOffset(ref.Count)+header.CheckpointLength))
+	contents := header.Append(make([]byte, 0, format.HintOffset(ref.Count, ref.Count)+header.CheckpointLength))
 	contents = append(src.heap.appendTo(contents, ref.Count), closing.Checkpoint...)
 	if err := writeFile(fs, t.path, contents); err != nil {
 		t.fileSize.Store(0)
@@ -68,11 +68,11 @@ func ReadClosing(seg *segment.Segment, length int64) (closing Closing, ok bool) 
 	if err != nil || h.Salt != seg.Salt || h.Length != length || h.CheckpointLength == 0 || h.CheckpointLength > math.MaxInt32 {
 		return Closing{}, false
 	}
-	if size, err := file.Size(); err != nil || size != format.SlotOffset(h.Count)+h.CheckpointLength {
+	if size, err := file.Size(); err != nil || size != format.HintOffset(h.Count, h.Count)+h.CheckpointLength {
 		return Closing{}, false
 	}
 	closing = Closing{Checkpoint: make([]byte, h.CheckpointLength), Chain: h.Chain, Count: h.Count}
-	_, err = file.ReadAt(closing.Checkpoint, format.SlotOffset(h.Count))
+	_, err = file.ReadAt(closing.Checkpoint, format.HintOffset(h.Count, h.Count))
 	return closing, err == nil && format.Sum(0, closing.Checkpoint) == h.CheckpointSum
 }
 
@@ -85,7 +85,7 @@ func (t *Table) Load() error {
 	defer t.mu.Unlock()
 	if src := t.source.Load(); src.file != nil {
 		var heap chunks
-		if t.viewWhole(src.file, func(slots []byte) { heap = chunksOf(slots) }) {
+		if t.viewWhole(src.file, func(n uint32, slot format.Slot) { heap = heap.put(t.Segment.Salt, n, slot) }) {
 			t.source.Store(&source{heap: heap})
 			return src.file.Close()
 		}
@@ -96,18 +96,17 @@ func (t *Table) Load() error {
 	return t.source.Load().damage
 }
 
-// viewWhole calls use with all of file's slots if the file is this table's and
-// every slot checks out.
-func (t *Table) viewWhole(file *mapping.File, use func(slots []byte)) bool {
+// viewWhole visits file's slots, and reports whether the file is this table's
+// and all of it checks out.
+func (t *Table) viewWhole(file *mapping.File, visit func(n uint32, slot format.Slot)) bool {
 	ref, good := t.Ref(), false
-	err := file.View(0, int(format.SlotOffset(ref.Count)), func(b []byte) {
+	err := file.View(0, int(format.HintOffset(ref.Count, ref.Count)), func(b []byte) {
 		h, err := format.DecodeIndexHeader(b)
 		good = err == nil && h.Salt == ref.Salt && h.Length == ref.Length && h.Count == ref.Count
 		for n := uint32(0); good && n < ref.Count; n++ {
-			_, good = format.DecodeSlot(b[format.SlotOffset(n):], ref.Salt, n)
-		}
-		if good {
-			use(b[format.IndexHeaderSize:])
+			slot, ok := format.DecodeSlot(b[format.SlotOffset(n):], ref.Salt, n)
+			good = ok && slot.Offset == format.DecodeHint(b[format.HintOffset(ref.Count, n):], ref.Salt, n)
+			visit(n, slot)
 		}
 	})
 	return err == nil && good
@@ -116,7 +115,7 @@ func (t *Table) viewWhole(file *mapping.File, use func(slots []byte)) bool {
 // Check mends the index file, and reads the segment's frames up to end, dead
 // ones too.
 func (t *Table) Check(end int64, visit func(*segment.Frame) error) error {
-	if src := t.source.Load(); src.file != nil && !t.viewWhole(src.file, func([]byte) {}) {
+	if src := t.source.Load(); src.file != nil && !t.viewWhole(src.file, func(uint32, format.Slot) {}) {
 		if err := t.mend(src); err != nil {
 			return err
 		}

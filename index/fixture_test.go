@@ -1,6 +1,7 @@
 package index
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/hashicorp/raft"
@@ -64,7 +65,10 @@ func read(log *Map, index uint64) (string, error) {
 	if e == nil || index < e.First {
 		return "", raft.ErrLogNotFound
 	}
-	var entry raft.Log
+	var quick, entry raft.Log
 	_, err := e.Read(index, &entry)
+	if log.QuickRead(index, &quick) && err == nil && !bytes.Equal(quick.Data, entry.Data) {
+		return "", fmt.Errorf("a quick read of %d gives %q, not %q", index, quick.Data, entry.Data)
+	}
 	return string(entry.Data), err
 }

@@ -16,7 +16,8 @@ import (
 // mutations reach the code behind them.
 func reseal(file []byte) {
 	le := binary.LittleEndian
-	checkpoint := file[min(format.SlotOffset(le.Uint32(file[20:])), int64(len(file))):]
+	count := le.Uint32(file[20:])
+	checkpoint := file[min(format.HintOffset(count, count), int64(len(file))):]
 	le.PutUint32(file[32:], format.Sum(0, checkpoint))
 	le.PutUint32(file[36:], format.Sum(0, file[:36]))
 }
@@ -25,7 +26,7 @@ func FuzzReadClosing(f *testing.F) {
 	const salt, length = 7, 512
 	for _, claimed := range []int64{5, 1 << 30} {
 		header := format.IndexHeader{Salt: salt, Length: length, Count: 1, Chain: 9, CheckpointLength: claimed}
-		f.Add(append(append(header.Append(nil), make([]byte, format.SlotSize)...), "state"...), true)
+		f.Add(append(append(header.Append(nil), make([]byte, format.SlotSize+format.HintSize)...), "state"...), true)
 	}
 	f.Fuzz(func(t *testing.T, file []byte, sealed bool) {
 		if file = bytes.Clone(file); sealed && len(file) >= format.IndexHeaderSize {
@@ -47,6 +48,6 @@ func FuzzReadClosing(f *testing.F) {
 			CheckpointLength: int64(len(closing.Checkpoint)), CheckpointSum: format.Sum(0, closing.Checkpoint),
 		}
 		require.Equal(t, file[:format.IndexHeaderSize], header.Append(nil))
-		require.Equal(t, file[format.SlotOffset(closing.Count):], closing.Checkpoint)
+		require.Equal(t, file[format.HintOffset(closing.Count, closing.Count):], closing.Checkpoint)
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/lowtide/lowtide/internal/format"
 )
 
@@ -79,6 +81,17 @@ func (m *Map) Seek(index uint64) *Extent {
 		return &m.older[low]
 	}
 	return &m.newest
+}
+
+// QuickRead is a short cut to the entry at index that leaves its slot alone. If
+// it reports false, entry is unchanged and nothing is known: use Extent.Read.
+func (m *Map) QuickRead(index uint64, entry *raft.Log) bool {
+	e := m.Seek(index)
+	if e == nil || index < e.First || index == e.Last || !e.Dense() {
+		return false
+	}
+	start, next := e.Table.hints(e.Slot + uint32(index-e.First))
+	return e.Table.Segment.ReadBefore(index, start, next, entry)
 }
 
 // Insert returns the map with one frame's records added, in place of any with

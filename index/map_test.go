@@ -143,7 +143,7 @@ func TestAnOrdinaryAppendAllocatesNothingInTheMap(t *testing.T) {
 func TestWeightIsSharedEvenlyAmongASegmentsRecords(t *testing.T) {
 	f := newFixture(t)
 	f.store(1, 1, 2, 3, 4)
-	first := f.table.Ref().Length + 4*format.SlotSize
+	first := f.table.Ref().Length + 4*(format.SlotSize+format.HintSize)
 	f.roll()
 	f.store(1, 11, 12, 13, 14)
 	require.Equal(t, 2*first, f.log.Weight())

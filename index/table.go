@@ -87,14 +87,14 @@ func (t *Table) Weight(n uint32) int64 {
 	if count == 0 {
 		return 0
 	}
-	return int64(uint64(t.length.Load())*uint64(n)/uint64(count)) + int64(n)*format.SlotSize
+	return int64(uint64(t.length.Load())*uint64(n)/uint64(count)) + int64(n)*(format.SlotSize+format.HintSize)
 }
 
 // Add takes in the segment's next frame and returns the number of its first
 // slot. The slots must be on the heap; see Load.
 func (t *Table) Add(frame *segment.Frame) uint32 {
 	first, src := t.count.Load(), t.source.Load()
-	if heap := src.heap.put(t.Segment.Salt, first, frame.Slots); len(heap) != len(src.heap) {
+	if heap := src.heap.put(t.Segment.Salt, first, frame.Slots...); len(heap) != len(src.heap) {
 		t.source.Store(&source{heap: heap})
 	}
 	t.length.Store(frame.End)
@@ -110,7 +110,8 @@ func (t *Table) Slot(n uint32) (slot format.Slot, err error) {
 			if src.damage != nil && n >= src.good {
 				return slot, src.damage
 			}
-			if slot, ok = format.DecodeSlot(src.heap.at(n), t.Segment.Salt, n); ok {
+			b, _ := src.heap.at(n)
+			if slot, ok = format.DecodeSlot(b, t.Segment.Salt, n); ok {
 				return slot, nil
 			}
 		} else {
@@ -125,6 +126,20 @@ func (t *Table) Slot(n uint32) (slot format.Slot, err error) {
 			return slot, err
 		}
 	}
+}
+
+// hints returns where record n and the next one should start. They may be wrong.
+func (t *Table) hints(n uint32) (start, next uint32) {
+	src, salt := t.source.Load(), t.Segment.Salt
+	if src.file != nil {
+		_ = src.file.View(format.HintOffset(t.count.Load(), n), 2*format.HintSize, func(b []byte) {
+			start, next = format.DecodeHint(b, salt, n), format.DecodeHint(b[format.HintSize:], salt, n+1)
+		})
+	} else if _, second := src.heap.at(n + 1); second != nil {
+		_, first := src.heap.at(n)
+		start, next = format.DecodeHint(first, salt, n), format.DecodeHint(second, salt, n+1)
+	}
+	return start, next
 }
 
 // mend replaces a source that failed, unless another call has done so.
@@ -148,7 +163,7 @@ func (t *Table) rebuild() error {
 	var heap chunks
 	var n uint32
 	err := t.Segment.Scan(t.length.Load(), func(frame *segment.Frame) error {
-		heap = heap.put(t.Segment.Salt, n, frame.Slots)
+		heap = heap.put(t.Segment.Salt, n, frame.Slots...)
 		n += uint32(len(frame.Slots))
 		return nil
 	})

@@ -62,7 +62,7 @@ func (f *fixture) check() error {
 func TestASavedTableIsReadFromItsFile(t *testing.T) {
 	f := sealed(t, Closing{})
 	require.Nil(t, f.table.source.Load().heap)
-	require.Equal(t, f.table.Segment.Size+format.SlotOffset(entries), f.table.DiskBytes())
+	require.Equal(t, f.table.Segment.Size+format.HintOffset(entries, entries), f.table.DiskBytes())
 	f.reopen()
 	f.requireReadable(entries)
 	require.NoError(t, f.check())
@@ -184,7 +184,7 @@ func TestClosingIsReadBackOnlyWhenWholeAndCurrent(t *testing.T) {
 	for offset := range int64(len(f.indexFile())) {
 		require.NoError(t, f.disk.Flip(indexPath, offset))
 		_, ok = ReadClosing(seg, length)
-		isSlot := format.SlotOffset(0) <= offset && offset < format.SlotOffset(entries)
+		isSlot := format.SlotOffset(0) <= offset && offset < format.HintOffset(entries, entries)
 		require.Equal(t, isSlot, ok, "byte %d is flipped; slots are checked when they are used", offset)
 		require.NoError(t, f.disk.Flip(indexPath, offset))
 	}

@@ -102,12 +102,8 @@ func (s *Segment) Read(slot format.Slot, entry *raft.Log) error {
 	var record []byte
 	offset := int64(slot.Offset)
 	err := format.ErrInvalid
-	if slot.Size <= format.RecordHeaderSize+format.MaxEntry {
-		err = s.reader.View(offset, int(slot.Size), func(b []byte) {
-			clone := make([]byte, len(b)) // not zeroed, since the compiler sees the copy
-			copy(clone, b)
-			record = clone
-		})
+	if slot.Size >= format.RecordHeaderSize && slot.Size <= format.RecordHeaderSize+format.MaxEntry {
+		record, err = s.copyOut(offset, int(slot.Size))
 	}
 	if err == nil {
 		err = format.DecodeRecord(record, format.Seed(s.Salt, offset), slot.Index, entry)
@@ -116,6 +112,40 @@ func (s *Segment) Read(slot format.Slot, entry *raft.Log) error {
 		return explain(s.Path, offset, err)
 	}
 	return nil
+}
+
+// ReadBefore is Read for offsets that may be wrong. It succeeds only if start
+// has an intact record of index that is the last before next, so an overwritten
+// record of the same index cannot pass for it.
+func (s *Segment) ReadBefore(index uint64, start, next uint32, entry *raft.Log) bool {
+	const maxSpan = 64 << 10 // bounds what wrong offsets can allocate
+	if next <= start || next-start < format.RecordHeaderSize || next-start > maxSpan {
+		return false
+	}
+	span, err := s.copyOut(int64(start), int(next-start))
+	if err != nil {
+		return false
+	}
+	size := (*format.RecordHeader)(span).Size()
+	nextFrame := format.RoundUp(int64(start)+size, format.FrameAlign) + format.FrameHeaderSize
+	return (size == int64(len(span)) || nextFrame == int64(next)) &&
+		format.DecodeRecord(span[:size:size], format.Seed(s.Salt, int64(start)), index, entry) == nil
+}
+
+// Map maps the file now if it can, so that reading the newest entries needs no
+// new file descriptor.
+func (s *Segment) Map() { _ = s.reader.View(0, 0, func([]byte) {}) }
+
+func (s *Segment) copyOut(offset int64, n int) (copied []byte, err error) {
+	err = s.reader.View(offset, n, func(b []byte) {
+		// Loading both ends first lets memory answer during the allocation, which
+		// is not zeroed, since the compiler sees the copy.
+		first, last := b[0], b[n-1]
+		clone := make([]byte, len(b))
+		copy(clone, b)
+		clone[0], clone[n-1], copied = first, last, clone
+	})
+	return copied, err
 }
 
 // Close waits for the readers and the scans, and unmaps the file.

@@ -1,10 +1,11 @@
 package format
 
-// An index file is a header, one slot for each record of its segment, and for
-// the segment that was active at Close, a checkpoint.
+// An index file is a header, one slot for each record of its segment, one hint
+// for each, and for the segment that was active at Close, a checkpoint.
 const (
 	IndexHeaderSize = 40
 	SlotSize        = 28
+	HintSize        = 4
 
 	indexMagic = "lowtideI"
 )
@@ -69,3 +70,17 @@ func DecodeIndexHeader(b []byte) (IndexHeader, error) {
 
 // SlotOffset is where slot n lies in an index file.
 func SlotOffset(n uint32) int64 { return IndexHeaderSize + int64(n)*SlotSize }
+
+// HintOffset is where hint n lies in an index file of count slots. Hint count is
+// where the checkpoint starts.
+func HintOffset(count, n uint32) int64 { return SlotOffset(count) + int64(n)*HintSize }
+
+// PutHint encodes hint n, which is the offset in slot n once more. Hints are
+// small enough to stay in the processor's cache, where slots are not. They have
+// no checksum: the record that one leads to must prove itself.
+func PutHint(b []byte, offset uint32, salt uint64, n uint32) {
+	le.PutUint32(b, offset^Seed(salt, int64(n)))
+}
+
+// DecodeHint decodes hint n. A hint from any other place decodes to noise.
+func DecodeHint(b []byte, salt uint64, n uint32) uint32 { return le.Uint32(b) ^ Seed(salt, int64(n)) }

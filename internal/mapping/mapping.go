@@ -6,7 +6,6 @@ package mapping
 import (
 	"errors"
 	"io"
-	"sync"
 	"sync/atomic"
 
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -23,8 +22,7 @@ type File struct {
 	size  int64
 	used  atomic.Bool // read since the cache last looked for a mapping to drop
 
-	// A reader pins the mapping by holding mu shared.
-	mu      sync.RWMutex
+	mu      pins
 	mapping vfs.Mapping
 	data    []byte
 	retired bool
@@ -33,13 +31,13 @@ type File struct {
 // View calls read with the n bytes at offset. They are valid only during the
 // call. It gives io.ErrUnexpectedEOF if the file ends before they do.
 func (f *File) View(offset int64, n int, read func([]byte)) error {
-	f.mu.RLock()
+	pin := f.mu.pin()
 	if f.mapping == nil {
-		f.mu.RUnlock()
+		pin.RUnlock()
 		return f.viewUnmapped(offset, n, read)
 	}
 	err := f.viewMapped(offset, n, read)
-	f.mu.RUnlock()
+	pin.RUnlock()
 	return err
 }
 
@@ -60,8 +58,7 @@ func (f *File) viewUnmapped(offset int64, n int, read func([]byte)) error {
 	}
 	f.mu.Unlock()
 
-	f.mu.RLock()
-	defer f.mu.RUnlock()
+	defer f.mu.pin().RUnlock()
 	switch {
 	case f.retired:
 		return ErrRetired

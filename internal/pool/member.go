@@ -35,6 +35,7 @@ type Member struct {
 	reclaimable int64
 	passedOver  int64
 	waiting     bool
+	periodic    bool // the interval has passed since the last periodic pass
 	paced       bool // waiting only for the pace
 	running     bool
 	left        bool
@@ -61,7 +62,7 @@ func (m *Member) wake(tick bool) {
 	reclaimable := m.job.Reclaimable()
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
-	m.ticking = m.ticking && !tick
+	m.ticking, m.periodic = m.ticking && !tick, m.periodic || tick
 	m.enqueue(reclaimable)
 	m.pool.dispatch()
 }

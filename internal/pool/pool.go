@@ -22,6 +22,9 @@ type Config struct {
 
 // Pass is what the pool permits a pass to do, unless its disk is short of room.
 type Pass struct {
+	// Periodic is true when the interval has passed, and false for a pass that
+	// was only asked for.
+	Periodic bool
 	// InWindow is false when no space may be freed now.
 	InWindow bool
 	// Allow asks to remove a file. After a refusal the pool runs another pass
@@ -76,7 +79,8 @@ func (p *Pool) dispatch() {
 			return
 		}
 		p.workers++
-		go p.run(m)
+		go p.run(m, m.periodic)
+		m.periodic = false
 	}
 }
 
@@ -102,9 +106,10 @@ func (p *Pool) next() *Member {
 	return best
 }
 
-func (p *Pool) run(m *Member) {
+func (p *Pool) run(m *Member, periodic bool) {
 	start, refused := time.Now(), false
 	result := m.job.Clean(Pass{
+		Periodic: periodic,
 		InWindow: p.Closed() || p.config.InWindow(start),
 		Allow: func(bytes int64) bool {
 			refused = !p.allow(bytes)
@@ -124,6 +129,7 @@ func (p *Pool) run(m *Member) {
 	}
 	m.running = false
 	m.schedule(result)
+	m.periodic = m.periodic || refused && periodic
 	if refused && !m.waiting {
 		m.enqueue(reclaimable)
 		m.paced = true
@@ -157,8 +163,10 @@ func (p *Pool) allow(bytes int64) bool {
 // maxPause keeps an absurd pace from overflowing a duration.
 const maxPause = 365 * 24 * time.Hour
 
+const maxTurn = 10 * time.Minute
+
 // AcquireSnapshot waits for a turn to ask raft for a snapshot. The turn ends
-// with release or with ctx, since raft may never answer.
+// with release, or with ctx or after maxTurn, since raft may never answer.
 func (p *Pool) AcquireSnapshot(ctx context.Context) (release func(), err error) {
 	select {
 	case p.snapshots <- struct{}{}:
@@ -166,8 +174,9 @@ func (p *Pool) AcquireSnapshot(ctx context.Context) (release func(), err error) 
 		return nil, ctx.Err()
 	}
 	end := sync.OnceFunc(func() { <-p.snapshots })
-	stop := context.AfterFunc(ctx, end)
-	return func() { stop(); end() }, nil
+	turn, cancel := context.WithTimeout(ctx, maxTurn)
+	context.AfterFunc(turn, end)
+	return func() { cancel(); end() }, nil
 }
 
 // CountSnapshot adds a request to the figures.

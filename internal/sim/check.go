@@ -129,7 +129,7 @@ func (s *sight) matchStable(want stableState, overrun uint64) bool {
 // adopt finds the sight among logs[from..to] and among stables, and makes it the
 // model's present.
 func (m *model) adopt(s *sight, from, to int, stables []stableState) error {
-	if !slices.ContainsFunc(stables, func(want stableState) bool { return s.matchStable(want, max(m.overrun, s.first)) }) {
+	if !slices.ContainsFunc(stables, func(want stableState) bool { return s.matchStable(want, max(m.overrun, s.first, s.stats.Barrier)) }) {
 		return fmt.Errorf("the keys and holds are %v, want one of %v", s.stable, stables)
 	}
 	m.stables = slices.Concat([]stableState{s.stable}, m.stables[1:])
@@ -162,8 +162,8 @@ func (s stableState) String() string {
 // checkHolds confirms that no hold below first passes for honoured.
 func (s *sight) checkHolds(first uint64) error {
 	for _, hold := range s.stable.holds {
-		if !hold.Lost && hold.Index < first {
-			return fmt.Errorf("hold %q at %d is not marked lost, and nothing is left below %d", hold.Name, hold.Index, first)
+		if !hold.Lost && max(hold.Index, 1) < first {
+			return fmt.Errorf("hold %q at %d is not marked lost, and nothing can be kept below %d", hold.Name, hold.Index, first)
 		}
 	}
 	return nil

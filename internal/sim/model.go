@@ -183,7 +183,7 @@ func (m *model) expect(e effect) {
 	m.overrun = max(m.overrun, e.wipesBelow)
 	for _, s := range m.logs[m.now+1:] {
 		first, _ := s.marked(s.effective.hi).bounds()
-		m.overrun = max(m.overrun, first, s.effective.hi)
+		m.overrun = max(m.overrun, first, s.effective.hi, s.barrier)
 	}
 }
 

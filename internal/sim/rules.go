@@ -63,7 +63,7 @@ func (r rules) apply(s logState) logState {
 		raise(span{0, s.requested}) // the model knows nothing of sizes
 	}
 	for _, hold := range r.holds {
-		if !hold.Lost {
+		if !hold.Lost && max(hold.Index, 1) >= s.barrier {
 			lower(exactly(hold.Index))
 		}
 	}

@@ -133,7 +133,7 @@ func (w *world) hold(s step) error {
 	first, _ := w.model.log().bounds()
 	backwards := slices.ContainsFunc(stable.holds, func(h lowtide.Hold) bool { return h.Name == hold.Name && !h.Lost && h.Index > hold.Index })
 	do := func() error { return w.store.Hold(hold.Name, hold.Index) }
-	if backwards || hold.Index < first || w.opts.Retention.Snapshots == nil {
+	if backwards || hold.Index < max(first, w.model.log().barrier) || w.opts.Retention.Snapshots == nil {
 		if do() == nil {
 			return fmt.Errorf("hold %q is accepted at %d", hold.Name, hold.Index)
 		}
@@ -151,12 +151,14 @@ func (w *world) release(s step) error {
 // retain sets the retention policy, with ages in seconds. Floors and holds need
 // snapshots=1.
 func (w *world) retain(s step) error {
+	// A hold that binds keeps the snapshot store in place.
+	listed := w.opts.Retention.Snapshots != nil && slices.ContainsFunc(w.model.stable().holds, func(h lowtide.Hold) bool { return !h.Lost })
 	w.opts.Retention = lowtide.Retention{
 		KeepForSnapshots: s.has("keep"), MinEntries: s.args["entries"], Erase: s.has("erase"),
 		MinAge: time.Duration(s.args["minage"]) * time.Second, MaxAge: time.Duration(s.args["maxage"]) * time.Second,
 		MaxBytes: int64(s.args["maxkib"]) << 10, MinFreeDisk: int64(s.args["freekib"]) << 10,
 	}
-	if s.has("snapshots") {
+	if s.has("snapshots") || listed {
 		w.opts.Retention.Snapshots = snapshotStore{}
 	}
 	return w.setRetention()

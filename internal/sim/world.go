@@ -250,7 +250,7 @@ func (w *world) observe(from, to int, stables []stableState) (*sight, error) {
 	if err != nil {
 		return nil, w.judgeDamage(err)
 	}
-	return s, cmp.Or(w.model.adopt(s, from, to, stables), s.checkHolds(s.first))
+	return s, cmp.Or(w.model.adopt(s, from, to, stables), s.checkHolds(max(s.first, s.stats.Barrier)))
 }
 
 // outliveFailure confirms that a failed store takes no write, and reopens it.

@@ -193,3 +193,22 @@ func TestGuardLetsABugThrough(t *testing.T) {
 	require.PanicsWithValue(t, "bug", func() { _ = Guard(func() { panic("bug") }) })
 	require.Panics(t, func() { _ = Guard(func() { runtime.KeepAlive(zeros[:0][len(t.Name())]) }) })
 }
+
+func TestAnEagerWriteIsWholeAtAnyOffset(t *testing.T) {
+	name := filepath.Join(t.TempDir(), "file")
+	f, err := OS{}.Open(name, Create|Eager)
+	require.NoError(t, err)
+	defer f.Close()
+	data := make([]byte, 1<<20+7)
+	for i := range data {
+		data[i] = byte(i % 251)
+	}
+	for _, offset := range []int{0, 1, 256<<10 - 1} {
+		n, err := f.WriteAt(data, int64(offset))
+		require.NoError(t, err)
+		require.Len(t, data, n)
+		got, err := os.ReadFile(name)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(data, got[offset:]), "at %d", offset)
+	}
+}
