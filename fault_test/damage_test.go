@@ -68,7 +68,7 @@ func newSpecimen(t *testing.T, term uint64) specimen {
 			// The entry of zeros starts a segment that has few bytes in use.
 			return errors.Join(
 				store.StoreLog(&raft.Log{Index: 7, Data: make([]byte, segmentSize)}), store.DeleteRange(7, 7),
-				store.StoreLogs(span(7, 8, term, 9)), store.RestoreHolds([]format.Hold{{Name: "feed", Index: 6}}))
+				store.StoreLogs(span(7, 8, term, 9)), store.RestoreHolds([]format.Hold{{Name: "feed", Index: 12}}))
 		},
 		func(store *inside.Store) error {
 			return errors.Join(

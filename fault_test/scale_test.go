@@ -117,13 +117,13 @@ func TestReadsWorkWithMoreSegmentsThanMappings(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := base.Crash()
-			store := open(t, disk, lowtide.Options{MaxMappedBytes: c.maxBytes})
 			disk.SetHook(func(op simdisk.Op) simdisk.Fault {
 				if op.Kind == simdisk.Map {
 					return simdisk.Fault{Err: c.mapErr}
 				}
 				return simdisk.Fault{}
 			})
+			store := open(t, disk, lowtide.Options{MaxMappedBytes: c.maxBytes})
 			requireLog(t, store, log)
 			require.LessOrEqual(t, disk.Handles(), c.maxHandles+smallFiles)
 			require.LessOrEqual(t, store.Stats().MappedBytes, c.maxBytes)

@@ -142,5 +142,12 @@ func notStore(fsys vfs.FS, path string) error {
 	if IsBolt(fsys, path) {
 		return fmt.Errorf(`%s is a bolt file, %w: run "lowtide migrate %s", or open it with package raftboltdb`, path, errs.ErrNotStore, path)
 	}
+	if info, err := fsys.Stat(path); err == nil && !info.Special {
+		file, err := fsys.Open(path, vfs.Read)
+		if err != nil {
+			return err // it may well be a bolt file
+		}
+		defer file.Close()
+	}
 	return fmt.Errorf("%s is a file, %w: a store is a directory", path, errs.ErrNotStore)
 }
