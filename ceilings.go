@@ -79,6 +79,12 @@ func (s *Store) pursueCeilings(d retention.Decision, over, now bool) {
 		// Raft counts entries as applied that no snapshot covers, such as no-ops.
 		remedy = retention.Remedy{Obstacle: cmp.Or(remedy.Obstacle, "raft's snapshot does not cover the entries")}
 	}
+	interval := s.policy.Load().interval()
+	gain := remedy.Frees - min(remedy.Frees, max(v.marks.Requested, v.log.First()))
+	recent := time.Duration(s.clock.now()-q.lastAt)>>maxSnapshotBackOff < interval
+	if remedy.Frees != 0 && gain < v.log.Entries()/smallGain && recent && !now {
+		remedy = retention.Remedy{Obstacle: cmp.Or(remedy.Obstacle, "a snapshot would free too little yet")}
+	}
 	if q.queued && remedy.Frees != 0 {
 		remedy.Obstacle = cmp.Or(remedy.Obstacle, "other stores are taking snapshots (MaxSnapshots)")
 	}
@@ -87,10 +93,7 @@ func (s *Store) pursueCeilings(d retention.Decision, over, now bool) {
 	}
 	s.reportCeiling(d.Ceiling, remedy.Obstacle)
 
-	interval := s.policy.Load().interval()
-	gain := remedy.Frees - min(remedy.Frees, max(v.marks.Requested, v.log.First()))
-	tooSoon := gain < v.log.Entries()/smallGain && time.Duration(s.clock.now()-q.lastAt)>>maxSnapshotBackOff < interval
-	if q.frees = remedy.Frees; q.frees == 0 || tooSoon && !now {
+	if q.frees = remedy.Frees; q.frees == 0 {
 		return
 	}
 	if q.hurry == nil {

@@ -14,7 +14,7 @@ type Hold struct {
 	Name  string `json:"name"`
 	Index uint64 `json:"index"`
 	// Lost is true once the hold cannot be honoured: raft wiped the log, or
-	// installed a snapshot past the hold. It then keeps nothing, and its
+	// Stats.Barrier passed the hold. It then keeps nothing, and its
 	// owner starts again from a snapshot.
 	Lost bool `json:"lost"`
 }

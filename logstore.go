@@ -126,6 +126,7 @@ func (s *Store) sync() error {
 }
 
 // StageCommitIndex sets the commit index that the next StoreLogs makes durable.
+// Releases of raft after v1.7.3 call it and GetCommitIndex; you need not.
 func (s *Store) StageCommitIndex(index uint64) error {
 	if err := s.writable(); err != nil {
 		return wrap(err)

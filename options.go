@@ -28,7 +28,7 @@ const (
 	SyncNever
 )
 
-// WriteMode says how frames reach a segment. Reads always use a mapping.
+// WriteMode says how frames reach a segment. It does not affect reads.
 type WriteMode int
 
 const (
@@ -73,7 +73,7 @@ type Options struct {
 	// Cleaner frees the store's space. With nil the store cleans for itself.
 	Cleaner *Cleaner
 
-	// Spares is how many files are kept ready to become segments. The default
+	// Spares is the most files kept ready to become segments. The default
 	// is 2, and a negative number keeps none.
 	Spares int
 	// LockSpares pins the spares, and with them the segment being written, in

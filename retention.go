@@ -82,7 +82,8 @@ func (r *Retention) validate() error {
 
 // SetRetention replaces the policy of a live store. It takes effect with the
 // next DeleteRange or cleaning pass; call Purge to apply it at once. While a
-// hold binds, a nil Snapshots leaves the present one in place.
+// hold binds, a nil Snapshots leaves the present one in place; floors still
+// need it set.
 func (s *Store) SetRetention(r Retention) error {
 	if err := cmp.Or(s.writable(), r.validate()); err != nil {
 		return wrap(err)
