@@ -62,21 +62,21 @@ func TestKeepForSnapshotsDistrustsAShortList(t *testing.T) {
 		r.compact(20)
 		r.startsAt(10)
 
-		r.shelf.hide = 1
+		r.shelf.misbehave(1, nil)
 		r.compact(30)
 		r.compact(40)
 		r.startsAt(10)
 
-		r.shelf.hide, r.shelf.err = 0, errors.New("no")
+		r.shelf.misbehave(0, errors.New("no"))
 		r.compact(50)
 		r.startsAt(10)
 
-		r.shelf.err = nil
+		r.shelf.misbehave(0, nil)
 		idleFor(time.Minute)
 		r.startsAt(40)
-		calls := r.shelf.calls
+		calls := r.shelf.calls.Load()
 		idleFor(time.Hour)
-		require.Equal(t, calls, r.shelf.calls, "List ran on the timer")
+		require.Equal(t, calls, r.shelf.calls.Load(), "List ran on the timer")
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -130,7 +131,7 @@ type shelf struct {
 	listed []*raft.SnapshotMeta
 	hide   int // how many of the oldest List omits
 	err    error
-	calls  int
+	calls  atomic.Int64
 }
 
 func (s *shelf) add(index, term uint64) {
@@ -139,10 +140,16 @@ func (s *shelf) add(index, term uint64) {
 	s.listed = append([]*raft.SnapshotMeta{{Index: index, Term: term}}, s.listed[:min(1, len(s.listed))]...)
 }
 
+func (s *shelf) misbehave(hide int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hide, s.err = hide, err
+}
+
 func (s *shelf) List() ([]*raft.SnapshotMeta, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.calls++
+	s.calls.Add(1)
 	return s.listed[:len(s.listed)-s.hide], s.err
 }
 
