@@ -116,7 +116,7 @@ func (s *Store) freeSpace(ctx context.Context, p pass, f facts, idle bool) (free
 		MinSize: allocator.LeastSize(s.head.Load().checkpointSize(0)), MaxSize: s.allocatorLimits().Size,
 	}
 	moved, moveErr := s.moveLive(ctx, effort)
-	if errors.Is(moveErr, ErrNoSpace) && !errors.Is(moveErr, ErrFailed) && !effort.Erase {
+	if onlyFull(moveErr) && !effort.Erase {
 		moveErr = nil // moving saves space, and nothing was promised
 	}
 	if moved {

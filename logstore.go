@@ -68,7 +68,7 @@ func (s *Store) append(logs []*raft.Log, notAfter int64) error {
 
 	stage := func() error { return s.stageBatch(b, notAfter) }
 	err = s.commit(stage)
-	if errors.Is(err, ErrNoSpace) && !errors.Is(err, ErrFailed) && s.makeRoom() {
+	if onlyFull(err) && s.makeRoom() {
 		err = s.commit(stage)
 	}
 	s.noteSpace(err)
@@ -100,9 +100,10 @@ func (s *Store) stageBatch(b batch, notAfter int64) error {
 // small frame however many they are, works on a full disk, and leaves the
 // freeing of space to the cleaner.
 //
-// A range that covers the start of the log but not its end is raft's compaction.
-// It moves the low water mark, and Retention and holds may keep some of its
-// entries for longer. Any other range goes at once.
+// A range that starts at or below the first index or the requested mark, and
+// ends before the last index, is raft's compaction. It moves the low water mark,
+// and Retention and holds may keep some of its entries for longer. Any other
+// range goes at once.
 func (s *Store) DeleteRange(from, to uint64) error {
 	if err := s.writable(); err != nil || from > to {
 		return wrap(err)

@@ -50,7 +50,7 @@ func (v *view) worthMoving(effort retention.Effort) (sources map[*index.Table]bo
 	}
 	live, liveBytes := v.log.Live(), map[*index.Table]int64{}
 	for e := range v.log.All() {
-		n := e.Table.Weight(e.Count) - int64(e.Count)*(format.SlotSize+format.HintSize)
+		n := e.Table.Weight(e.Count) - int64(e.Count)*format.IndexedSize
 		if e.Count < v.records(e.Table) {
 			if n, err = e.Bytes(); err != nil {
 				return nil, 0, err

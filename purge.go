@@ -70,7 +70,7 @@ func (s *Store) stageDeletion(from, to uint64, f facts) error {
 		_, err := s.moveMark(d.Marks, f)
 		return err
 	default: // the middle, which adds an extent to the checkpoint
-		if err := s.growReserves(1); err != nil && (!errors.Is(err, ErrNoSpace) || errors.Is(err, ErrFailed)) {
+		if err := s.growReserves(1); err != nil && !onlyFull(err) {
 			return err
 		}
 	}

@@ -87,7 +87,7 @@ func (t *Table) Weight(n uint32) int64 {
 	if count == 0 {
 		return 0
 	}
-	return int64(uint64(t.length.Load())*uint64(n)/uint64(count)) + int64(n)*(format.SlotSize+format.HintSize)
+	return int64(uint64(t.length.Load())*uint64(n)/uint64(count)) + int64(n)*format.IndexedSize
 }
 
 // Add takes in the segment's next frame and returns the number of its first

@@ -35,7 +35,7 @@ type writer struct {
 type storeTarget struct{ *job }
 
 func (storeTarget) room(data int) int64 {
-	return int64(data) + format.RecordHeaderSize + format.SlotSize + format.HintSize
+	return int64(data) + format.RecordHeaderSize + format.IndexedSize
 }
 
 // slack allows for the unused ends of segments, the last of which may be as

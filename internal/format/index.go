@@ -6,6 +6,8 @@ const (
 	IndexHeaderSize = 40
 	SlotSize        = 28
 	HintSize        = 4
+	// IndexedSize is what one record adds to an index file.
+	IndexedSize = SlotSize + HintSize
 
 	indexMagic = "lowtideI"
 )

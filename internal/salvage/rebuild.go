@@ -64,7 +64,7 @@ func (r Repair) checkRoom(fs vfs.FS, dir string) error {
 	for _, sp := range r.Survey.spans {
 		for _, slot := range sp.slots {
 			if r.Keep != nil && r.Keep.First <= slot.Index && slot.Index <= r.Keep.Last {
-				need += int64(slot.Size) + format.SlotSize + format.HintSize + format.FrameHeaderSize
+				need += int64(slot.Size) + format.IndexedSize + format.FrameHeaderSize
 			}
 		}
 	}
