@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -217,6 +218,17 @@ func (e *env) repeat(d time.Duration, call func() error) error {
 func (e *env) timing(call func() error) func(*sample) error {
 	return func(s *sample) error {
 		return e.repeat(e.turn, func() error { return s.time(call) })
+	}
+}
+
+// counting returns a turn that makes the call n times.
+func (e *env) counting(n int, call func() error) func(*sample) error {
+	return func(s *sample) (err error) {
+		for i := 0; i < n && err == nil; i++ {
+			s.calls++
+			err = cmp.Or(e.ctx.Err(), call())
+		}
+		return err
 	}
 }
 
