@@ -9,7 +9,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/recovery"
 	"github.com/lowtide/lowtide/internal/salvage"
-	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/swap"
 )
 
@@ -70,18 +69,12 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	if err := flags.readPeers(); err != nil {
 		return r, err
 	}
-	var held *storedir.Held
-	if flags.apply {
-		if held, err = lockToWrite(path); err != nil {
-			return r, err
-		}
-		defer held.Close()
-	}
-	survey, err := a.survey(ctx, path)
+	old, err := a.examine(ctx, path, flags.apply)
 	if err != nil {
 		return r, err
 	}
-	defer survey.Close()
+	defer old.close()
+	survey := old.survey
 	if len(survey.Damage) > 0 {
 		a.warn("%s is damaged. Use another survivor, or repair it first:\n  %s", name(path), repairCommand(path, flags.snapshots))
 		return r, errDamageShown
@@ -93,7 +86,7 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	if err != nil {
 		return r, err
 	}
-	plan, err := recovery.Plan(ctx, survey, snapshots, flags.Target, a.bar.stage("checking the snapshot"))
+	plan, err := recovery.Plan(ctx, disk, survey, snapshots, flags.Target, a.bar.stage("checking the snapshot"))
 	if err != nil {
 		return r, err
 	}
@@ -106,11 +99,10 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 		return r, err
 	}
 
-	s, err := swap.Begin(disk, path)
+	s, err := old.beginSwap()
 	if err != nil {
 		return r, err
 	}
-	s.Source, s.LastCheck = held, held.FS.InPlace
 	r.Kept, r.KeptSnapshots, err = plan.Apply(ctx, disk, s, a.bar.stage("copying entries"))
 	r.Applied = err == nil
 	return r, err

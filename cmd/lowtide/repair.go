@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/salvage"
-	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -66,18 +65,12 @@ start, and that counts as damage too.`,
 }
 
 func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r repairReport, err error) {
-	var held *storedir.Held
-	if flags.apply {
-		if held, err = lockToWrite(path); err != nil {
-			return r, err
-		}
-		defer held.Close()
-	}
-	survey, err := a.survey(ctx, path)
+	old, err := a.examine(ctx, path, flags.apply)
 	if err != nil {
 		return r, err
 	}
-	defer survey.Close()
+	defer old.close()
+	survey := old.survey
 	r = repairReport{Path: path, Damage: damageOf(survey)}
 	if r.startReport, err = a.checkStart(ctx, survey, path, flags.snapshots, false); err != nil || len(r.Damage) == 0 {
 		return r, err
@@ -99,11 +92,10 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 		return r, err
 	}
 
-	s, err := swap.Begin(disk, path)
+	s, err := old.beginSwap()
 	if err != nil {
 		return r, err
 	}
-	s.Source, s.LastCheck = held, held.FS.InPlace
 	r.Kept, err = repair.Apply(ctx, s, a.bar.stage("copying entries"))
 	r.Applied = err == nil
 	return r, err

@@ -43,6 +43,45 @@ func (a *app) survey(ctx context.Context, path string) (*salvage.Survey, error) 
 	return salvage.Read(ctx, disk, path, a.bar.stage("reading the log"))
 }
 
+// examined is a store that a command has read in order to replace it with a new one.
+type examined struct {
+	path   string
+	survey *salvage.Survey
+	held   *storedir.Held // nil in a dry run
+}
+
+// examine surveys the store. To apply a change it takes the lock first, so that the survey
+// stays true.
+func (a *app) examine(ctx context.Context, path string, apply bool) (e examined, err error) {
+	if e.path = path; apply {
+		if e.held, err = lockToWrite(path); err != nil {
+			return e, err
+		}
+	}
+	if e.survey, err = a.survey(ctx, path); err != nil {
+		e.close()
+	}
+	return e, err
+}
+
+func (e examined) beginSwap() (*swap.Swap, error) {
+	s, err := swap.Begin(disk, e.path)
+	if err == nil {
+		s.Source, s.LastCheck = e.held, e.held.FS.InPlace
+	}
+	return s, err
+}
+
+// close can lose nothing, since the store was only read.
+func (e examined) close() {
+	if e.survey != nil {
+		_ = e.survey.Close()
+	}
+	if e.held != nil {
+		_ = e.held.Close()
+	}
+}
+
 // warnOfDamage ends a command that read around damage. survey may be nil.
 func (a *app) warnOfDamage(path string, survey *salvage.Survey) error {
 	if survey == nil || len(survey.Damage) == 0 {

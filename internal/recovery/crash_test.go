@@ -144,6 +144,19 @@ func TestARecoveryCanBeCutOffAtEveryStep(t *testing.T) {
 	require.NoError(t, recovering(plainNode.build()))
 }
 
+// The node installed the snapshot at 20 over entries that were never committed. That snapshot
+// is damaged, and once it is set aside only its new name tells of this.
+func TestARecoveryThatIsRunAgainStillDropsLeftovers(t *testing.T) {
+	disk := node{log: []run{{1, 10, 2}, {11, 25, 3}}, snapshots: []uint64{10, 20}, damaged: 20}.build()
+	again := func(disk *simdisk.Disk) error {
+		_, err := recoverNode(disk, Target{})
+		return err
+	}
+	require.NoError(t, atEveryStep(disk, func() error { return again(disk) }, func(after *simdisk.Disk, _ bool) error {
+		return errors.Join(again(after), expect(after, snapdir.Options{}, started{10, true}))
+	}))
+}
+
 func TestEveryFlushIsNeeded(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it needs every step")

@@ -127,7 +127,7 @@ func recoverNode(disk *simdisk.Disk, target Target) (r Recovery, err error) {
 		return r, err
 	}
 	target.Members = alone
-	if r, err = Plan(ctx, survey, snapshots, target, quiet); err != nil {
+	if r, err = Plan(ctx, disk, survey, snapshots, target, quiet); err != nil {
 		return r, err
 	}
 	s, err := swap.Begin(disk, path)

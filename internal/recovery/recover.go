@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lowtide/lowtide/internal/salvage"
@@ -35,11 +36,15 @@ type Recovery struct {
 }
 
 // Plan plans the recovery of a store that has no damage.
-func Plan(ctx context.Context, survey *salvage.Survey, snapshots *salvage.Snapshots, target Target, progress salvage.Progress) (Recovery, error) {
+func Plan(ctx context.Context, fsys vfs.FS, survey *salvage.Survey, snapshots *salvage.Snapshots, target Target, progress salvage.Progress) (Recovery, error) {
 	if err := target.validate(); err != nil {
 		return Recovery{}, err
 	}
+	term := salvage.Number(survey.Keys[salvage.TermKey])
 	p := planner{ctx, survey, snapshots, outlineOfSurvey(survey, snapshots), target, progress}
+	if err := p.log.noteAside(fsys, snapshots.Dir, term); err != nil {
+		return Recovery{}, err
+	}
 	if target.goesBack() {
 		p.log.doubtShortLog()
 	}
@@ -47,7 +52,6 @@ func Plan(ctx context.Context, survey *salvage.Survey, snapshots *salvage.Snapsh
 	if err != nil {
 		return Recovery{}, err
 	}
-	term := salvage.Number(survey.Keys[salvage.TermKey])
 	if term == 0 {
 		return Recovery{}, errors.New("the store does not have raft's term, which a recovery must raise: the node's StableStore is another")
 	}
@@ -242,4 +246,18 @@ func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	}
 	// Also with nothing to rename: an interrupted run may have left its renames unflushed.
 	return paths, fsys.SyncDir(r.dir, flushAside)
+}
+
+// noteAside takes account of the snapshots that an interrupted recovery has set aside, so
+// that the next run decides as that one did. A recovery that finished has raised the
+// node's term beyond theirs by termJump or more.
+func (o *outline) noteAside(fsys vfs.FS, dir string, term uint64) error {
+	files, err := fsys.List(dir)
+	for _, file := range files {
+		id, _, aside := strings.Cut(file.Name, KeptSuffix)
+		if name, ok := snapfile.ParseName(id); aside && ok && term < name.Term+termJump {
+			o.note(name.Index, name.Term)
+		}
+	}
+	return err
 }
