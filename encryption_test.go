@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -23,6 +25,7 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // keysOf returns StaticKeys for keys that repeat one byte each.
@@ -263,6 +266,19 @@ func TestPurgeDoesNotClaimFilesThatAreStillRead(t *testing.T) {
 	require.ErrorContains(t, store.Purge(t.Context()), "still in use")
 	require.True(t, store.Stats().PlainFiles)
 	pin.Release()
+	require.NoError(t, store.Purge(t.Context()))
+	requireNothingPlain(t, path)
+}
+
+func TestPurgeDoesNotClaimALeftoverThatOpenCouldNotRemove(t *testing.T) {
+	path := plainStore(t)
+	leftover := filepath.Join(path, "old"+vfs.RemovedSuffix)
+	require.NoError(t, os.MkdirAll(filepath.Join(leftover, "in the way"), 0o700))
+	store := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{Manual: true})
+	require.ErrorContains(t, store.Purge(t.Context()), vfs.RemovedSuffix)
+	require.True(t, store.Stats().PlainFiles)
+
+	require.NoError(t, errors.Join(os.RemoveAll(leftover), os.WriteFile(leftover, []byte("<old>"), 0o600)))
 	require.NoError(t, store.Purge(t.Context()))
 	requireNothingPlain(t, path)
 }

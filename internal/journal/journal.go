@@ -90,6 +90,7 @@ type Journal struct {
 	lastAppend                     atomic.Int64 // by the clock
 	commits, writtenBytes, flushes atomic.Uint64
 	droppedTail                    int64
+	halfRemoved                    []string // names that Open found
 }
 
 // written is a state with the writer of its active segment.

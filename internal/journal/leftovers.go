@@ -11,6 +11,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/segment"
 )
 
 // unused lists the files that hold no segment of the log, and the reserves.
@@ -76,20 +77,28 @@ func (r *recovery) staleMeta(newer string) error {
 
 // removeLeftovers removes half-made small files, half-removed files, and the index
 // files that no table reads.
-func (r *recovery) removeLeftovers() (err error) {
+func (r *recovery) removeLeftovers() error {
 	names := slices.Concat(r.files.Temporary, r.files.Removed)
 	for _, number := range slices.Sorted(maps.Keys(r.files.Indexes)) {
 		if table := r.tables[number]; table == nil || table.DiskBytes() == table.Segment.Size {
 			names = append(names, number.IndexName())
 		}
 	}
+	return discardAll(r.dir, names)
+}
+
+// RemoveHalfRemoved tries again to remove the half-removed files that Open found. They may
+// hold entries.
+func (j *Journal) RemoveHalfRemoved() error { return discardAll(j.dir, j.halfRemoved) }
+
+func discardAll(dir segment.Dir, names []string) (err error) {
 	for _, name := range names {
-		err = errors.Join(err, vfs.Discard(r.dir.FS, filepath.Join(r.dir.Path, name)))
+		err = errors.Join(err, vfs.Discard(dir.FS, filepath.Join(dir.Path, name)))
 	}
 	return err
 }
 
-// noteLeftover logs that a file which holds no entries could not be removed. Nothing
+// noteLeftover logs that a file which holds no live entry could not be removed. Nothing
 // reads it, so that stops nothing, and the next Open tries again.
 func (j *Journal) noteLeftover(err error) {
 	if err != nil {

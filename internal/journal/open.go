@@ -83,6 +83,7 @@ func (j *Journal) resume(found *recovery, head *written) (err error) {
 			return err
 		}
 	}
+	j.halfRemoved = found.files.Removed
 	j.noteLeftover(found.removeLeftovers())
 	return nil
 }
