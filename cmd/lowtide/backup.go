@@ -196,10 +196,7 @@ func checkReplaceable(fsys vfs.FS, path string) error {
 
 // isBackup reports whether path is a file that starts as a backup does, damaged or not.
 func isBackup(fsys vfs.FS, path string) bool {
-	if info, err := fsys.Stat(path); err != nil || info.Dir || info.Special {
-		return false
-	}
-	file, err := fsys.Open(path, vfs.Read)
+	file, err := vfs.OpenRegular(fsys, path)
 	if err != nil {
 		return false
 	}

@@ -19,10 +19,7 @@ const (
 // damaged one. A file whose start is lost is known by the pages that follow.
 func IsBolt(fsys vfs.FS, path string) bool {
 	const smallestPage, largestPage, pagesTried = 1 << 10, 64 << 10, 64
-	if info, err := fsys.Stat(path); err != nil || info.Dir || info.Special {
-		return false
-	}
-	file, err := fsys.Open(path, vfs.Read)
+	file, err := vfs.OpenRegular(fsys, path)
 	if err != nil {
 		return false
 	}

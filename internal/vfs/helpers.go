@@ -32,6 +32,16 @@ func KeepLockFile(lock io.Closer) {
 	}
 }
 
+// OpenRegular opens name for reading if it is a regular file. Opening a pipe could wait for ever.
+func OpenRegular(fsys FS, name string) (File, error) {
+	if info, err := fsys.Stat(name); err != nil {
+		return nil, err
+	} else if info.Dir || info.Special {
+		return nil, fmt.Errorf("%s is not a regular file", name)
+	}
+	return fsys.Open(name, Read)
+}
+
 // CreateEmpty creates a file that must not exist yet, and closes it.
 func CreateEmpty(fsys FS, name string) error {
 	file, err := fsys.Open(name, Create)
