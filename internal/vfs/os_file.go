@@ -110,9 +110,11 @@ func (f *osFile) Sync(Flush) error {
 	if view := f.view.Load(); view != nil && f.mapWrites {
 		written = *view
 	}
-	defer makeWay()()
-	// The name is checked while the disk writes, when that costs nothing.
+	overlaps := flushing.Add(1) > 1
+	defer flushing.Add(-1)
+	// Other work is done while the disk writes, when it costs nothing.
 	startFlush(f.file, 0, 0)
+	makeWay(overlaps)
 	gone := f.watch.check(f.file)
 	if err := flush(f.file, written); err != nil {
 		return pathError("flush", f.file.Name(), err)
@@ -124,22 +126,17 @@ func (f *osFile) Sync(Flush) error {
 // from the last time that two overlapped.
 var flushing, crowded atomic.Int32
 
-// makeWay yields before and after a flush while flushes overlap. A goroutine in a
-// system call keeps its processor until the runtime notices, so a few stores can
-// stall every goroutine that would add to their next batches. A lone store never
-// yields, since that costs a tenth of a flush.
-func makeWay() (done func()) {
+// makeWay yields while flushes overlap. A goroutine in a system call keeps its
+// processor until the runtime notices, so a few stores can stall every goroutine
+// that would add to their next batches. A lone store never yields, since that costs
+// a tenth of a flush.
+func makeWay(overlaps bool) {
 	const memory = 16
-	if flushing.Add(1) > 1 {
+	if overlaps {
 		crowded.Store(memory)
 	}
-	if crowded.Load() <= 0 {
-		return func() { flushing.Add(-1) }
-	}
-	crowded.Add(-1)
-	runtime.Gosched()
-	return func() {
-		flushing.Add(-1)
+	if crowded.Load() > 0 {
+		crowded.Add(-1)
 		runtime.Gosched()
 	}
 }
