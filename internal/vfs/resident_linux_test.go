@@ -1,0 +1,32 @@
+package vfs
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+func TestWarmingReadsWhatIsNotInMemory(t *testing.T) {
+	inBothModes(t, func(t *testing.T, f *osFile, _ string) {
+		const windows = 16
+		require.NoError(t, Zero(f, 0, windows*PagedWindow))
+		require.NoError(t, f.Sync(FlushFill))
+		require.NoError(t, f.unmap())
+		require.NoError(t, unix.Fadvise(int(f.file.Fd()), windows/2*PagedWindow, 0, unix.FADV_DONTNEED))
+		view, err := mapWhole(f.file, false)
+		require.NoError(t, err)
+		defer view.Close()
+		cold := view.Resident(windows-1) == 0
+		_ = unix.Madvise(view[(windows-1)*PagedWindow:], unix.MADV_POPULATE_READ)
+		if !cold || view.Resident(windows-1) == 0 {
+			t.Skip("this system keeps the file in memory, or cannot wait for it to be read")
+		}
+
+		require.NoError(t, prefetch(view))
+		for window := range windows {
+			require.Equal(t, uint64(math.MaxUint64), view.Resident(window), "window %d", window)
+		}
+	})
+}
