@@ -17,7 +17,7 @@ func init() { register(growName, 80, grow) }
 // touch, and the store with the smallest heap would be collected most often.
 func grow(e *env) error {
 	sh := shape{64, 16 * kib}
-	perTurn, turns := e.size(32), e.size(32)
+	perTurn, turns := min(32, e.size(1024)), e.size(32)
 	if e.fullGrow {
 		perTurn, turns = 64, 128
 	}
@@ -74,7 +74,7 @@ func grow(e *env) error {
 	t.add("Bytes to the disk per byte stored", writes.figures(func(s *sample) float64 { return s.written / bytes }))
 	t.atLeast(must, "write vs the better peer", write.overPeers(), 1.15)
 	t.atLeast(goal, "write vs the bare disk", write.over(bareName), 1)
-	if !e.fullGrow { // the larger log may not fit in the page cache
+	if !e.fullGrow { // the larger logs may not fit in the page cache
 		t.atLeast(must, "read vs the better peer", read.overPeers(), 1.2)
 		t.atLeast(goal, "read vs a copy and a CRC", read.over(bareName), 1)
 	}
