@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-
-	"github.com/hashicorp/raft"
 )
 
 const growName = "grow"
@@ -17,41 +15,35 @@ func init() { register(growName, 80, grow) }
 // touch, and the store with the smallest heap would be collected most often.
 func grow(e *env) error {
 	sh := shape{64, 16 * kib}
-	perTurn, turns := min(32, e.size(1024)), e.size(32)
+	perTurn, turns, scans := min(32, e.size(1024)), e.size(32), e.size(3)
 	if e.fullGrow {
-		perTurn, turns = 64, 128
+		perTurn, turns, scans = 64, 128, 1
 	}
 	var writers, readers []contender
-	add := func(name string, writeBatch func() error, read func(position int) error) {
-		var next int
+	add := func(name string, writeBatch, readAll func() error) {
 		writers = append(writers, contender{name: name, turn: e.counting(perTurn, writeBatch)})
-		readers = append(readers, contender{name: name, turn: e.counting(perTurn*sh.entries, func() error {
-			next++
-			return read(next - 1)
-		})})
+		// A virtual machine may drop pages that have been idle for some seconds.
+		readers = append(readers, contender{name: name, prepare: readAll, turn: e.counting(1, readAll)})
 	}
 	for _, en := range e.engines() {
 		l, err := e.newLog(en)
 		if err != nil {
 			return err
 		}
-		var entry raft.Log
-		add(en.name, l.appender(sh), func(position int) error { return l.read(l.first+uint64(position), sh.size, &entry) })
+		add(en.name, l.appender(sh), func() error { return e.scan(l, l.length(), sh.size) })
 	}
 	if e.wants(bareName) {
 		f, err := e.newRawFile()
 		if err != nil {
 			return err
 		}
-		add(bareName,
-			func() error { return errors.Join(f.write(sh.bytes()), f.flush()) },
-			func(position int) error { return f.copyAndSum(int64(position)*int64(sh.size), sh.size) })
+		add(bareName, func() error { return errors.Join(f.write(sh.bytes()), f.flush()) }, func() error { return e.copyAndSum(f, sh.size) })
 	}
 	writes, err := e.interleave(turns, writers)
 	if err != nil {
 		return err
 	}
-	reads, err := e.interleave(turns, readers)
+	reads, err := e.interleave(scans, readers)
 	if err != nil {
 		return err
 	}
@@ -62,15 +54,12 @@ func grow(e *env) error {
 	if batches >= 1024 {
 		size = number(bytes/mib/1024, " GiB")
 	}
-	seconds := func(s *sample) float64 { return s.billed.Seconds() }
-	rate := func(s *sample) float64 { return bytes / mib / seconds(s) }
-	write, read := writes.figures(seconds), reads.figures(seconds)
-	t := e.table("A log that grows to "+size, fmt.Sprintf("It is written in batches of %s, then read once in order. Here the bare disk "+
-		"extends a new file and flushes each batch. It reads by copying each entry into new memory and computing its CRC.", sh))
+	write, read := writes.figures((*sample).mean).scaled(float64(batches)/1e6), reads.figures((*sample).mean).scaled(1e-6)
+	t := e.table("A log that grows to "+size, fmt.Sprintf("It is written in batches of %s, then read in order. Each timed read follows one "+
+		"that brings the log into the page cache. Here the bare disk extends a new file and flushes each batch. "+
+		"It reads by copying each entry into new memory and computing its CRC.", sh))
 	t.addTimes("Write, s", write).speedUp = fmt.Sprintf("Write a log of %s, %s at a time", size, sh)
-	t.add("Write, MiB/s", writes.figures(rate)).detail()
 	t.addTimes("Read, s", read).speedUp = fmt.Sprintf("Read that log of %s in order", size)
-	t.add("Read, MiB/s", reads.figures(rate)).detail()
 	t.add("Bytes to the disk per byte stored", writes.figures(func(s *sample) float64 { return s.written / bytes }))
 	t.atLeast(must, "write vs the better peer", write.overPeers(), 1.15)
 	t.atLeast(goal, "write vs the bare disk", write.over(bareName), 1)
@@ -81,13 +70,16 @@ func grow(e *env) error {
 	return nil
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// copyAndSum does what a checked GetLog cannot avoid: it copies an entry into memory
-// that the caller could keep, and computes its CRC.
-func (f *rawFile) copyAndSum(offset int64, size int) error {
-	data := make([]byte, size)
-	_, err := f.ReadAt(data, offset)
-	crc32.Checksum(data, castagnoli)
-	return err
+// copyAndSum does for each entry of a file what a checked GetLog cannot avoid: it
+// copies the entry into memory that the caller could keep, and computes its CRC.
+func (e *env) copyAndSum(f *rawFile, size int) error {
+	castagnoli := crc32.MakeTable(crc32.Castagnoli)
+	for offset := int64(0); offset < f.offset && e.ctx.Err() == nil; offset += int64(size) {
+		data := make([]byte, size)
+		if _, err := f.ReadAt(data, offset); err != nil {
+			return err
+		}
+		crc32.Checksum(data, castagnoli)
+	}
+	return e.ctx.Err()
 }
