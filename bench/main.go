@@ -92,7 +92,7 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	pattern := flags.String("run", "", "run the workloads that match this `regexp`: "+known)
 	stores := flags.String("stores", strings.Join(all, ","), "`list` of the contenders to run")
 	quick := flags.Bool("quick", false, "use small logs and few rounds, for rough figures")
-	flags.BoolVar(&cfg.fullGrow, "grow-8gib", false, "grow the log to 8 GiB, not 1 GiB")
+	flags.BoolVar(&cfg.fullGrow, "grow-8gib", false, "grow each contender's log to 8 GiB, not 1 GiB")
 	flags.DurationVar(&cfg.flushDelay, "flush-delay", 0, "make every flush take this much `longer`, as on a cloud disk; needs strace")
 	flags.StringVar(&cfg.dir, "dir", os.TempDir(), "`directory` on the disk to measure, with 6 GiB free")
 	flags.StringVar(&cfg.profile, "cpuprofile", "", "write a CPU profile to `file`; samples carry the tag \"contender\"")
