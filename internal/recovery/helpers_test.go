@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -55,6 +56,7 @@ type node struct {
 	log       []run
 	snapshots []uint64
 	damaged   uint64 // the snapshot whose state is damaged
+	term      uint64 // nodeTerm, unless set
 	opts      snapdir.Options
 }
 
@@ -70,7 +72,7 @@ func (n node) build() *simdisk.Disk {
 	}
 	store := must(engine.Open(path, engine.Options{SegmentSize: 64 << 10, Keys: n.opts.Keys}, engine.Env{FS: disk, Manual: true}))
 	w := must(store.Writer())
-	do(w.SetKeys(map[string][]byte{salvage.TermKey: binary.BigEndian.AppendUint64(nil, nodeTerm), "app": []byte("value")}))
+	do(w.SetKeys(map[string][]byte{salvage.TermKey: binary.BigEndian.AppendUint64(nil, cmp.Or(n.term, nodeTerm)), "app": []byte("value")}))
 	for _, r := range n.log {
 		for index := r.first; index <= r.last; index++ {
 			do(w.AppendAt([]*raft.Log{{Index: index, Term: r.term, Data: dataOf(index)}}, second(index)))

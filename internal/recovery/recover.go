@@ -40,9 +40,8 @@ func Plan(ctx context.Context, fsys vfs.FS, survey *salvage.Survey, snapshots *s
 	if err := target.validate(); err != nil {
 		return Recovery{}, err
 	}
-	term := salvage.Number(survey.Keys[salvage.TermKey])
 	p := planner{ctx, survey, snapshots, outlineOfSurvey(survey, snapshots), target, progress}
-	if err := p.log.noteAside(fsys, snapshots.Dir, term); err != nil {
+	if err := p.log.noteAside(fsys, snapshots.Dir, asideSuffix(survey)); err != nil {
 		return Recovery{}, err
 	}
 	if target.goesBack() {
@@ -52,6 +51,7 @@ func Plan(ctx context.Context, fsys vfs.FS, survey *salvage.Survey, snapshots *s
 	if err != nil {
 		return Recovery{}, err
 	}
+	term := salvage.Number(survey.Keys[salvage.TermKey])
 	if term == 0 {
 		return Recovery{}, errors.New("the store does not have raft's term, which a recovery must raise: the node's StableStore is another")
 	}
@@ -230,14 +230,15 @@ func (r Recovery) Apply(ctx context.Context, fsys vfs.FS, s *swap.Swap, progress
 func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	for _, id := range r.Aside {
 		from := filepath.Join(r.dir, id)
-		to := from + KeptSuffix + snapfile.TempSuffix
+		stem := from + asideSuffix(r.Survey)
+		to := stem + snapfile.TempSuffix
 		for n := 2; ; n++ {
 			if _, err := fsys.Stat(to); errors.Is(err, fs.ErrNotExist) {
 				break
 			} else if err != nil {
 				return paths, err
 			}
-			to = fmt.Sprintf("%s%s.%d%s", from, KeptSuffix, n, snapfile.TempSuffix)
+			to = fmt.Sprintf("%s.%d%s", stem, n, snapfile.TempSuffix)
 		}
 		if err := fsys.Rename(from, to); err != nil {
 			return paths, err
@@ -248,14 +249,19 @@ func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	return paths, fsys.SyncDir(r.dir, flushAside)
 }
 
-// noteAside takes account of the snapshots that an interrupted recovery has set aside, so
-// that the next run decides as that one did. A recovery that finished has raised the
-// node's term beyond theirs by termJump or more.
-func (o *outline) noteAside(fsys vfs.FS, dir string, term uint64) error {
+// asideSuffix names the store whose recovery sets a snapshot aside. The store that takes
+// its place has another ID, and so has one that is restored there.
+func asideSuffix(survey *salvage.Survey) string {
+	return fmt.Sprintf("%s-%016x", KeptSuffix, survey.ID)
+}
+
+// noteAside takes account of the snapshots that an interrupted recovery of this store has
+// set aside, so that the next run decides as that one did.
+func (o *outline) noteAside(fsys vfs.FS, dir, suffix string) error {
 	files, err := fsys.List(dir)
 	for _, file := range files {
-		id, _, aside := strings.Cut(file.Name, KeptSuffix)
-		if name, ok := snapfile.ParseName(id); aside && ok && term < name.Term+termJump {
+		id, _, aside := strings.Cut(file.Name, suffix)
+		if name, ok := snapfile.ParseName(id); aside && ok {
 			o.note(name.Index, name.Term)
 		}
 	}

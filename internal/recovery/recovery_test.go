@@ -169,6 +169,15 @@ func TestARestoreTouchesNothingOfAnotherNode(t *testing.T) {
 	}
 }
 
+func TestSnapshotsThatWereSetAsideSayNothingOfARestoredStore(t *testing.T) {
+	older := node{log: []run{{1, 5, 1}}, term: 1}
+	stream, disk := must(backUp(older.build())), node{log: []run{{1, 30, 2}}, snapshots: []uint64{20}}.build()
+	require.Len(t, must(recoverNode(disk, Target{ToIndex: 15})).Aside, 1)
+	require.NoError(t, disk.Rename(path, path+".damaged"))
+	require.NoError(t, restore(disk, stream, Target{}))
+	require.Nil(t, must(recoverNode(disk, Target{})).Dropped)
+}
+
 func TestTheNewClusterHasOneVoter(t *testing.T) {
 	learner := raft.Server{ID: "b", Address: "b:1", Suffrage: raft.Nonvoter}
 	for _, servers := range [][]raft.Server{nil, everyone.Servers, {learner}, {{ID: "a"}}, {{ID: "b", Address: "a:1"}, learner}} {

@@ -26,7 +26,6 @@ type reader struct {
 	ctx context.Context
 	dir segment.Dir
 
-	id      uint64
 	end     format.LogEnd // as the meta file had it at the start
 	files   storedir.Files
 	headers []format.SegmentHeader // of this store's segments, oldest first
@@ -111,15 +110,15 @@ func (r *reader) identify(small smallFiles) {
 	}
 	votes := map[uint64]int{}
 	for _, id := range ids {
-		if votes[id]++; votes[id] > votes[r.id] {
-			r.id = id
+		if votes[id]++; votes[id] > votes[r.ID] {
+			r.ID = id
 		}
 	}
 	r.headers = slices.DeleteFunc(r.headers, func(header format.SegmentHeader) bool {
-		if header.Store != r.id {
+		if header.Store != r.ID {
 			r.report(Place{File: header.File.SegmentName(), Problem: foreign})
 		}
-		return header.Store != r.id
+		return header.Store != r.ID
 	})
 }
 

@@ -115,7 +115,7 @@ func (s small[T]) judge(r *reader, name string) string {
 	switch {
 	case s.problem != "":
 		return s.problem
-	case s.store != r.id:
+	case s.store != r.ID:
 		return foreign
 	case s.uneven:
 		r.Notes = append(r.Notes, fmt.Sprintf("%s: one of its two images does not check out, and is rewritten at the next start", name))

@@ -39,7 +39,7 @@ func (r *reader) open(ref format.SegmentRef, active bool) (*source, error) {
 	if isFatal(statErr) || isFatal(err) {
 		return nil, errors.Join(statErr, err)
 	}
-	want := format.SegmentHeader{Store: r.id, Salt: ref.Salt, Seq: ref.Seq, File: ref.File, Size: found.Size}
+	want := format.SegmentHeader{Store: r.ID, Salt: ref.Salt, Seq: ref.Seq, File: ref.File, Size: found.Size}
 	matches := err == nil && found == want
 	if !matches || !active {
 		want.Size = info.Size
@@ -50,7 +50,7 @@ func (r *reader) open(ref format.SegmentRef, active bool) (*source, error) {
 	switch {
 	case statErr != nil:
 		src.whole = src.report(0, missing)
-	case err == nil && found.Store != r.id:
+	case err == nil && found.Store != r.ID:
 		src.whole = src.report(0, foreign)
 	case err == nil && !matches:
 		src.whole = src.report(0, "it holds another segment than it should")

@@ -48,6 +48,8 @@ type Place struct {
 
 // Survey is all that can be learned from a store's files.
 type Survey struct {
+	// ID is the store's, by the majority of its files.
+	ID     uint64
 	Damage []*Damage
 	// Notes are flaws that the store mends by itself when it is next opened.
 	Notes []string
