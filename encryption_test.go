@@ -271,16 +271,20 @@ func TestPurgeDoesNotClaimFilesThatAreStillRead(t *testing.T) {
 }
 
 func TestPurgeDoesNotClaimALeftoverThatOpenCouldNotRemove(t *testing.T) {
-	path := plainStore(t)
-	leftover := filepath.Join(path, "old"+vfs.RemovedSuffix)
-	require.NoError(t, os.MkdirAll(filepath.Join(leftover, "in the way"), 0o700))
-	store := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{Manual: true})
-	require.ErrorContains(t, store.Purge(t.Context()), vfs.RemovedSuffix)
-	require.True(t, store.Stats().PlainFiles)
+	for name, opts := range map[string]lowtide.Options{"encrypting": withKeys(keysOf(t, 1)), "erasing": {Retention: lowtide.Retention{Erase: true}}} {
+		t.Run(name, func(t *testing.T) {
+			path := plainStore(t)
+			leftover := filepath.Join(path, "old"+vfs.RemovedSuffix)
+			require.NoError(t, os.MkdirAll(filepath.Join(leftover, "in the way"), 0o700))
+			store := openIn(t, path, opts, storetest.Env{Manual: true})
+			require.ErrorContains(t, store.Purge(t.Context()), vfs.RemovedSuffix)
+			require.True(t, store.Stats().PlainFiles)
 
-	require.NoError(t, errors.Join(os.RemoveAll(leftover), os.WriteFile(leftover, []byte("<old>"), 0o600)))
-	require.NoError(t, store.Purge(t.Context()))
-	requireNothingPlain(t, path)
+			require.NoError(t, errors.Join(os.RemoveAll(leftover), os.WriteFile(leftover, []byte("<old>"), 0o600)))
+			require.NoError(t, store.Purge(t.Context()))
+			require.NoFileExists(t, leftover)
+		})
+	}
 }
 
 func TestPurgeEncryptsBesideOtherCalls(t *testing.T) {

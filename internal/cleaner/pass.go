@@ -136,7 +136,7 @@ func (c *Cleaner) freeSpace(ctx context.Context, permit Permit, goal Goal, idle 
 		err = trim(idle)
 	}
 	if err == nil && effort.Erase {
-		err = files.FlushRemovals()
+		err = c.Journal.FlushRemovals()
 	}
 	return freed, cmp.Or(moveErr, err)
 }

@@ -111,5 +111,5 @@ func (c *Cleaner) erase(ctx context.Context) error {
 		}
 		return nil
 	})
-	return cmp.Or(err, c.Journal.Allocator.FlushRemovals())
+	return cmp.Or(err, c.Journal.FlushRemovals())
 }

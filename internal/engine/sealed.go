@@ -105,9 +105,6 @@ func (w *Writer) Purge(ctx context.Context) error {
 	if err := w.Cleaner.Purge(ctx); err != nil || sealer == nil || !sealer.Mixed {
 		return err
 	}
-	if err := w.Journal.RemoveHalfRemoved(); err != nil {
-		return err
-	}
 	if err := w.Cleaner.Rewrite(ctx, sealer.PlainThrough, sealer.SealStored); err != nil {
 		return err
 	}

@@ -87,9 +87,17 @@ func (r *recovery) removeLeftovers() error {
 	return discardAll(r.dir, names)
 }
 
-// RemoveHalfRemoved tries again to remove the half-removed files that Open found. They may
-// hold entries.
-func (j *Journal) RemoveHalfRemoved() error { return discardAll(j.dir, j.halfRemoved) }
+// FlushRemovals makes sure that no file with entries that was removed so far can come back.
+// It tries again with the half-removed ones that Open found. Calls are made one at a time.
+func (j *Journal) FlushRemovals() error {
+	if len(j.halfRemoved) > 0 {
+		if err := errors.Join(discardAll(j.dir, j.halfRemoved), j.dir.FS.SyncDir(j.dir.Path, vfs.FlushErase)); err != nil {
+			return errors.Join(err, j.Allocator.FlushRemovals())
+		}
+		j.halfRemoved = nil
+	}
+	return j.Allocator.FlushRemovals()
+}
 
 func discardAll(dir segment.Dir, names []string) (err error) {
 	for _, name := range names {
