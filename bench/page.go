@@ -111,7 +111,11 @@ func (t *table) printCompact(w io.Writer) {
 	columns := slices.Clone(head)
 	compared := slices.ContainsFunc(rows, func(r *row) bool { return r.isTime && !math.IsNaN(r.figures.overBestPeer()) })
 	if compared {
-		head = append(head, "vs the best peer")
+		rival := "the best peer"
+		if peers := slices.DeleteFunc(slices.Clone(columns), func(name string) bool { return !slices.Contains(peerNames, name) }); len(peers) == 1 {
+			rival = peers[0]
+		}
+		head = append(head, "vs "+rival)
 	}
 	fmt.Fprintf(w, "**%s.** %s\n\n", t.title, t.note)
 	printHead(w, head)

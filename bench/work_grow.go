@@ -55,9 +55,9 @@ func grow(e *env) error {
 		size = number(bytes/mib/1024, " GiB")
 	}
 	write, read := writes.figures((*sample).mean).scaled(float64(batches)/1e6), reads.figures((*sample).mean).scaled(1e-6)
-	t := e.table("A log that grows to "+size, fmt.Sprintf("It is written in batches of %s, then read in order. Each timed read follows one "+
-		"that brings the log into the page cache. Here the bare disk extends a new file and flushes each batch. "+
-		"It reads by copying each entry into new memory and computing its CRC.", sh))
+	t := e.table("A log that grows to "+size, fmt.Sprintf("The logs grow together, in turns of %d batches of %s. Then each is read in order twice, "+
+		"and the second read is timed, so the log is in the page cache. Here the bare disk extends a new file and flushes each batch. "+
+		"It reads each entry with a pread into new memory, and computes its CRC.", perTurn, sh))
 	t.addTimes("Write, s", write).speedUp = fmt.Sprintf("Write a log of %s, %s at a time", size, sh)
 	t.addTimes("Read, s", read).speedUp = fmt.Sprintf("Read that log of %s in order", size)
 	t.add("Bytes to the disk per byte stored", writes.figures(func(s *sample) float64 { return s.written / bytes }))

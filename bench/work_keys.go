@@ -76,7 +76,9 @@ func (e *env) keysShape(t *table, sh shape) error {
 	}
 	mean := sets.figures((*sample).mean)
 	t.addTimes(fmt.Sprintf("%s: Set, mean, µs", sh), mean)
-	t.addTimes(fmt.Sprintf("%s: Get, mean, µs", sh), gets.figures((*sample).mean))
+	if get := t.addTimes(fmt.Sprintf("%s: Get, mean, µs", sh), gets.figures((*sample).mean)); sh.entries == e.size(10_000) {
+		get.speedUp = fmt.Sprintf("Get among %s stable keys of %d B", count(sh.entries), sh.size)
+	}
 	t.add(fmt.Sprintf("%s: migration, ms", sh), figures{lowtideName: migration.Seconds() * 1e3})
 	t.add(fmt.Sprintf("%s: heap once open, KiB", sh), figures{lowtideName: heap / kib})
 	t.atMost(goal, fmt.Sprintf("%s: Set, as a multiple of raft-boltdb's", sh), 1/mean.over(boltName), 2, "×")

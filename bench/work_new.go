@@ -64,7 +64,7 @@ func (w firstAppends) run(e *env) error {
 	mean, p99 := across(0.5, (*sample).mean), across(0.5, (*sample).p99)
 	t := e.table("A new store, "+w.String(), fmt.Sprintf("The first %s appends. A figure is the median of %d fresh stores.", count(w.appends), w.stores),
 		lowtideName, boltName, walName, pebbleName, bareName, growingName)
-	t.addTimes("Mean, µs", mean)
+	means := t.addTimes("Mean, µs", mean)
 	t.add("Mean, in times the bare disk", mean.scaled(1/mean.get(bareName)))
 	t.addTimes("Median, µs", across(0.5, (*sample).median)).detail()
 	tail := t.addTimes("p99, µs", p99)
@@ -75,6 +75,7 @@ func (w firstAppends) run(e *env) error {
 	})).detail()
 	t.nearBareDisk(mean)
 	if w.judgeTail {
+		means.speedUp = fmt.Sprintf("New store: mean of the first %s appends of %s", count(w.appends), w.shape)
 		tail.speedUp = fmt.Sprintf("New store: p99 of the first %s appends of %s", count(w.appends), w.shape)
 		t.atLeast(must, "p99 vs the better peer", p99.overPeers(), 1)
 		t.atMost(goal, "p99, in times the bare disk", 1/p99.over(bareName), 1.5, "×")
