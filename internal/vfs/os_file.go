@@ -128,8 +128,8 @@ var flushing, crowded atomic.Int32
 
 // makeWay yields while flushes overlap. A goroutine in a system call keeps its
 // processor until the runtime notices, so a few stores can stall every goroutine
-// that would add to their next batches. A lone store never yields, since that costs
-// a tenth of a flush.
+// that would add to their next batches. A flush that has the process to itself does
+// not yield, since that costs a tenth of its time.
 func makeWay(overlaps bool) {
 	const memory = 16
 	if overlaps {
