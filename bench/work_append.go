@@ -49,7 +49,9 @@ func appendBatches(e *env, sh shape, overWAL float64) error {
 		}
 		contenders = append(contenders, contender{name: bareName, turn: e.timing(bare)})
 	}
-	if _, err := e.interleave(e.size(4), contenders); err != nil { // warm-up
+	// The warm-up takes the largest batches once through a store's files. Those may have
+	// left the cache while the other logs were filled, and bringing them back is no steady state.
+	if _, err := e.interleave(e.size(24), contenders); err != nil {
 		return err
 	}
 	for _, r := range rolls {
