@@ -124,23 +124,47 @@ func TestFollowerIsRuinedIfTheEntriesThatItWipedCommitAfterAllAndItsStoreIsBare(
 // A is deposed with uncommitted entries, and its disk fails before it has dropped them.
 // B backs off at each refusal, until it sends only entries that A has. A accepts those,
 // and takes B's commit index for its own last entries.
-func diskFailsUnderADeposedLeader(c *cluster) {
-	a, b := c.nodes[0], c.nodes[1]
-	c.elect(a)
-	c.commit(a, 10)
-	c.strand(a, 3)
-	c.elect(b)
-	c.commit(b, 10)
-	a.afflict(0, simdisk.ErrIO)
-	c.network.heal()
-	c.pass(20 * time.Second)
-	c.converge()
+func diskFailsUnderADeposedLeader(meanwhile func(c *cluster, a, b *node)) func(*cluster) {
+	return func(c *cluster) {
+		a, b := c.nodes[0], c.nodes[1]
+		c.elect(a)
+		c.commit(a, 10)
+		c.strand(a, 3)
+		c.elect(b)
+		c.commit(b, 10)
+		a.afflict(0, simdisk.ErrIO)
+		c.network.heal()
+		meanwhile(c, a, b)
+		c.converge()
+	}
+}
+
+func runOn(c *cluster, _, _ *node) { c.pass(20 * time.Second) }
+
+// restartAfterOneRefusal is what a node can hope for that exits from Options.OnFailure.
+// B remembers how far it has backed off.
+func restartAfterOneRefusal(c *cluster, a, b *node) {
+	refusals := func() int { return c.network.trafficOn(link{b.id, a.id}).rejected }
+	for deadline := time.Now().Add(time.Minute); refusals() == 0 && time.Now().Before(deadline); {
+		c.pass(minLatency)
+	}
+	require.Equal(c.t, 1, refusals())
+	require.True(c.t, a.failed())
+	require.Empty(c.t, c.journal.failures(), "A's state machine is right until it restarts")
+	c.restart(a)
 }
 
 func TestNodeThatRunsOnAfterItsStoreFailedAppliesUncommittedEntries(t *testing.T) {
 	s := voters(3, onLowtide)
-	j := simulate(t, s, live(), diskFailsUnderADeposedLeader)
+	j := simulate(t, s, live(), diskFailsUnderADeposedLeader(runOn))
 	require.Contains(t, j.failures(), diverged, "%v", j)
-	s.nodes[0].exitsOnFailure = true
-	play(t, s, diskFailsUnderADeposedLeader)
+	s.nodes[0].diesWithItsDisk = true
+	play(t, s, diskFailsUnderADeposedLeader(runOn))
+}
+
+func TestOneRefusalIsEnoughIfItMovesTheConflictOutOfTheNextRequest(t *testing.T) {
+	s := voters(3, onLowtide)
+	s.maxAppendEntries = 1
+	j := simulate(t, s, live(), diskFailsUnderADeposedLeader(restartAfterOneRefusal))
+	require.Contains(t, j.failures(), diverged, "%v", j)
 }

@@ -135,8 +135,14 @@ func TestLeadersWrapperKeepsAnyFollowerFromApplyingUncommittedEntries(t *testing
 	})
 }
 
-func TestFollowersWrapperKeepsItFromApplyingUncommittedEntriesUnderAnyLeader(t *testing.T) {
-	s := voters(3, onLowtide)
-	s.nodes[0].wrapper = &lowtide.TransportOptions{}
-	play(t, s, diskFailsUnderADeposedLeader)
+func TestWrapperOnEitherSideKeepsAFailedFollowerFromApplyingUncommittedEntries(t *testing.T) {
+	for wrapperOn, side := range []string{"follower", "leader"} {
+		t.Run(side, func(t *testing.T) {
+			s := voters(3, onLowtide)
+			s.nodes[wrapperOn].wrapper = &lowtide.TransportOptions{}
+			play(t, s, diskFailsUnderADeposedLeader(runOn))
+			s.maxAppendEntries = 1
+			play(t, s, diskFailsUnderADeposedLeader(restartAfterOneRefusal))
+		})
+	}
 }

@@ -103,6 +103,9 @@ func (p *process) beforeDiskOp(op simdisk.Op) simdisk.Fault {
 	if a := p.ailment.Load(); a != nil && op.Why == vfs.FlushCommit {
 		if p.sleep(a.delay, a.cured); a.err != nil {
 			p.journal.count(failedFlush)
+			if p.spec.diesWithItsDisk {
+				p.cut()
+			}
 			return simdisk.Fault{Err: a.err}
 		}
 	}

@@ -124,9 +124,6 @@ func (p *process) openLowtide() error {
 	if options.Logger = p.logger("store"); !p.spec.bare {
 		options.Retention.Snapshots = p.snapshots
 	}
-	if p.spec.exitsOnFailure {
-		options.OnFailure = func(error) { p.cut() }
-	}
 	opened, err := storetest.Open("raft.db", options, storetest.Env{FS: p.disk, Random: random})
 	if err == nil {
 		p.store, p.lowtide = opened.Store, opened.Store

@@ -63,8 +63,8 @@ func randomSpec(seed uint64, kind storeKind, wrapped wrapping) spec {
 		} else if d.oneIn(3) {
 			n.bare, n.options.Retention, n.holdAt, n.follows = true, lowtide.Retention{}, 0, false
 		}
-		// Without the wrapper, raft can make a node diverge that runs on after a failure.
-		n.exitsOnFailure = n.wrapper == nil
+		// Without the wrapper, raft can make a node diverge that answers once after a failure.
+		n.diesWithItsDisk = n.wrapper == nil
 		s.nodes = append(s.nodes, n)
 	}
 	// Between two nodes without the wrapper, raft can make one on raft-boltdb diverge.

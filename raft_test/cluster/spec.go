@@ -75,8 +75,9 @@ type nodeSpec struct {
 	bare bool
 	// wrapper, if set, has raft's transport wrapped by the store.
 	wrapper *lowtide.TransportOptions
-	// exitsOnFailure ends the process when its store fails.
-	exitsOnFailure bool
+	// diesWithItsDisk ends the process in a flush that fails, before raft hears of
+	// it. Options.OnFailure is not that quick: it runs beside raft's answer.
+	diesWithItsDisk bool
 	// follows gives the node a reader that loops over Committed.
 	follows bool
 	// holdAt is where a reader's hold starts, or 0 for no reader. A reader that
