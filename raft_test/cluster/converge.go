@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/lowtide/lowtide"
 )
 
 // patience is how long a healed cluster has to converge. A leader waits up to ten
@@ -11,7 +13,7 @@ import (
 // whole log, one entry a request, more than once.
 const patience = 90 * time.Second
 
-// A stall is a known way in which raft leaves a member behind for good. Both come
+// A stall is a known way in which raft leaves a member behind for good. All come
 // from one fault: a follower looks for the entry before a request in its log, and
 // not in its snapshot. The leader then backs off as far as its log goes.
 const (
@@ -27,6 +29,11 @@ const (
 	// stalledOnBolt is the same loop on raft-boltdb. Its log is never wiped, so no
 	// restart helps, and the run ends.
 	stalledOnBolt event = "stalls of raft-boltdb in a loop of snapshots, with no quorum left"
+	// stalledBelowGap is a follower that was not wiped, and so has old entries below
+	// its snapshot. The leader's log reaches them, so it finds a match there and sends
+	// no snapshot, but the follower takes no entry into the gap. The remedy is to
+	// drop the leader's floors and its hold.
+	stalledBelowGap event = "stalls below a gap, under a leader that keeps its log"
 )
 
 // evidence is what can be seen of a member that does not catch up.
@@ -47,6 +54,8 @@ func (e evidence) stall() (event, bool) {
 		return stalledBySnapshotLoop, true
 	case !e.leaderCommits && e.installs > 1 && e.onBolt && e.claimedLast >= e.installedIndex:
 		return stalledOnBolt, true
+	case e.installs == 0 && e.first > 0 && max(e.first, e.leaderFirst) <= e.accepted && e.accepted < e.newestSnapshot:
+		return stalledBelowGap, true
 	}
 	return "", false
 }
@@ -136,11 +145,15 @@ func (c *cluster) remedyStall() bool {
 		}
 		c.journal.count(stall)
 		c.journal.notef("%v %s: %+v", n, stall, e)
-		if stall == stalledByHold {
+		switch {
+		case stall == stalledByHold:
 			leader.must("release its hold", leader.lowtide.Release(holdName))
-		} else {
+		case stall != stalledBelowGap:
 			n.cut()
 			c.restart(n)
+		case leader.lowtide != nil:
+			leader.must("release its hold", leader.lowtide.Release(holdName))
+			leader.must("drop its floors", leader.lowtide.SetRetention(lowtide.Retention{}))
 		}
 		return true
 	}

@@ -20,6 +20,7 @@ func uncommittedAfterASnapshot(installAndStrand func(c *cluster, f, a *node)) fu
 		c.commit(a, 120)
 		c.partition(f)
 		c.commit(a, 50)
+		c.until("B needs no snapshot", func() bool { return b.raft.AppliedIndex() == a.raft.LastIndex() })
 		c.compact(a)
 		if b.lowtide != nil { // raft-boltdb has no hold, and keeps its log by taking no snapshot
 			c.compact(b)

@@ -122,7 +122,7 @@ func TestFollowerKeepsItsMembersWhenItIsSentASnapshotOfWhatItHas(t *testing.T) {
 }
 
 // F is on raft-boltdb, so only the commit index that B sends keeps it from diverging.
-// It still may not catch up, which only a wrapper of its own could mend.
+// It still does not catch up while B's hold reaches its old entries.
 func TestLeadersWrapperKeepsAnyFollowerFromApplyingUncommittedEntries(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it waits out a stall")
@@ -130,8 +130,8 @@ func TestLeadersWrapperKeepsAnyFollowerFromApplyingUncommittedEntries(t *testing
 	s := fiveWithAHold(onLowtide)
 	s.nodes[1].wrapper, s.nodes[4].store = &lowtide.TransportOptions{}, onBolt
 	bothWays(t, s, func(t *testing.T, s spec) {
-		j := simulate(t, s, live(), uncommittedAfterASnapshot(installAndStrand))
-		require.Subset(t, []breach{unexplained}, j.failures(), "%v", j)
+		j := play(t, s, uncommittedAfterASnapshot(installAndStrand))
+		require.Equal(t, 1, j.counted(stalledBelowGap), "%v", j)
 	})
 }
 
