@@ -34,20 +34,26 @@ const (
 	// no snapshot, but the follower takes no entry into the gap. The remedy is to
 	// drop the leader's floors and its hold.
 	stalledBelowGap event = "stalls below a gap, under a leader that keeps its log"
+	// stalledAheadOfLeader is a follower whose snapshot is newer than any that the leader
+	// has. An older one does not stay in its store, and a leader that needs this
+	// follower to commit can take no newer one. There is no remedy, and the run ends.
+	stalledAheadOfLeader event = "stalls with a snapshot newer than the leader's, with no quorum left"
 )
 
 // evidence is what can be seen of a member that does not catch up.
 type evidence struct {
 	traffic                     // from the leader to the member
 	leaderFirst, leaderHold     uint64
+	leaderSnapshot              uint64
 	leaderCommits               bool
 	first, last, newestSnapshot uint64 // the member's
-	onBolt                      bool
+	onBolt, wrapped             bool
 }
 
 // stall names the stall that the evidence shows, if any.
 func (e evidence) stall() (event, bool) {
 	switch {
+	case e.wrapped: // no stall is expected of it
 	case e.leaderFirst == 1 && e.leaderHold == 1 && e.rejectedFromStart > 1 && e.first != 1 && e.newestSnapshot > 0:
 		return stalledByHold, true
 	case !e.leaderCommits && e.installs > 1 && e.last == 0 && e.claimedLast >= e.installedIndex:
@@ -56,12 +62,15 @@ func (e evidence) stall() (event, bool) {
 		return stalledOnBolt, true
 	case e.installs == 0 && e.first > 0 && max(e.first, e.leaderFirst) <= e.accepted && e.accepted < e.newestSnapshot:
 		return stalledBelowGap, true
+	case !e.leaderCommits && e.installs == 0 && e.rejected > 1 && e.leaderSnapshot < e.newestSnapshot && (e.first == 0 || e.first > e.newestSnapshot):
+		return stalledAheadOfLeader, true
 	}
 	return "", false
 }
 
 func (c *cluster) evidence(leader, n *node) evidence {
 	e := evidence{traffic: c.network.trafficOn(link{leader.id, n.id}), newestSnapshot: n.newestSnapshot().index, onBolt: n.spec.store == onBolt}
+	e.wrapped, e.leaderSnapshot = n.spec.wrapper != nil, leader.newestSnapshot().index
 	e.leaderFirst, _ = leader.bounds()
 	e.first, e.last = n.bounds()
 	e.leaderCommits = leader.raft.CommitIndex() == leader.raft.LastIndex()
@@ -86,7 +95,7 @@ func (c *cluster) converge() {
 			c.journal.failf(unexplained, "%s", c.describe())
 			return
 		}
-		if c.journal.counted(stalledOnBolt) > 0 {
+		if c.journal.counted(stalledOnBolt)+c.journal.counted(stalledAheadOfLeader) > 0 {
 			return
 		}
 	}

@@ -18,9 +18,10 @@ func uncommittedAfterASnapshot(installAndStrand func(c *cluster, f, a *node)) fu
 		a, b, f := c.nodes[0], c.nodes[1], c.nodes[4]
 		c.elect(a)
 		c.commit(a, 120)
+		c.until("F has entries that B will keep", func() bool { return f.raft.LastIndex() == a.raft.LastIndex() })
 		c.partition(f)
 		c.commit(a, 50)
-		c.until("B needs no snapshot", func() bool { return b.raft.AppliedIndex() == a.raft.LastIndex() })
+		c.until("only F needs a snapshot", func() bool { return len(without(c.behind(a), f)) == 0 })
 		c.compact(a)
 		if b.lowtide != nil { // raft-boltdb has no hold, and keeps its log by taking no snapshot
 			c.compact(b)
