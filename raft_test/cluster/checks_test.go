@@ -101,3 +101,9 @@ func TestSnapshotsSurviveAPowerCut(t *testing.T) {
 		c.converge()
 	})
 }
+
+func TestALeakThatIsNotRaftsIsNotExcused(t *testing.T) {
+	require.Panics(t, func() {
+		simulate(t, voters(1, onLowtide), nil, func(*cluster) { go func() { <-make(chan bool) }() })
+	})
+}

@@ -47,8 +47,10 @@ type cluster struct {
 // simulate starts a cluster in a bubble of simulated time, hands it to drive, and
 // returns the record of what happened. live may be nil.
 func simulate(t *testing.T, s spec, live io.Writer, drive func(*cluster)) (j *journal) {
+	var own bubble
+	defer own.excuseRaftsLeak()
 	synctest.Test(t, func(t *testing.T) {
-		j = newJournal(live)
+		own, j = currentBubble(), newJournal(live)
 		j.notef("%v", s)
 		c := &cluster{
 			t: t, spec: s, rng: rand.New(rand.NewPCG(s.seed, 1)),
