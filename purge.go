@@ -33,7 +33,8 @@ type Hold struct {
 	Index uint64 `json:"index"`
 	// Lost is true once the hold cannot be honoured: raft wiped the log, or
 	// Stats.Barrier passed the hold. It then keeps nothing, and its
-	// owner starts again from a snapshot.
+	// owner starts again from a snapshot. A store that has failed sets
+	// Lost only when it is next opened.
 	Lost bool `json:"lost"`
 }
 

@@ -1,12 +1,14 @@
 package cluster
 
 import (
+	"iter"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
@@ -167,4 +169,25 @@ func TestOneRefusalIsEnoughIfItMovesTheConflictOutOfTheNextRequest(t *testing.T)
 	s.maxAppendEntries = 1
 	j := simulate(t, s, live(), diskFailsUnderADeposedLeader(restartAfterOneRefusal))
 	require.Contains(t, j.failures(), diverged, "%v", j)
+}
+
+// Raft installs a snapshot even if the store can neither wipe the log nor mark a hold.
+func TestFailedStoreYieldsNothingBelowAnInstalledSnapshotAndLosesItsHoldAtOpen(t *testing.T) {
+	s := wrapped(3)
+	s.nodes[0].holdAt = 2
+	play(t, s, diskFailsUnderADeposedLeader(func(c *cluster, a, b *node) {
+		c.until("A's store fails", a.failed)
+		uncommitted := a.raft.LastIndex()
+		c.commit(b, 50)
+		c.compact(b)
+		c.awaitInstall(a, b)
+		c.until("A learns that its last index is committed", func() bool { return a.raft.CommitIndex() >= uncommitted })
+		next, stop := iter.Pull2(a.lowtide.Committed(c.t.Context(), uncommitted))
+		defer stop()
+		_, err, _ := next()
+		require.ErrorIs(c.t, err, raft.ErrLogNotFound)
+
+		c.restart(a)
+		require.Equal(c.t, []lowtide.Hold{{Name: holdName, Index: 2, Lost: true}}, a.lowtide.Holds())
+	}))
 }

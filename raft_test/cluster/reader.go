@@ -24,10 +24,11 @@ func (p *process) hold() (lowtide.Hold, bool) {
 	return lowtide.Hold{}, false
 }
 
-// read checks what the reader would get now. The process must be at rest.
+// read checks what the reader would get now. The process must be at rest. A store that
+// has failed cannot mark a hold lost, so only Committed is right there.
 func (p *process) read(l *ledger) {
 	hold, ok := p.hold()
-	if !ok || hold.Lost {
+	if !ok || hold.Lost || p.failed() {
 		return
 	}
 	_, last := p.bounds()
