@@ -71,7 +71,7 @@ func randomSpec(seed uint64, kind storeKind, wrapped wrapping) spec {
 	// So a cluster that has such a node has the wrapper on all the others.
 	if wrapped == someWrapped && d.oneIn(3) {
 		for i := range s.nodes {
-			s.nodes[i].bare, s.nodes[i].wrapper = false, randomWrapper(d)
+			s.nodes[i].bare, s.nodes[i].diesWithItsDisk, s.nodes[i].wrapper = false, false, randomWrapper(d)
 		}
 		s.nodes[d.IntN(len(s.nodes))] = randomNode(d, onBolt)
 	}

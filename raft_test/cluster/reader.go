@@ -25,10 +25,10 @@ func (p *process) hold() (lowtide.Hold, bool) {
 }
 
 // read checks what the reader would get now. The process must be at rest. A store that
-// has failed cannot mark a hold lost, so only Committed is right there.
+// has failed cannot mark a hold lost when a snapshot overruns it, so only Committed is right there.
 func (p *process) read(l *ledger) {
 	hold, ok := p.hold()
-	if !ok || hold.Lost || p.failed() {
+	if !ok || hold.Lost || p.failed() && p.newestSnapshot().index >= hold.Index {
 		return
 	}
 	_, last := p.bounds()

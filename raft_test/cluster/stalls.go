@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"errors"
+
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
@@ -22,7 +24,7 @@ const (
 	// stalledOnBolt is the same loop on raft-boltdb. Its log is never wiped, so no
 	// restart helps, and the run ends.
 	stalledOnBolt event = "stalls of raft-boltdb in a loop of snapshots, and nothing commits"
-	// stalledBelowGap is a follower that was not wiped, and so has old entries below
+	// stalledBelowGap is a follower on raft-boltdb, which keeps old entries below
 	// its snapshot. The leader's log reaches them, so it finds a match there and sends
 	// no snapshot, but the follower takes no entry into the gap. The remedy is to
 	// drop the leader's floors and its hold.
@@ -31,6 +33,9 @@ const (
 	// has. An older one does not stay in its store, and a leader that needs this
 	// follower to commit can take no newer one. There is no remedy, and the run ends.
 	stalledAheadOfLeader event = "stalls with a snapshot newer than the leader's, and nothing commits"
+	// stalledAheadAndWiped is the same with a wiped log, whose end raft remembers. The remedy
+	// is to restart the follower, and the leader, which has backed off too far.
+	stalledAheadAndWiped event = "stalls with a wiped log and a snapshot newer than the leader's"
 )
 
 // These stalls leave a cluster with no leader. The remedy is to restart the node.
@@ -39,7 +44,7 @@ const (
 	// elections with it. Its store refuses the entry that would leave a hole, so it steps down.
 	stalledByWipedLeader event = "stalls with no leader, since the winner's log was wiped"
 	// stalledByCandidate is a candidate that was sent a snapshot. It takes the sender
-	// for its leader from then on, and so grants no pre-vote.
+	// for its leader from then on, and so grants no pre-vote. The wrapper does not mend that.
 	stalledByCandidate event = "stalls with no leader, since a candidate believes in one"
 )
 
@@ -63,10 +68,13 @@ func (e evidence) stall() (event, bool) {
 		return stalledBySnapshotLoop, true
 	case !e.leaderAdvances && e.installs > 1 && e.onBolt && e.claimedLast >= e.installedIndex:
 		return stalledOnBolt, true
-	case e.installs == 0 && e.first > 0 && max(e.first, e.leaderFirst) <= e.accepted && e.accepted < e.newestSnapshot:
+	case e.onBolt && e.installs == 0 && e.first > 0 && max(e.first, e.leaderFirst) <= e.accepted && e.accepted < e.newestSnapshot:
 		return stalledBelowGap, true
-	case !e.leaderAdvances && e.installs == 0 && e.rejected > 1 && e.leaderSnapshot < e.newestSnapshot && (e.first == 0 || e.first > e.newestSnapshot):
+	case e.leaderAdvances || e.installs > 0 || e.rejected < 2 || e.leaderSnapshot >= e.newestSnapshot:
+	case e.first == e.newestSnapshot+1:
 		return stalledAheadOfLeader, true
+	case e.last == 0 && e.claimedLast >= e.newestSnapshot:
+		return stalledAheadAndWiped, true
 	}
 	return "", false
 }
@@ -76,9 +84,9 @@ func (c *cluster) evidence(leader, n *node) evidence {
 	e.wrapped, e.leaderSnapshot = n.spec.wrapper != nil, leader.newestSnapshot().index
 	e.leaderFirst, _ = leader.bounds()
 	e.first, e.last = n.bounds()
-	// catchUp ends by asking for a snapshot. A leader takes none if it has no quorum, or is
-	// transferring its leadership to a member that does not catch up.
-	e.leaderAdvances = e.leaderSnapshot == leader.raft.LastIndex() && e.leaderSnapshot == leader.raft.CommitIndex()
+	// A leader takes no write while it hands over to a member that does not catch up.
+	e.leaderAdvances = leader.raft.CommitIndex() == leader.raft.LastIndex() &&
+		!errors.Is(leader.raft.Snapshot().Error(), raft.ErrLeadershipTransferInProgress)
 	if hold, ok := leader.hold(); ok && !hold.Lost {
 		e.leaderHold = hold.Index
 	}
@@ -102,15 +110,22 @@ func (c *cluster) remedyStall() bool {
 		}
 		c.journal.count(stall)
 		c.journal.notef("%v %s: %+v", n, stall, e)
-		switch {
-		case stall == stalledByHold:
+		switch stall {
+		case stalledByHold, stalledBelowGap:
+			if leader.lowtide == nil {
+				return false
+			}
 			leader.must("release its hold", leader.lowtide.Release(holdName))
-		case stall != stalledBelowGap:
+			if stall == stalledBelowGap {
+				leader.must("drop its floors", leader.lowtide.SetRetention(lowtide.Retention{}))
+			}
+		case stalledAheadAndWiped:
+			leader.cut()
+			n.cut()
+			c.restart(n, leader)
+		default:
 			n.cut()
 			c.restart(n)
-		case leader.lowtide != nil:
-			leader.must("release its hold", leader.lowtide.Release(holdName))
-			leader.must("drop its floors", leader.lowtide.SetRetention(lowtide.Retention{}))
 		}
 		return true
 	}
@@ -123,7 +138,7 @@ func (c *cluster) remedyElections() bool {
 		var stall event
 		_, believed := n.raft.LeaderWithID()
 		switch _, last := n.bounds(); {
-		case n.raft.State() == raft.Candidate && believed != "":
+		case !c.spec.noPreVote && n.raft.State() == raft.Candidate && believed != "":
 			stall = stalledByCandidate
 		case n.spec.wrapper == nil && last == 0 && n.raft.LastIndex() > n.newestSnapshot().index:
 			stall = stalledByWipedLeader
