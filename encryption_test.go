@@ -283,6 +283,9 @@ func TestPurgeDoesNotClaimALeftoverThatOpenCouldNotRemove(t *testing.T) {
 			require.NoError(t, errors.Join(os.RemoveAll(leftover), os.WriteFile(leftover, []byte("<old>"), 0o600)))
 			require.NoError(t, store.Purge(t.Context()))
 			require.NoFileExists(t, leftover)
+			if opts.Keys != nil {
+				requireNothingPlain(t, path)
+			}
 		})
 	}
 }
