@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"runtime"
 	"testing"
 	"time"
 
@@ -87,6 +88,36 @@ func TestNodeCutInAFlushSendsNothingMore(t *testing.T) {
 		require.Zero(t, c.journal.counted(acknowledged), "the flush ended after the cut, and the leader heard of it")
 		c.converge()
 	})
+}
+
+func TestFlushThatHangsAtAPowerCutKeepsNothing(t *testing.T) {
+	s := voters(1, onLowtide)
+	s.cutsLoseAll = true
+	j := simulate(t, s, dawdler{}, func(c *cluster) {
+		a := c.nodes[0]
+		c.elect(a)
+		_, flushed := a.bounds()
+		a.afflict(forever, nil)
+		c.write(a, 1)
+		c.pass(minLatency)
+		require.NotZero(c.t, a.disk.Unflushed())
+		a.cut()
+		c.restart(a)
+		_, last := a.bounds()
+		require.Equal(c.t, flushed, last)
+	})
+	require.Empty(t, j.failures(), "%v", j)
+}
+
+// dawdler lets other goroutines run at each line of the trace. A cut writes one after
+// it has silenced the process, and before it copies the disk.
+type dawdler struct{}
+
+func (dawdler) Write(line []byte) (int, error) {
+	for range 1000 {
+		runtime.Gosched()
+	}
+	return len(line), nil
 }
 
 func TestSnapshotsSurviveAPowerCut(t *testing.T) {

@@ -15,7 +15,8 @@ func (p *process) alive() bool { return !closed(p.off) }
 //
 // Goroutines cannot be killed, and raft panics if its disk fails. So the process
 // is first silenced, and its disk then copied as a power cut would leave it. It
-// runs on with the original, unseen by anyone, until it has shut down.
+// runs on with the original, unseen by anyone, until it has shut down. A flush that
+// was waiting goes on only after the copy, or the cut would be what completes it.
 func (p *process) cut() {
 	p.cutting.Do(func() {
 		close(p.off)
@@ -26,6 +27,7 @@ func (p *process) cut() {
 		} else {
 			p.remains = p.disk.PowerCut(p.seed)
 		}
+		close(p.copied)
 		go p.halt()
 	})
 }
@@ -86,13 +88,13 @@ func (p *process) cure() {
 // failed reports whether the store has stopped writing, which only a restart ends.
 func (p *process) failed() bool { return p.lowtide != nil && p.lowtide.Err() != nil }
 
-// sleep returns early if wake is closed, or the power goes.
+// sleep returns early if wake is closed, or once a power cut has copied the disk.
 func (p *process) sleep(d time.Duration, wake <-chan struct{}) {
 	if d > 0 {
 		select {
 		case <-time.After(d):
 		case <-wake:
-		case <-p.off:
+		case <-p.copied:
 		}
 	}
 }

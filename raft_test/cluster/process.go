@@ -54,6 +54,7 @@ type process struct {
 	loseAll bool
 	cutting sync.Once
 	off     chan struct{} // closed when the power goes
+	copied  chan struct{} // closed when the cut has copied the disk
 	halted  chan struct{} // closed when all of its goroutines have ended
 	remains *simdisk.Disk // what the next process finds; read it once halted
 }
@@ -62,7 +63,8 @@ type process struct {
 func (c *cluster) boot(n *node) (*process, error) {
 	p := &process{
 		id: n.id, spec: n.spec, journal: c.journal, ledger: c.ledger, seed: c.rng.Uint64(), config: c.spec.raftConfig(n.id),
-		disk: n.disk, loseAll: c.spec.cutsLoseAll, off: make(chan struct{}), halted: make(chan struct{}),
+		disk: n.disk, loseAll: c.spec.cutsLoseAll,
+		off: make(chan struct{}), copied: make(chan struct{}), halted: make(chan struct{}),
 	}
 	p.config.Logger = p.logger("raft")
 	p.machine = p.newMachine()
