@@ -37,6 +37,7 @@ const (
 	cutInMidWrite event = "power cuts in a write or a flush"
 	failedFlush   event = "failed flushes"
 	transferred   event = "transfers of leadership"
+	urged         event = "calls to stand for election at once"
 	grewFromOne   event = "second voters"
 	shrankToOne   event = "returns to one voter"
 	addedNonvoter event = "new non-voters"

@@ -115,11 +115,13 @@ func TestLeaderDoesNotGiveWayIfTheOthersCannotElectAnyone(t *testing.T) {
 	}
 }
 
+// It limits how often a leader gives way, not the elections that follow. Raft may need
+// several each time, since a rival candidate with a later term deposes the winner.
 func TestSlowDisksCauseNoStormOfElections(t *testing.T) {
 	for _, test := range []struct {
-		slowNodes     int
-		flush         time.Duration
-		mostElections int
+		slowNodes   int
+		flush       time.Duration
+		mostGiveWay int
 	}{
 		{1, stallTimeout * 9 / 10, 0},
 		{1, stallTimeout * 3 / 2, 1},
@@ -136,10 +138,14 @@ func TestSlowDisksCauseNoStormOfElections(t *testing.T) {
 					for _, n := range c.nodes[:test.slowNodes] {
 						n.afflict(test.flush, nil)
 					}
-					writes, elections := c.load(16*test.flush, test.flush/4, nil)
-					t.Log(writes, "writes and", elections, "elections")
-					require.LessOrEqual(c.t, elections, test.mostElections, "%v", c.journal)
+					_, elections := c.load(16*test.flush, test.flush/4, nil)
+					if c.journal.counted(urged) == 0 {
+						require.Zero(c.t, elections, "no leader gave way\n%v", c.journal)
+					}
+					writes, elections := c.load(8*test.flush, test.flush/4, nil)
+					require.Zero(c.t, elections, "the cluster has not settled\n%v", c.journal)
 					require.NotZero(c.t, writes, "%v", c.journal)
+					require.LessOrEqual(c.t, c.journal.counted(urged), test.mostGiveWay, "%v", c.journal)
 				})
 			})
 		})

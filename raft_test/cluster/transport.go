@@ -120,6 +120,7 @@ func (t *transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, reque
 }
 
 func (t *transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, request *raft.TimeoutNowRequest, answer *raft.TimeoutNowResponse) error {
+	t.network.journal.count(urged)
 	return call(t, id, *request, nil, answer)
 }
 
