@@ -20,6 +20,7 @@ import (
 type fakeLog struct {
 	entries *raft.InmemStore
 	visible logstate.State
+	stalled time.Duration
 
 	flushed *sync.Cond
 	durable int64
@@ -29,7 +30,7 @@ type fakeLog struct {
 func (l *fakeLog) Visible() *logstate.State                 { return &l.visible }
 func (l *fakeLog) Read(index uint64, entry *raft.Log) error { return l.entries.GetLog(index, entry) }
 func (l *fakeLog) Show(*logstate.State)                     {}
-func (l *fakeLog) WriteInProgress() time.Duration           { return 0 }
+func (l *fakeLog) WriteInProgress() time.Duration           { return l.stalled }
 
 func (l *fakeLog) Await(end format.Position) error {
 	l.flushed.L.Lock()

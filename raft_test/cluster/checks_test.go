@@ -91,6 +91,7 @@ func TestNodeCutInAFlushSendsNothingMore(t *testing.T) {
 }
 
 func TestFlushThatHangsAtAPowerCutKeepsNothing(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the dawdler yields to the flush
 	s := voters(1, onLowtide)
 	s.cutsLoseAll = true
 	j := simulate(t, s, dawdler{}, func(c *cluster) {

@@ -115,8 +115,8 @@ func TestLeaderDoesNotGiveWayIfTheOthersCannotElectAnyone(t *testing.T) {
 	}
 }
 
-// It limits how often a leader gives way, not the elections that follow. Raft may need
-// several each time, since a rival candidate with a later term deposes the winner.
+// Raft may need more than one election each time that a leader gives way, since a rival
+// candidate with a later term deposes the winner.
 func TestSlowDisksCauseNoStormOfElections(t *testing.T) {
 	for _, test := range []struct {
 		slowNodes   int
@@ -139,9 +139,7 @@ func TestSlowDisksCauseNoStormOfElections(t *testing.T) {
 						n.afflict(test.flush, nil)
 					}
 					_, elections := c.load(16*test.flush, test.flush/4, nil)
-					if c.journal.counted(urged) == 0 {
-						require.Zero(c.t, elections, "no leader gave way\n%v", c.journal)
-					}
+					require.LessOrEqual(c.t, elections, 3*c.journal.counted(urged), "%v", c.journal)
 					writes, elections := c.load(8*test.flush, test.flush/4, nil)
 					require.Zero(c.t, elections, "the cluster has not settled\n%v", c.journal)
 					require.NotZero(c.t, writes, "%v", c.journal)
