@@ -28,6 +28,10 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// steadyLeader is for a test that an unplanned election would fail. The leader then keeps
+// its place though a busy machine pauses it for most of a second.
+const steadyLeader = "--election-timeout=2s"
+
 // cluster is a demo.Cluster that lasts as long as a test.
 type cluster struct {
 	*demo.Cluster

@@ -67,7 +67,7 @@ var nodeIDs = []string{"n1", "n2", "n3"}
 func newOutage(t *testing.T, tools, heading string) *outage {
 	root := t.TempDir()
 	o := &outage{
-		cluster: newCluster(t, "--trailing-logs=5", "--election-timeout=500ms"), tools: tools, steps: stepsOf(t, heading), taken: map[int]bool{},
+		cluster: newCluster(t, "--trailing-logs=5", steadyLeader), tools: tools, steps: stepsOf(t, heading), taken: map[int]bool{},
 		homes: map[string]string{}, addresses: map[string]string{}, urls: map[string]string{}, want: map[string]string{},
 	}
 	for i, id := range nodeIDs {

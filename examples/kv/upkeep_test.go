@@ -42,8 +42,7 @@ func TestSnapshotAndReleaseOnRequest(t *testing.T) {
 
 func TestALeaderKeepsTheLogForAStoppedFollower(t *testing.T) {
 	t.Parallel()
-	// Only a leader keeps entries for others, so a busy machine must not cost it its lease.
-	c, n1 := loneNode(t, "--election-timeout=3s", "--trailing-logs=5", "--keep-for-followers=1d", "--check-interval=50ms")
+	c, n1 := loneNode(t, steadyLeader, "--trailing-logs=5", "--keep-for-followers=1d", "--check-interval=50ms")
 	c.start("n2", "--join="+n1.URL)
 	c.await(c.start("n3", "--join="+n1.URL), func(s service.Status) bool { return len(s.Members) == 3 })
 	stopped := c.follower()
