@@ -69,6 +69,22 @@ func TestStallOfAnUnknownKindFails(t *testing.T) {
 	require.Zero(t, j.counted(stalledByHold))
 }
 
+func TestBacklogGetsTimeOnlyWhileItShrinks(t *testing.T) {
+	s := voters(3, onLowtide)
+	s.maxAppendEntries, s.trailingLogs = 1, 1e6
+	s.pipelines = true // each of which sends one request when it is woken
+	play(t, s, func(c *cluster) {
+		a := c.nodes[0]
+		c.elect(a)
+		c.write(a, 2000)
+		require.False(c.t, c.catchUp(), "the backlog is too small for this test")
+		require.True(c.t, c.workOffBacklog(), "%v", c.journal)
+
+		c.partition(c.nodes[2])
+		require.False(c.t, c.workOffBacklog())
+	})
+}
+
 type deaf struct{ raft.Transport }
 
 func (deaf) Consumer() <-chan raft.RPC { return nil }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 )
@@ -17,8 +18,7 @@ const patience = 90 * time.Second
 func (c *cluster) converge() {
 	c.journal.notef("heal for good")
 	c.heal()
-	// A member that was stalled has much to catch up on, so it gets twice the time.
-	for remedies := 0; !c.catchUp() && (remedies == 0 || !c.catchUp()); remedies++ {
+	for remedies := 0; !c.catchUp() && (remedies == 0 || !c.workOffBacklog()); remedies++ {
 		if c.ruined() {
 			return
 		}
@@ -61,6 +61,33 @@ func (c *cluster) catchUp() bool {
 		}
 	}
 	return false
+}
+
+// workOffBacklog is catchUp for as long as that gains ground. Writes pile up during a
+// stall, and raft may then send as few as one in each CommitTimeout.
+func (c *cluster) workOffBacklog() bool {
+	for before := c.backlog(); !c.catchUp(); {
+		after := c.backlog()
+		if after >= before {
+			return false
+		}
+		before = after
+	}
+	return true
+}
+
+// backlog is how many of the leader's entries the running members have yet to apply, in all.
+func (c *cluster) backlog() (entries uint64) {
+	leader := c.leader()
+	if leader == nil {
+		return math.MaxUint64
+	}
+	for _, n := range c.behind(leader) {
+		if last := leader.raft.LastIndex(); n.alive() {
+			entries += last - min(last, n.raft.AppliedIndex())
+		}
+	}
+	return entries
 }
 
 // behind returns the members that have not applied all of the leader's log.
