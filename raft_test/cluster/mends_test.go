@@ -99,26 +99,37 @@ func TestFollowerKeepsItsSnapshotWhenItIsSentAnOlderOne(t *testing.T) {
 // Raft takes its members from a snapshot that it installs. It would not look again at
 // the later entries that B has already, though one of them adds D.
 func TestFollowerKeepsItsMembersWhenItIsSentASnapshotOfWhatItHas(t *testing.T) {
-	s := wrapped(4)
-	s.founders, s.trailingLogs, s.maxAppendEntries, s.nodes[0].holdAt = 3, 1, 8, 2
-	j := play(t, s, func(c *cluster) {
-		a, b := c.lead(), c.nodes[1]
-		c.partition(b)
-		c.commit(a, 3)
-		c.compact(a)
-		c.join(a, c.nodes[3], raft.Nonvoter)
-		c.commit(a, 1)
-		c.network.heal()
-		c.network.sever(link{b.id, a.id})
-		c.until("B applies the entries", func() bool { return b.raft.AppliedIndex() == a.raft.LastIndex() })
-		require.NoError(c.t, a.lowtide.Release(holdName))
-		c.pass(20 * time.Second) // for the pass that drops what the hold kept
-		c.converge()
-		if len(c.members(b)) != 4 {
-			c.journal.failf(diverged, "B's members are %v", c.members(b))
-		}
-	})
-	require.NotZero(t, j.counted(installed), "%v", j)
+	for _, when := range []string{"stored", "storing"} {
+		t.Run(when, func(t *testing.T) {
+			s := wrapped(4)
+			s.founders, s.trailingLogs, s.maxAppendEntries, s.nodes[0].holdAt = 3, 1, 8, 2
+			s.likeTCP = when == "storing" // so that no heartbeat queues ahead of the snapshot
+			j := play(t, s, func(c *cluster) {
+				a, b := c.lead(), c.nodes[1]
+				c.partition(b)
+				c.commit(a, 3)
+				c.compact(a)
+				c.join(a, c.nodes[3], raft.Nonvoter)
+				c.commit(a, 1)
+				c.network.heal()
+				if when == "stored" {
+					c.network.sever(link{b.id, a.id})
+					c.until("B applies the entries", func() bool { return b.raft.AppliedIndex() == a.raft.LastIndex() })
+				} else {
+					b.afflict(forever, nil)
+					c.until("B writes the entries", func() bool { return b.lowtide.Stats().WriteInProgress > 0 })
+				}
+				require.NoError(c.t, a.lowtide.Release(holdName))
+				// For the pass that drops what the hold kept, and for A to give up on an answer.
+				c.pass(20*time.Second + c.network.timeout())
+				c.converge()
+				if len(c.members(b)) != 4 {
+					c.journal.failf(diverged, "B's members are %v", c.members(b))
+				}
+			})
+			require.NotZero(t, j.counted(installed), "%v", j)
+		})
+	}
 }
 
 // F is on raft-boltdb, so only the commit index that B sends keeps it from diverging.
