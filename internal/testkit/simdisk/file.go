@@ -195,6 +195,16 @@ func newMapping(h handle) *mapping {
 
 func (m *mapping) Bytes() []byte { return m.data[:len(m.data):len(m.data)] }
 
+// window returns as much as is mapped of the n bytes at off, for the caller to change.
+func (m *mapping) window(off int64, n int) []byte {
+	if off >= int64(len(m.data)) {
+		return nil
+	}
+	end := int(min(off+int64(n), int64(len(m.data))))
+	m.extent = max(m.extent, end)
+	return m.data[off:end]
+}
+
 func (m *mapping) Close() error {
 	return m.close(func() {
 		m.node.views = slices.DeleteFunc(m.node.views, func(view *mapping) bool { return view == m })

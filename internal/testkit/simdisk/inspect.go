@@ -179,5 +179,18 @@ func (n *node) overwrite(p []byte, off int64) {
 		}
 	})
 	n.writes = slices.DeleteFunc(slices.Clone(n.writes), func(w sectorWrite) bool { return written[w.index] })
-	n.show(p, off)
+	for _, view := range n.views {
+		copyUnordered(view.window(off, len(p)), p)
+	}
+}
+
+// copyUnordered fills dst out of the race detector's sight. A store can be asked to order
+// its own writes with the reads of a mapping, but damage comes when it likes. The built-in
+// copy would be watched even here.
+//
+//go:norace
+func copyUnordered(dst, src []byte) {
+	for i := range dst {
+		dst[i] = src[i]
+	}
 }

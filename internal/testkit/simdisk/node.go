@@ -129,9 +129,7 @@ func (n *node) write(p []byte, off int64) {
 // show copies p into the mappings.
 func (n *node) show(p []byte, off int64) {
 	for _, view := range n.views {
-		if off < int64(len(view.data)) {
-			view.extent = max(view.extent, int(off)+copy(view.data[off:], p))
-		}
+		copy(view.window(off, len(p)), p)
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -264,6 +266,19 @@ func TestDamageIsDurable(t *testing.T) {
 	require.Equal(t, []string{"f=cda"}, outcomes(t, d))
 	require.NoError(t, d.Delete("f"))
 	require.Equal(t, []string{""}, outcomes(t, d))
+}
+
+// Only a timer separates the damage from the read, which the race detector must accept.
+func TestDamageReachesAReaderThatTakesNoLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, _ := open(t, "a", vfs.Write)
+		m, err := d.Map("f")
+		require.NoError(t, err)
+		seen := make(chan byte)
+		time.AfterFunc(time.Second, func() { seen <- m.Bytes()[7] })
+		require.NoError(t, d.Flip("f", 7))
+		require.Equal(t, ^byte('a'), <-seen)
+	})
 }
 
 // The same calls get the same answers from the real file system.
