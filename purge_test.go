@@ -127,12 +127,19 @@ func TestCeilingsTakeBackFloorsAndNoMore(t *testing.T) {
 		require.Greater(t, stats.Entries, uint64(500))
 		require.Empty(t, stats.CeilingUnmet)
 
-		logged := r.lines.count("ceiling cannot be met")
-		r.add(3000)
+		// Passes run beside the appends, so the files may cross the ceiling more than
+		// once, with a warning each time, until the entries alone exceed it.
+		before := r.lines.count("ceiling cannot be met")
+		r.add(1000)
+		idleFor(time.Minute)
+		warned := r.lines.count("ceiling cannot be met")
+		require.Greater(t, warned, before)
+
+		r.add(2000)
 		idleFor(10 * time.Minute)
 		r.startsAt(2901)
 		require.Equal(t, "MaxBytes: no raft is attached to take a snapshot", r.Stats().CeilingUnmet)
-		require.Equal(t, logged+1, r.lines.count("ceiling cannot be met"))
+		require.Equal(t, warned, r.lines.count("ceiling cannot be met"), "warned again, though nothing changed")
 	})
 }
 
