@@ -20,6 +20,9 @@ import (
 //
 // Its cost does not grow with the number of keys. Beyond 128 keys or 16 KiB, values
 // are kept on the disk only, and a call now and then rewrites the live ones.
+//
+// Raising a stored LastVoteTerm empties LastVoteCand in the same write, so that a
+// crash between raft's two writes of a vote leaves a vote for nobody.
 func (s *Store) Set(key, value []byte) error {
 	return s.write(func(w *engine.Writer) error { return w.Set(key, value) })
 }

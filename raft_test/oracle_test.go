@@ -161,6 +161,9 @@ func (p *pair) delete(t *rapid.T)   { p.both(t, del(p.index(t), p.index(t))) }
 
 func (p *pair) set(t *rapid.T) {
 	key := []byte(rapid.SampledFrom(stableKeys).Draw(t, "key"))
+	if string(key) == "LastVoteTerm" { // lowtide empties the candidate until raft has set the next
+		defer p.both(t, func(s store) error { return s.Set([]byte("LastVoteCand"), []byte("next")) })
+	}
 	if rapid.Bool().Draw(t, "uint64") {
 		n := rapid.Uint64().Draw(t, "value")
 		p.both(t, func(s store) error { return s.SetUint64(key, n) })

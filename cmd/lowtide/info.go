@@ -218,7 +218,7 @@ func (r *infoReport) setKeys(keys map[string][]byte, encodedRing []byte) {
 		r.Encryption = "complete"
 	}
 	r.Term = salvage.Number(keys[salvage.TermKey])
-	if candidate, voted := keys[voteCandidateKey]; voted {
+	if candidate := keys[voteCandidateKey]; len(candidate) > 0 {
 		r.Vote = &vote{Term: salvage.Number(keys[voteTermKey]), Candidate: name(candidate)}
 	}
 	for _, k := range slices.Sorted(maps.Keys(keys)) {

@@ -22,9 +22,15 @@ type Meta struct {
 	Ring  []byte            // under FlagSealed
 }
 
+// The stable keys of raft's vote.
+const (
+	VoteTermKey      = "LastVoteTerm"
+	VoteCandidateKey = "LastVoteCand"
+)
+
 // IsRaftKey reports whether key is one of those for raft's term and vote.
 func IsRaftKey(key string) bool {
-	return key == "CurrentTerm" || key == "LastVoteTerm" || key == "LastVoteCand"
+	return key == "CurrentTerm" || key == VoteTermKey || key == VoteCandidateKey
 }
 
 // Append encodes m.

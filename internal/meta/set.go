@@ -25,7 +25,8 @@ const (
 func (f *Files) Set(key string, value []byte) error { return f.SetAll(map[string][]byte{key: value}) }
 
 // SetAll is Set for many keys, with about as few flushes as for one. After an
-// error or a crash, each key has its old value or its new one.
+// error or a crash, each key has its old value or its new one. A vote's term that
+// rises without a candidate empties the stored one: see vote.go.
 func (f *Files) SetAll(pairs map[string][]byte) error {
 	inline, others := map[string][]byte{}, map[string][]byte{}
 	for key, value := range pairs {
@@ -34,6 +35,9 @@ func (f *Files) SetAll(pairs map[string][]byte) error {
 		} else {
 			others[key] = value
 		}
+	}
+	if f.outdatesCandidate(pairs) {
+		inline[format.VoteCandidateKey] = []byte{}
 	}
 	if len(others) > 0 {
 		if err := f.setOthers(others); err != nil || len(inline) == 0 {
