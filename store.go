@@ -28,6 +28,9 @@ var (
 // Open opens the store at path, which is a directory that holds everything. If
 // path does not exist, or is an empty file or directory, it becomes a new store;
 // its parent must exist. After a crash, Open recovers the log.
+//
+// It makes no store in a directory that has another log, database or snapshots in it,
+// and gives ErrNotStore.
 func Open(path string, opts Options) (*Store, error) {
 	s, err := engine.Open(path, opts.forEngine(), engine.Env{})
 	return (*Store)(s), errs.Wrap(err)

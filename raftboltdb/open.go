@@ -107,9 +107,13 @@ func openForWriting(path string, opts lowtide.Options) (*BoltStore, error) {
 	store, err := lowtide.Open(path, opts)
 	if errors.Is(err, lowtide.ErrNotStore) {
 		// It may be a store after all, if another process has just migrated it.
-		err = migrate.FromBolt(context.Background(), path, migrate.Options{SegmentSize: opts.SegmentSize, KeyWrapper: opts.Keys, Logger: opts.Logger})
-		if err == nil {
+		migration := migrate.Options{SegmentSize: opts.SegmentSize, KeyWrapper: opts.Keys, Logger: opts.Logger}
+		failure := migrate.FromBolt(context.Background(), path, migration)
+		switch {
+		case failure == nil:
 			store, err = lowtide.Open(path, opts)
+		case !errors.Is(failure, lowtide.ErrNotStore): // else Open has said what is there
+			err = failure
 		}
 	}
 	if err != nil {

@@ -76,7 +76,8 @@ func (h *Held) release() (err error) {
 
 // Claim finishes an interrupted swap of path, makes it a directory if it is
 // nothing or an empty file, locks it, and makes it and the names in it durable.
-// isNew is true if it holds no store yet. After an error the path is as it was.
+// isNew is true if it holds no store yet. It refuses to start one among the files
+// that Survey finds. After an error the path is as it was.
 func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool, err error) {
 	var target string
 	err = Await(context.Background(), timeout, func() error {
@@ -96,7 +97,11 @@ func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool
 		return nil, false, err
 	}
 	exists, err := inspect(h.FS, path)
-	if h.isNew = err == nil && !exists; err == nil {
+	if err == nil && !exists {
+		err = checkVacant(h.FS, path)
+	}
+	h.isNew = err == nil && !exists
+	if err == nil {
 		err = flushParent(fsys, target)
 	}
 	if err == nil {

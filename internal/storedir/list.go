@@ -56,7 +56,7 @@ func List(fsys vfs.FS, dir string) (Files, error) {
 }
 
 // RaftWAL reports whether raft-wal has opened the directory as one of its own.
-func (f *Files) RaftWAL() bool { return slices.Contains(f.Strangers, "wal-meta.db") }
+func (f *Files) RaftWAL() bool { return slices.Contains(f.Strangers, walMetaName) }
 
 func (f *Files) add(sizes map[format.FileNumber]int64, n format.FileNumber, info vfs.Info) {
 	if f.LastNumber = max(f.LastNumber, n); !info.Dir {

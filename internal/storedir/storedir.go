@@ -59,8 +59,8 @@ func inspect(fsys vfs.FS, dir string) (exists bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if !files.Any && files.RaftWAL() {
-		return false, fmt.Errorf("%s is a raft-wal directory, %w: copy it to a new path with migrate.FromStores", dir, errs.ErrNotStore)
+	if kind := engineOf(files.Strangers); !files.Any && kind != "" {
+		return false, fmt.Errorf("%s is %s, %w: %s", dir, kind, errs.ErrNotStore, kind.advice())
 	}
 	return files.Any, nil
 }
