@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/raftnode"
 )
 
 // A consumer keeps a copy of the FSM's data elsewhere. After a crash or an
@@ -24,11 +24,9 @@ type consumer interface {
 // on the next entry to send: that survives a restart, and keeps the entry when
 // raft compacts the log.
 type feed struct {
-	name      string
-	raft      *raft.Raft
-	store     *lowtide.Store
-	snapshots raft.SnapshotStore
-	consumer  consumer
+	name     string
+	node     *raftnode.Node
+	consumer consumer
 }
 
 // follow sends changes until ctx ends or something fails. Call it again to resume.
@@ -46,16 +44,16 @@ func (f *feed) follow(ctx context.Context) (err error) {
 }
 
 func (f *feed) sendFrom(ctx context.Context, next uint64) error {
-	for entry, err := range f.store.Committed(ctx, next) {
+	for entry, err := range f.node.Store.Committed(ctx, next) {
 		if err != nil {
 			return err
 		}
 		if err := f.send(entry); err != nil {
-			return errors.Join(fmt.Errorf("send entry %d: %w", entry.Index, err), f.store.Hold(f.name, entry.Index))
+			return errors.Join(fmt.Errorf("send entry %d: %w", entry.Index, err), f.node.Store.Hold(f.name, entry.Index))
 		}
 		// Moving a hold costs a flush, so a feed that is behind seldom does it.
-		if entry.Index >= f.raft.CommitIndex() || entry.Index%1000 == 0 {
-			if err := f.store.Hold(f.name, entry.Index+1); err != nil {
+		if entry.Index >= f.node.CommitIndex() || entry.Index%1000 == 0 {
+			if err := f.node.Store.Hold(f.name, entry.Index+1); err != nil {
 				return err
 			}
 		}
@@ -75,7 +73,7 @@ func (f *feed) send(entry *raft.Log) error {
 }
 
 func (f *feed) position() (next uint64, held bool) {
-	for _, hold := range f.store.Holds() {
+	for _, hold := range f.node.Store.Holds() {
 		if hold.Name == f.name {
 			return hold.Index, !hold.Lost
 		}
@@ -93,17 +91,17 @@ func (f *feed) startAgain() (next uint64, err error) {
 	if err := f.consumer.reset(index, data); err != nil {
 		return 0, err
 	}
-	return index + 1, f.store.Hold(f.name, index+1)
+	return index + 1, f.node.Store.Hold(f.name, index+1)
 }
 
 // newestSnapshot gives no data, as of entry 1, before the first snapshot. That entry
 // is only the first configuration, and a hold should not keep it.
 func (f *feed) newestSnapshot() (index uint64, data map[string]string, err error) {
-	list, err := f.snapshots.List()
+	list, err := f.node.Snapshots.List()
 	if err != nil || len(list) == 0 {
 		return 1, map[string]string{}, err
 	}
-	_, body, err := f.snapshots.Open(list[0].ID)
+	_, body, err := f.node.Snapshots.Open(list[0].ID)
 	if err != nil {
 		return 0, nil, err
 	}

@@ -54,7 +54,7 @@ func caughtUp(t *testing.T) (*node, *recorder) {
 	r := &recorder{}
 	n, err := startNode(t.TempDir(), r)
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, n.close()) })
+	t.Cleanup(func() { assert.NoError(t, n.Close()) })
 	require.NoError(t, n.set("a", "1"))
 	require.Equal(t, []string{"map[]", "a=1"}, sent(t, n, r))
 	return n, r
@@ -70,9 +70,9 @@ func sent(t *testing.T, n *node, r *recorder) []string {
 // storeUncommitted leaves an entry as a leader with no quorum does.
 func storeUncommitted(t *testing.T, n *node) {
 	t.Helper()
-	require.NoError(t, n.store.StoreLog(&raft.Log{
-		Index: n.raft.LastIndex() + 1,
-		Term:  n.raft.CurrentTerm(),
+	require.NoError(t, n.Store.StoreLog(&raft.Log{
+		Index: n.LastIndex() + 1,
+		Term:  n.CurrentTerm(),
 		Data:  []byte(`{"Key":"uncommitted"}`),
 	}))
 }
@@ -90,7 +90,7 @@ func TestFeedResumesAtTheChangeThatFailed(t *testing.T) {
 	require.NoError(t, errors.Join(n.set("b", "2"), n.set("c", "3"), n.set("d", "4")))
 	r.refuse = "c"
 	require.ErrorIs(t, n.catchUp(), errRefused)
-	require.NoError(t, n.raft.Snapshot().Error())
+	require.NoError(t, n.Snapshot().Error())
 	r.refuse = ""
 	require.Equal(t, []string{"c=3", "d=4"}, sent(t, n, r))
 }
@@ -105,9 +105,9 @@ func TestFeedStartsAgainWhenTheFSMIsRestoredPastIt(t *testing.T) {
 
 func TestFeedStartsAgainWhenItsHoldIsLost(t *testing.T) {
 	n, r := caughtUp(t)
-	require.NoError(t, errors.Join(n.set("b", "2"), n.raft.Snapshot().Error()))
-	require.NoError(t, n.store.DeleteRange(0, n.raft.LastIndex()))
-	require.True(t, n.store.Holds()[0].Lost)
+	require.NoError(t, errors.Join(n.set("b", "2"), n.Snapshot().Error()))
+	require.NoError(t, n.Store.DeleteRange(0, n.LastIndex()))
+	require.True(t, n.Store.Holds()[0].Lost)
 
 	require.Equal(t, []string{"map[a:1 b:2]"}, sent(t, n, r))
 	require.NoError(t, n.set("c", "3"))

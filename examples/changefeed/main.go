@@ -27,7 +27,7 @@ func run() error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(life(n), n.close()); err != nil {
+		if err := errors.Join(life(n), n.Close()); err != nil {
 			return err
 		}
 	}
@@ -40,10 +40,10 @@ func firstLife(n *node) error {
 		return err
 	}
 	fmt.Println("Raft compacts the log while the feed is away. The hold keeps its entries.")
-	if err := errors.Join(n.set("tide", "ebbing"), n.set("wind", "west"), n.raft.Snapshot().Error()); err != nil {
+	if err := errors.Join(n.set("tide", "ebbing"), n.set("wind", "west"), n.Snapshot().Error()); err != nil {
 		return err
 	}
-	stats := n.store.Stats()
+	stats := n.Store.Stats()
 	fmt.Printf("  requested mark %d, effective mark %d\n", stats.RequestedMark, stats.EffectiveMark)
 	return errors.Join(n.catchUp(), n.set("tide", "low"))
 }

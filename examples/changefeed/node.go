@@ -5,35 +5,22 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/raftnode"
 )
 
 // node is a raft cluster of one, with a feed.
 type node struct {
-	raft  *raft.Raft
-	store *lowtide.Store
-	feed  *feed
+	*raftnode.Node
+	feed *feed
 }
 
 // startNode returns once the node leads and has applied its log.
 func startNode(dir string, c consumer) (*node, error) {
-	snapshots, err := raft.NewFileSnapshotStore(dir, 2, io.Discard)
-	if err != nil {
-		return nil, err
-	}
-	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{
-		Retention: lowtide.Retention{Snapshots: snapshots}, // holds need it
-	})
-	if err != nil {
-		return nil, err
-	}
-
 	cfg := raft.DefaultConfig()
 	cfg.LocalID, cfg.LogOutput = "only", io.Discard
 	cfg.TrailingLogs = 1 // the least that holds work with
@@ -41,26 +28,26 @@ func startNode(dir string, c consumer) (*node, error) {
 	cfg.HeartbeatTimeout, cfg.ElectionTimeout, cfg.LeaderLeaseTimeout = timeout, timeout, timeout
 	addr, transport := raft.NewInmemTransport("only")
 	state := &fsm{data: map[string]string{}}
-	r, err := raft.NewRaft(cfg, state, store, store, snapshots, transport)
+	r, err := raftnode.Start(dir, cfg, state, transport, raftnode.Options{})
 	if err != nil {
-		return nil, errors.Join(err, store.Close())
+		return nil, err
 	}
 
-	n := &node{r, store, &feed{name: "feed", raft: r, store: store, snapshots: snapshots, consumer: c}}
-	if err := errors.Join(store.AttachRaft(r), n.lead(raft.Server{ID: cfg.LocalID, Address: addr})); err != nil {
-		return nil, errors.Join(err, n.close())
+	n := &node{r, &feed{name: "feed", node: r, consumer: c}}
+	if err := n.lead(raft.Server{ID: cfg.LocalID, Address: addr}); err != nil {
+		return nil, errors.Join(err, n.Close())
 	}
 	return n, nil
 }
 
 func (n *node) lead(self raft.Server) error {
-	err := n.raft.BootstrapCluster(raft.Configuration{Servers: []raft.Server{self}}).Error()
+	err := n.BootstrapCluster(raft.Configuration{Servers: []raft.Server{self}}).Error()
 	if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
 		return err
 	}
 	select {
-	case <-n.raft.LeaderCh():
-		return n.raft.Barrier(0).Error()
+	case <-n.LeaderCh():
+		return n.Barrier(0).Error()
 	case <-time.After(time.Minute):
 		return errors.New("the node did not elect itself")
 	}
@@ -71,13 +58,13 @@ func (n *node) set(key, value string) error {
 	if err != nil {
 		return err
 	}
-	return n.raft.Apply(data, 0).Error()
+	return n.Apply(data, 0).Error()
 }
 
 // restore replaces the FSM's data, which wipes the log.
 func (n *node) restore(data string) error {
 	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Size: int64(len(data))}
-	return n.raft.Restore(meta, strings.NewReader(data), 0)
+	return n.Restore(meta, strings.NewReader(data), 0)
 }
 
 // catchUp runs the feed until it has sent all that is committed. A real program
@@ -87,7 +74,7 @@ func (n *node) catchUp() error {
 	defer stop()
 	go func() {
 		for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-			if next, held := n.feed.position(); held && next > n.raft.CommitIndex() {
+			if next, held := n.feed.position(); held && next > n.CommitIndex() {
 				stop()
 			}
 		}
@@ -96,8 +83,4 @@ func (n *node) catchUp() error {
 		return err
 	}
 	return nil
-}
-
-func (n *node) close() error {
-	return errors.Join(n.raft.Shutdown().Error(), n.store.Close())
 }

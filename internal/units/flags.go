@@ -16,14 +16,6 @@ type Flag[T comparable] struct {
 // Count returns a flag that ParseCount reads into n.
 func Count(n *uint64) *Flag[uint64] { return &Flag[uint64]{n, "count", ParseCount} }
 
-// Size returns a flag that ParseSize reads into n.
-func Size(n *int64) *Flag[int64] { return &Flag[int64]{n, "size", ParseSize} }
-
-// Duration returns a flag that ParseDuration reads into d.
-func Duration(d *time.Duration) *Flag[time.Duration] {
-	return &Flag[time.Duration]{d, "duration", ParseDuration}
-}
-
 // Time returns a flag that ParseTime reads into t.
 func Time(t *time.Time) *Flag[time.Time] {
 	return &Flag[time.Time]{t, "time", func(text string) (time.Time, error) { return ParseTime(text, time.Now()) }}

@@ -1,4 +1,4 @@
-// Package units reads the counts, sizes, durations and times that people type. Every
+// Package units reads the counts, durations and times that people type. Every
 // flag that takes one goes through here, so all of them accept the same forms.
 package units
 
@@ -19,11 +19,9 @@ const decimal = `(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e\+?\d{1,2})?`
 var (
 	countPattern    = regexp.MustCompile(`^\+?(` + decimal + `)$`)
 	prefixedPattern = regexp.MustCompile(`^0[xob]`)
-	sizePattern     = regexp.MustCompile(`^\+?(` + decimal + `)\s*(?:([kmgtp])(ib|i|b)?|b)?$`)
 	durationPattern = regexp.MustCompile(`^(` + decimal + `)\s*(ns|us|µs|μs|ms|s|m|h|d|w)\s*`)
 
 	errCount    = errors.New("want a whole number, such as 5000 or 1e6")
-	errSize     = errors.New("want a size, such as 4096, 64KiB, 1.5GiB or 2GB")
 	errDuration = errors.New("want a duration, such as 500ms, 90s, 1h30m or 7d")
 	errTime     = errors.New("want a time, such as 2026-03-01T14:00:00Z or 2026-03-01, or how long ago, such as 90m")
 	errTooLarge = errors.New("it is too large")
@@ -54,31 +52,6 @@ func ParseCount(text string) (uint64, error) {
 		return 0, errCount
 	}
 	return floor(n, math.MaxUint64)
-}
-
-// ParseSize reads a number of bytes. As in GNU coreutils, 2G and 2GiB count in powers of
-// 1024, and 2GB in powers of 1000. Case and a space before the unit do not matter. A
-// fraction of a unit is rounded down to whole bytes.
-func ParseSize(text string) (int64, error) {
-	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
-	if match == nil {
-		return 0, errSize
-	}
-	unit, step := int64(1), int64(1024)
-	if match[3] == "b" {
-		step = 1000
-	}
-	if match[2] != "" {
-		for range strings.Index("kmgtp", match[2]) + 1 {
-			unit *= step
-		}
-	}
-	bytes := product(match[1], unit)
-	if unit == 1 && !bytes.IsInt() { // the unit was forgotten
-		return 0, errSize
-	}
-	n, err := floor(bytes, math.MaxInt64)
-	return int64(n), err
 }
 
 // ParseDuration reads what time.ParseDuration does, and also days (d) of 24 hours and

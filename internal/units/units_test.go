@@ -31,13 +31,6 @@ func TestCountsAreDecimalAndExact(t *testing.T) {
 	}, "-1", "1.5", "1e-1", "18446744073709551616", "1e20", "0x", "5k")
 }
 
-func TestSizes(t *testing.T) {
-	check(t, ParseSize, map[string]int64{
-		"4096": 4096, "010": 10, "12 B": 12, "64KiB": 64 << 10, "2g": 2 << 30, "2Gi": 2 << 30, "2 GiB": 2 << 30, "2GB": 2e9, "2kb": 2000,
-		"1.5GiB": 3 << 29, ".5m": 1 << 19, "1.1K": 1126, "1e6": 1e6, "1TiB": 1 << 40, "8191P": 8191 << 50,
-	}, "-1", "1.5", "GiB", "2GiBs", "2ib", "8192P")
-}
-
 func TestDurations(t *testing.T) {
 	const day = 24 * time.Hour
 	accepted := map[string]time.Duration{"7d": 7 * day, "1.5d": 36 * time.Hour, "2w": 14 * day, "1d 12h": 36 * time.Hour, "7 d": 7 * day, "1e3ms": time.Second}
@@ -62,13 +55,13 @@ func TestTimes(t *testing.T) {
 }
 
 func TestAFlagKeepsItsDefaultUntilItGetsAGoodValue(t *testing.T) {
-	wait := time.Minute
+	tail := uint64(10)
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.Var(Duration(&wait), "wait", "")
-	assert.Equal(t, "1m0s", flags.Lookup("wait").DefValue)
-	assert.ErrorContains(t, flags.Parse([]string{"-wait", "soon"}), "such as")
-	assert.Equal(t, time.Minute, wait)
-	assert.NoError(t, flags.Parse([]string{"-wait", "1d"}))
-	assert.Equal(t, 24*time.Hour, wait)
+	flags.Var(Count(&tail), "tail", "")
+	assert.Equal(t, "10", flags.Lookup("tail").DefValue)
+	assert.ErrorContains(t, flags.Parse([]string{"-tail", "some"}), "such as")
+	assert.Equal(t, uint64(10), tail)
+	assert.NoError(t, flags.Parse([]string{"-tail", "1e3"}))
+	assert.Equal(t, uint64(1000), tail)
 }

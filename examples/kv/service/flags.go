@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/units"
 )
 
 type config struct {
@@ -65,23 +64,23 @@ func (c *config) bindFlags(cmd *cobra.Command) {
 
 	d := raft.DefaultConfig()
 	c.electionTimeout, c.snapshotInterval, c.snapshotThreshold, c.trailingLogs = d.ElectionTimeout, d.SnapshotInterval, d.SnapshotThreshold, d.TrailingLogs
-	f.Var(units.Duration(&c.electionTimeout), "election-timeout", "silence from the leader that starts an election")
-	f.Var(units.Duration(&c.snapshotInterval), "snapshot-interval", "how often raft checks --snapshot-threshold")
-	f.Var(units.Count(&c.snapshotThreshold), "snapshot-threshold", "new entries that make raft take a snapshot")
-	f.Var(units.Count(&c.trailingLogs), "trailing-logs", "entries that raft always keeps")
-	f.Var(units.Size(&c.store.SegmentSize), "segment-size", "largest regular segment (default 64MiB)")
-	f.Var(units.Duration(&c.store.VerifyInterval), "verify-interval", "check the log in the background, with this long between checks")
+	f.Var(duration(&c.electionTimeout), "election-timeout", "silence from the leader that starts an election")
+	f.Var(duration(&c.snapshotInterval), "snapshot-interval", "how often raft checks --snapshot-threshold")
+	f.Var(count(&c.snapshotThreshold), "snapshot-threshold", "new entries that make raft take a snapshot")
+	f.Var(count(&c.trailingLogs), "trailing-logs", "entries that raft always keeps")
+	f.Var(size(&c.store.SegmentSize), "segment-size", "largest regular segment (default 64MiB)")
+	f.Var(duration(&c.store.VerifyInterval), "verify-interval", "check the log in the background, with this long between checks")
 
 	r := &c.store.Retention
 	f.BoolVar(&r.KeepForSnapshots, "keep-for-snapshots", false, "floor: keep the log from the oldest snapshot on")
-	f.Var(units.Count(&r.MinEntries), "min-entries", "floor: keep this many entries")
-	f.Var(units.Duration(&r.MinAge), "min-age", "floor: keep entries for this long")
-	f.Var(units.Duration(&r.KeepForFollowers), "keep-for-followers", "floor: keep what a member needs until it has been silent for this long")
-	f.Var(units.Duration(&r.MaxAge), "max-age", "ceiling: let go of entries older than this")
-	f.Var(units.Size(&r.MaxBytes), "max-bytes", "ceiling: keep the store's files under this size, such as 2GiB")
-	f.Var(units.Size(&r.MinFreeDisk), "min-free-disk", "ceiling: leave this much of the disk free")
+	f.Var(count(&r.MinEntries), "min-entries", "floor: keep this many entries")
+	f.Var(duration(&r.MinAge), "min-age", "floor: keep entries for this long")
+	f.Var(duration(&r.KeepForFollowers), "keep-for-followers", "floor: keep what a member needs until it has been silent for this long")
+	f.Var(duration(&r.MaxAge), "max-age", "ceiling: let go of entries older than this")
+	f.Var(size(&r.MaxBytes), "max-bytes", "ceiling: keep the store's files under this size, such as 2GiB")
+	f.Var(size(&r.MinFreeDisk), "min-free-disk", "ceiling: leave this much of the disk free")
 	f.BoolVar(&r.Erase, "erase", false, "remove deleted entries' bytes from the store's files at the next pass")
-	f.Var(units.Duration(&r.CheckInterval), "check-interval", "how often the floors and ceilings are checked (default 15s)")
+	f.Var(duration(&r.CheckInterval), "check-interval", "how often the floors and ceilings are checked (default 15s)")
 }
 
 // validate leaves raft's settings to raft and the store's to the store.

@@ -113,7 +113,7 @@ func (n *node) status(w http.ResponseWriter, _ *http.Request) error {
 		Leader:        leader,
 		Members:       members,
 		SnapshotIndex: snapshotIndex,
-		Store:         n.store.Stats(),
+		Store:         n.raft.Store.Stats(),
 	})
 }
 

@@ -61,10 +61,10 @@ func readKey(path string) ([]byte, error) {
 // encryptTheRest encrypts what the log held before the node was given a key. If that fails,
 // the next start tries again.
 func (n *node) encryptTheRest(ctx context.Context) {
-	if stats := n.store.Stats(); !stats.Encrypted || !stats.PlainFiles {
+	if stats := n.raft.Store.Stats(); !stats.Encrypted || !stats.PlainFiles {
 		return
 	}
-	if err := n.store.Purge(ctx); err == nil {
+	if err := n.raft.Store.Purge(ctx); err == nil {
 		n.logger.Info("the whole log is encrypted now")
 	} else if ctx.Err() == nil {
 		n.logger.Error("part of the log is still plain", "error", err)

@@ -2,15 +2,11 @@ package service
 
 import (
 	"net/http"
-	"time"
 
 	metrics "github.com/hashicorp/go-metrics/compat"
 	"github.com/hashicorp/go-metrics/compat/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
-
-// metricsInterval is how often the store publishes its gauges.
-const metricsInterval = time.Second
 
 // installMetrics sends the process's go-metrics, where both raft and lowtide
 // report, to Prometheus. It returns the handler to scrape.

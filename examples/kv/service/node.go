@@ -1,5 +1,5 @@
 // Package service is one node of a replicated key-value service. Start reading
-// at run, which wires lowtide into raft.
+// at run, which starts raft on lowtide.
 package service
 
 import (
@@ -10,16 +10,13 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/snapstore"
+	"github.com/lowtide/lowtide/raftnode"
 )
 
 const (
@@ -32,8 +29,7 @@ const (
 type node struct {
 	id     raft.ServerID
 	url    string // where clients reach this node
-	raft   *raft.Raft
-	store  *lowtide.Store
+	raft   *raftnode.Node
 	fsm    *fsm
 	logger hclog.Logger
 }
@@ -51,64 +47,37 @@ func run(ctx context.Context, cfg config, out io.Writer) (err error) {
 		return err
 	}
 	defer listener.Close()
+	keys, err := cfg.keys()
+	if err != nil {
+		return err
+	}
 	transport, err := newTransport(cfg, logger.Named("transport"))
 	if err != nil {
 		return err
 	}
-	defer transport.Close()
 
-	if cfg.store.Keys, err = cfg.keys(); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(cfg.dir, 0o700); err != nil {
-		return err
-	}
-	snapshots, err := snapstore.Open(cfg.dir, snapstore.Options{Keys: cfg.store.Keys, Logger: logger.Named("snapshots")})
-	if err != nil {
-		return err
-	}
-	defer snapshots.Close()
-
-	// After a failed write or flush the store takes no more writes until it is
-	// reopened. The node exits with the error, and its supervisor restarts it.
+	// After a failed write or flush the node stops until it is started again. The
+	// process exits with the error, and its supervisor restarts it.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	cfg.store.OnFailure = func(error) { stop() }
-	cfg.store.Retention.Snapshots = snapshots
-	cfg.store.Logger = logger.Named("lowtide")
-	store, err := lowtide.Open(filepath.Join(cfg.dir, "raft.db"), cfg.store)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Err(), store.Close()) }()
-	isMember, err := raft.HasExistingState(store, store, snapshots)
-	if err != nil {
-		return err
-	}
 
 	n := &node{
 		id:     raft.ServerID(cfg.id),
 		url:    cmp.Or(cfg.advertiseURL, "http://"+listener.Addr().String()),
-		store:  store,
 		fsm:    newFSM(),
 		logger: logger,
 	}
-	wrapped := store.Transport(transport, lowtide.TransportOptions{})
-	n.raft, err = raft.NewRaft(cfg.raftConfig(logger.Named("raft")), n.fsm, store, store, snapshots, wrapped)
+	opts := raftnode.Options{Keys: keys, Store: cfg.store}
+	n.raft, err = raftnode.Start(cfg.dir, cfg.raftConfig(logger.Named("raft")), n.fsm, transport, opts)
 	if err != nil {
 		return err
 	}
-	stopRaft := sync.OnceFunc(n.stopRaft)
-	defer stopRaft() // before the store closes
-	context.AfterFunc(ctx, func() {
-		// Raft panics when it cannot store a new term, so with a failed store it
-		// must not wait for the requests in flight.
-		if store.Err() != nil {
-			stopRaft()
-		}
-	})
-	// The wrapped transport needs this, and so do the ceilings, to ask for a snapshot.
-	if err := store.AttachRaft(n.raft); err != nil {
+	defer func() { err = errors.Join(err, n.raft.Store.Err(), n.raft.Close()) }()
+	defer n.handOver()
+
+	isMember, err := raft.HasExistingState(n.raft.Store, n.raft.Store, n.raft.Snapshots)
+	if err != nil {
 		return err
 	}
 	if !isMember {
@@ -121,7 +90,6 @@ func run(ctx context.Context, cfg config, out io.Writer) (err error) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stop()
-	background.Go(func() { store.RunMetrics(ctx, metricsInterval) })
 	background.Go(func() { n.encryptTheRest(ctx) })
 
 	fmt.Fprintf(out, "serving %s with raft at %s\n", n.url, transport.LocalAddr())
@@ -165,15 +133,15 @@ func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler)
 	return nil // Close cuts the stragglers off
 }
 
-// stopRaft hands the leadership over first, which spares the cluster the wait
-// for an election timeout.
-func (n *node) stopRaft() {
-	if n.raft.State() == raft.Leader && n.store.Err() == nil {
-		if err := n.raft.LeadershipTransfer().Error(); err != nil {
-			n.logger.Info("stopping without a successor", "reason", err)
-		}
+// handOver gives the leadership away, which spares the cluster the wait for an
+// election timeout.
+func (n *node) handOver() {
+	if n.raft.State() != raft.Leader {
+		return
 	}
-	_ = n.raft.Shutdown().Error() // it waits, and is always nil
+	if err := n.raft.LeadershipTransfer().Error(); err != nil {
+		n.logger.Info("stopping without a successor", "reason", err)
+	}
 }
 
 // apply replicates c, and returns once this node's FSM has applied it.

@@ -25,11 +25,11 @@ func (n *node) takeSnapshot(w http.ResponseWriter, _ *http.Request) error {
 // mistake than a hold that is gone already.
 func (n *node) releaseHold(w http.ResponseWriter, r *http.Request) error {
 	name := r.PathValue("name")
-	if !slices.ContainsFunc(n.store.Holds(), func(hold lowtide.Hold) bool { return hold.Name == name }) {
+	if !slices.ContainsFunc(n.raft.Store.Holds(), func(hold lowtide.Hold) bool { return hold.Name == name }) {
 		return refuse(http.StatusNotFound, "no such hold")
 	}
-	if err := n.store.Release(name); err != nil {
+	if err := n.raft.Store.Release(name); err != nil {
 		return err
 	}
-	return noContent(w, n.store.Purge(r.Context()))
+	return noContent(w, n.raft.Store.Purge(r.Context()))
 }
