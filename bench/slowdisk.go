@@ -8,25 +8,25 @@ import (
 	"time"
 )
 
-// delayedVariable is set in the process whose flushes strace is delaying.
+// delayedVariable is set in the process whose flushes are being delayed.
 const delayedVariable = "LOWTIDE_BENCH_DELAYED"
 
-// rerunWithSlowFlushes runs this program again under strace, which adds delay to every
-// fsync and fdatasync. That is the same for every store, and needs no hook in any.
+// rerunWithSlowFlushes runs this program again, and adds delay to its every fsync and
+// fdatasync. That is the same for every store, and needs no hook in any. The delays are
+// timed in this process, where they do not compete for the other's scheduler.
 func rerunWithSlowFlushes(ctx context.Context, delay time.Duration) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	const calls = "fsync,fdatasync"
-	cmd := exec.CommandContext(ctx, "strace", "-f", "--seccomp-bpf", "-qq", "-o", os.DevNull, "-e", "signal=none", "-e", "trace="+calls,
-		"-e", fmt.Sprintf("inject=%s:delay_exit=%d", calls, delay.Microseconds()), self)
-	cmd.Args = append(cmd.Args, os.Args[1:]...)
+	cmd := exec.CommandContext(ctx, self, os.Args[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), delayedVariable+"=1"), os.Stdout, os.Stderr
-	cmd.Cancel = func() error { return nil } // the terminal's signal reaches it too, and it cleans up
-	if err = cmd.Run(); cmd.ProcessState != nil && cmd.ProcessState.ExitCode() == 1 {
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it removes its files
+	err = withSlowFlushes(delay, cmd.Run)
+	if cmd.ProcessState != nil && cmd.ProcessState.ExitCode() == 1 {
 		return errMissed
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("-flush-delay: %w", err)
 	}
 	return nil

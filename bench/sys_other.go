@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"time"
 )
 
 // Only Linux gives the figures that need the kernel's help. Elsewhere the report
@@ -20,3 +21,5 @@ func dirtiedBytes() uint64           { return 0 }
 func deviceWrites(string) float64    { return math.NaN() }
 func cpuSeconds() float64            { return math.NaN() }
 func describeMachine(string) machine { return machine{} }
+
+func withSlowFlushes(time.Duration, func() error) error { return errors.New("it needs Linux") }
