@@ -89,7 +89,7 @@ demo: ## three nodes, load, a SIGKILL, and a check of every write
 bench: export CGO_ENABLED = 0
 bench: ## the comparison with raft-boltdb, raft-wal and Pebble, written into docs/performance.md
 	go run -C bench . -docs ../docs/performance.md -chart ../docs/performance.svg
-	go run -C bench . -docs ../docs/performance.md -run replicate -flush-delay 2ms
+	go run -C bench . -docs ../docs/performance.md -run cluster -flush-delay 2ms
 
 simulate: ## a million crash states
 	go run -tags invariants ./internal/testkit/sim/simulate

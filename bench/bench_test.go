@@ -44,7 +44,7 @@ func TestEveryWorkloadJudgesItsTargetsAndCleansUp(t *testing.T) {
 			if w.name == "cold" && !canEvict {
 				t.Skip("this platform cannot drop a file from the page cache")
 			}
-			cfg := tinyConfig(t)
+			cfg := tinyConfig(t, "-loads", "-(1|8|1000)$|feed|join") // one load of each kind
 			tables, err := runWorkload(t.Context(), cfg, cfg.dir, w)
 			require.NoError(t, err)
 			require.NotEmpty(t, tables)
@@ -119,6 +119,8 @@ func TestBadFlags(t *testing.T) {
 		"missing closing":     {"-run", "("},
 		`"sqlite" is none of`: {"-stores", "lowtide,sqlite"},
 		"unexpected argument": {"append"},
+		"none of burst-1,":    {"-loads", "nothing"},
+		"less than 1":         {"-repeat", "0"},
 	} {
 		_, err := parseFlags(args, io.Discard)
 		assert.ErrorContains(t, err, want)

@@ -34,6 +34,8 @@ type env struct {
 	scale
 	ctx        context.Context
 	stores     []string
+	loads      []string
+	repeats    int
 	fullGrow   bool
 	flushDelay time.Duration
 	dir        string
@@ -43,7 +45,10 @@ type env struct {
 }
 
 func runWorkload(ctx context.Context, cfg config, root string, w workload) ([]*table, error) {
-	e := &env{scale: cfg.scale, ctx: ctx, stores: cfg.stores, fullGrow: cfg.fullGrow, flushDelay: cfg.flushDelay, dir: root}
+	e := &env{
+		scale: cfg.scale, ctx: ctx, dir: root,
+		stores: cfg.stores, loads: cfg.loads, repeats: cfg.repeats, fullGrow: cfg.fullGrow, flushDelay: cfg.flushDelay,
+	}
 	err := e.scoped(func() error { return w.run(e) })
 	return e.tables, err
 }
@@ -74,7 +79,9 @@ func (e *env) path() string {
 func (e *env) wants(name string) bool { return slices.Contains(e.stores, slug(name)) }
 
 // slug is a name as it is written where a space will not do.
-func slug(name string) string { return strings.ToLower(strings.ReplaceAll(name, " ", "-")) }
+func slug(name string) string {
+	return strings.ToLower(strings.NewReplacer(", ", "-", " ", "-").Replace(name))
+}
 
 // sleep waits for d, or until the run is interrupted.
 func (e *env) sleep(d time.Duration) error {

@@ -45,6 +45,8 @@ func register(name string, rank int, run func(*env) error) {
 type config struct {
 	workloads  []workload
 	stores     []string
+	loads      []string
+	repeats    int
 	scale      scale
 	fullGrow   bool
 	flushDelay time.Duration
@@ -81,7 +83,7 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	for _, w := range workloads {
 		names = append(names, w.name)
 	}
-	for _, name := range contenderNames {
+	for _, name := range append(slices.Clone(contenderNames), unwrappedName, tunedName) {
 		all = append(all, slug(name))
 	}
 	known := strings.Join(names, ", ")
@@ -91,9 +93,11 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	flags.SetOutput(usage)
 	pattern := flags.String("run", "", "run the workloads that match this `regexp`: "+known)
 	stores := flags.String("stores", strings.Join(all, ","), "`list` of the contenders to run")
+	loads := flags.String("loads", "", "run the cluster's loads that match this `regexp`: "+strings.Join(loadNames(), ", "))
+	flags.IntVar(&cfg.repeats, "repeat", 1, "give each of the cluster's loads `n` times as many turns, for steadier figures")
 	quick := flags.Bool("quick", false, "use small logs and few rounds, for rough figures")
 	flags.BoolVar(&cfg.fullGrow, "grow-8gib", false, "grow each contender's log to 8 GiB, not 1 GiB")
-	flags.DurationVar(&cfg.flushDelay, "flush-delay", 0, "make every flush take this much `longer`, as on a cloud disk; needs strace")
+	flags.DurationVar(&cfg.flushDelay, "flush-delay", 0, "make every flush take this much `longer`, as on a cloud disk; needs Linux")
 	flags.StringVar(&cfg.dir, "dir", os.TempDir(), "`directory` on the disk to measure, with 6 GiB free")
 	flags.StringVar(&cfg.profile, "cpuprofile", "", "write a CPU profile to `file`; samples carry the tag \"contender\"")
 	flags.StringVar(&cfg.chart, "chart", "", "draw the run as SVG in `file`")
@@ -114,19 +118,32 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 			return cfg, fmt.Errorf("-stores: %q is none of %s", name, strings.Join(all, ", "))
 		}
 	}
-	match, err := regexp.Compile(*pattern)
+	if cfg.repeats < 1 {
+		return cfg, fmt.Errorf("-repeat: %d is less than 1", cfg.repeats)
+	}
+	chosen, err := matching(*pattern, names)
 	if err != nil {
 		return cfg, fmt.Errorf("-run: %w", err)
 	}
-	for _, w := range workloads {
-		if match.MatchString(w.name) {
-			cfg.workloads = append(cfg.workloads, w)
-		}
-	}
-	if len(cfg.workloads) == 0 {
-		return cfg, fmt.Errorf("-run: %q matches none of %s", *pattern, known)
+	cfg.workloads = slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !slices.Contains(chosen, w.name) })
+	cfg.loads, err = matching(*loads, loadNames())
+	if err != nil {
+		return cfg, fmt.Errorf("-loads: %w", err)
 	}
 	return cfg, nil
+}
+
+// matching returns the names that match a pattern, of which there must be one.
+func matching(pattern string, names []string) ([]string, error) {
+	match, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, err
+	}
+	chosen := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !match.MatchString(name) })
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("%q matches none of %s", pattern, strings.Join(names, ", "))
+	}
+	return chosen, nil
 }
 
 // run prints the report to out, each workload's part as soon as it is known.

@@ -37,10 +37,18 @@ type sample struct {
 func (s *sample) time(call func() error) error {
 	start := time.Now()
 	err := call()
-	s.latencies = append(s.latencies, time.Since(start))
-	s.calls++
+	s.add(time.Since(start))
 	return err
 }
+
+// add records a call that took so long.
+func (s *sample) add(latency time.Duration) {
+	s.latencies = append(s.latencies, latency)
+	s.calls++
+}
+
+// pace is the window's time per call, in microseconds.
+func (s *sample) pace() float64 { return micros(s.window) / float64(s.calls) }
 
 // mean is the billed time per call, in microseconds.
 func (s *sample) mean() float64 { return micros(s.billed) / float64(s.calls) }

@@ -100,35 +100,57 @@ func (cfg config) updatePage(w workload, host machine, tables []*table) error {
 	return os.Rename(next, cfg.docs)
 }
 
-// printCompact prints a table for the page: no details, no targets, and one ratio,
+// A comparison is a column of speed-ups on the page.
+type comparison struct {
+	rival   string
+	speedUp func(figures) float64
+}
+
+// comparisons returns those of the table's comparisons for which one of the rows has a figure.
+func (t *table) comparisons(rows []*row) []comparison {
+	var all []comparison
+	for _, rival := range t.rivals {
+		all = append(all, comparison{rival, func(f figures) float64 { return f.over(rival) }})
+	}
+	if all == nil {
+		best := comparison{"the best peer", figures.overBestPeer}
+		peers := slices.DeleteFunc(t.filledColumns(rows), func(name string) bool { return !slices.Contains(peerNames, name) })
+		if len(peers) == 1 {
+			best.rival = peers[0]
+		}
+		all = append(all, best)
+	}
+	return slices.DeleteFunc(all, func(c comparison) bool {
+		return !slices.ContainsFunc(rows, func(r *row) bool { return r.isTime && !math.IsNaN(c.speedUp(r.figures)) })
+	})
+}
+
+// printCompact prints a table for the page: no details, no targets, and few ratios,
 // in bold where a peer wins.
 func (t *table) printCompact(w io.Writer) {
 	rows := slices.DeleteFunc(slices.Clone(t.rows), func(r *row) bool { return r.isDetail })
-	head := t.filledColumns(rows)
-	if len(head) == 0 {
+	columns := t.filledColumns(rows)
+	if len(columns) == 0 {
 		return
 	}
-	columns := slices.Clone(head)
-	compared := slices.ContainsFunc(rows, func(r *row) bool { return r.isTime && !math.IsNaN(r.figures.overBestPeer()) })
-	if compared {
-		rival := "the best peer"
-		if peers := slices.DeleteFunc(slices.Clone(columns), func(name string) bool { return !slices.Contains(peerNames, name) }); len(peers) == 1 {
-			rival = peers[0]
-		}
-		head = append(head, "vs "+rival)
+	head, comparisons := slices.Clone(columns), t.comparisons(rows)
+	for _, c := range comparisons {
+		head = append(head, "vs "+c.rival)
 	}
 	fmt.Fprintf(w, "**%s.** %s\n\n", t.title, t.note)
 	printHead(w, head)
 	for _, r := range rows {
 		cells := r.cells(columns)
-		switch ratio := r.figures.overBestPeer(); {
-		case !compared:
-		case !r.isTime:
-			cells = append(cells, "")
-		case ratio < 1:
-			cells = append(cells, "**"+number(ratio, "×")+"**")
-		default:
-			cells = append(cells, number(ratio, "×"))
+		for _, c := range comparisons {
+			ratio := c.speedUp(r.figures)
+			switch {
+			case !r.isTime:
+				cells = append(cells, "")
+			case ratio < 1:
+				cells = append(cells, "**"+number(ratio, "×")+"**")
+			default:
+				cells = append(cells, number(ratio, "×"))
+			}
 		}
 		printCells(w, cells...)
 	}

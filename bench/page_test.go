@@ -12,7 +12,7 @@ import (
 )
 
 func TestThePageHasARegionForEveryRun(t *testing.T) {
-	for _, args := range [][]string{{}, {"-run", "replicate", "-flush-delay", "2ms"}, {"-run", "grow", "-grow-8gib"}} {
+	for _, args := range [][]string{{}, {"-run", "cluster", "-flush-delay", "2ms"}, {"-run", "grow", "-grow-8gib"}} {
 		cfg := tinyConfig(t, append(args, "-docs", "../docs/performance.md")...)
 		assert.NoError(t, cfg.checkPage())
 	}

@@ -52,6 +52,7 @@ type table struct {
 	title, note string
 	columns     []string // those with no figure are left out
 	aside       string   // a column that is no contender, so has no speed-up
+	rivals      []string // the page compares with each of these, if any, and not with the best peer
 	rows        []*row
 	targets     []target
 }
@@ -60,6 +61,7 @@ type row struct {
 	label    string
 	figures  figures
 	isTime   bool // speed-ups make sense
+	isRate   bool // the times, in microseconds, are shown as so many a second
 	isDetail bool // the page leaves it out
 	// The chart shows a row under one of these names, if it has one.
 	bars, speedUp string
@@ -89,6 +91,13 @@ func (t *table) addTimes(label string, f figures) *row {
 	return r
 }
 
+// addRates adds a row of microseconds per call, which it shows as calls a second.
+func (t *table) addRates(label string, f figures) *row {
+	r := t.addTimes(label, f)
+	r.isRate = true
+	return r
+}
+
 // detail keeps a row to the command's own output.
 func (r *row) detail() { r.isDetail = true }
 
@@ -96,7 +105,11 @@ func (r *row) detail() { r.isDetail = true }
 func (r *row) cells(columns []string) []string {
 	cells := []string{r.label}
 	for _, c := range columns {
-		cells = append(cells, number(r.figures.get(c), ""))
+		v := r.figures.get(c)
+		if r.isRate {
+			v = 1e6 / v
+		}
+		cells = append(cells, number(v, ""))
 	}
 	return cells
 }

@@ -1,169 +1,286 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strconv"
+	"runtime/pprof"
+	"slices"
 	"time"
-
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
-
-	"github.com/lowtide/lowtide"
 )
 
-func init() { register("cluster", 70, applyOnCluster) }
+const clusterName = "cluster"
 
-const noDiskName, unwrappedName = "no disk", "lowtide, no wrapper"
+func init() { register(clusterName, 70, measureClusters) }
 
-type memoryStore struct{ *raft.InmemStore }
+// A load is one row of the cluster's tables.
+type load struct {
+	name, label string // for -loads, and for the reader
+	rounds      int
+	turn        func(*env, *cluster, *sample) error
+	report      func(clusterTables, string, samples)
+	withBolt    bool // raft-boltdb, which takes the longest, runs too
+	isCold      bool // no turn comes first to warm up
+}
 
-func (memoryStore) Close() error { return nil }
+// A loadGroup is the loads that share their clusters.
+type loadGroup struct {
+	setup
+	loads []load
+}
 
-func applyOnCluster(e *env) error {
-	const clients = 64
-	noDisk := engine{noDiskName, func(string) (store, error) { return memoryStore{raft.NewInmemStore()}, nil }}
-	var contenders []contender
-	for _, kind := range append(e.clusterKinds(memoryNetwork), clusterKind{engine: noDisk, network: memoryNetwork}) {
-		leader, err := e.startCluster(kind)
+func (s scale) loadGroups() []loadGroup {
+	// The history takes a store past its first, small files.
+	history := shape{s.size(128), 64 * kib}
+	const far = "20 ms apart, "
+	return []loadGroup{
+		{setup{nodes: 3, history: history}, []load{
+			burstLoad("burst", "Bursts, ", 1, 30).besideBolt(),
+			burstLoad("burst", "Bursts, ", 8, 30).besideBolt(),
+			burstLoad("burst", "Bursts, ", 64, 30).besideBolt(),
+			burstLoad("burst", "Bursts, ", 512, 4).besideBolt(),
+			steadyLoad(1), steadyLoad(8), steadyLoad(64), steadyLoad(512),
+			openLoad(1000), openLoad(10_000),
+			{name: "feed", label: "From a lone write's answer to a follower", rounds: 12, turn: followLoneWrite, report: clusterTables.addFeed},
+			{name: "large-48", label: "48 clients × 10 of 16 KiB", rounds: 6, turn: writing(inBursts(48, 10), 16*kib), report: clusterTables.addRate},
+		}},
+		{setup{nodes: 3, history: history, roundTrip: 20 * time.Millisecond}, []load{
+			burstLoad("far", far, 1, 8).over(3), burstLoad("far", far, 64, 8).over(3), burstLoad("far", far, 512, 4).over(3),
+		}},
+		{setup{nodes: 5, history: history}, []load{
+			burstLoad("five", "Five nodes, ", 1, 30).over(4),
+			burstLoad("five", "Five nodes, ", 64, 30).over(4),
+			burstLoad("five", "Five nodes, ", 512, 4).over(4),
+		}},
+		{setup{nodes: 3, history: history, unbatched: true}, []load{
+			burstLoad("defaults", "No BatchApplyCh, ", 8, 30).over(4),
+			burstLoad("defaults", "No BatchApplyCh, ", 64, 30).over(4),
+			burstLoad("defaults", "No BatchApplyCh, ", 512, 4).over(4),
+		}},
+		{setup{nodes: 3, history: shape{s.joinEntries(), smallEntry}}, []load{{
+			name: "join", label: "A new member takes " + count(s.joinEntries()) + " entries",
+			rounds: 3, turn: joinCluster, report: clusterTables.addJoin, isCold: true,
+		}}},
+	}
+}
+
+// joinEntries shrinks less than other sizes, or a join would be little but its fixed costs.
+func (s scale) joinEntries() int { return min(30_000, s.size(120_000)) }
+
+func burstLoad(name, label string, clients, writes int) load {
+	return load{
+		name: fmt.Sprintf("%s-%d", name, clients), label: fmt.Sprintf("%s%s × %d", label, clientCount(clients), writes),
+		rounds: 6, turn: writing(inBursts(clients, writes), smallEntry), report: clusterTables.addRate,
+	}
+}
+
+func steadyLoad(clients int) load {
+	return load{
+		name: fmt.Sprintf("steady-%d", clients), label: "Steady, " + clientCount(clients),
+		rounds: 5, turn: writing(steadily(clients), smallEntry), report: clusterTables.addSteady,
+	}
+}
+
+func openLoad(perSecond int) load {
+	return load{
+		name: fmt.Sprintf("open-%d", perSecond), label: "Open loop, " + count(perSecond) + " a second",
+		rounds: 6, turn: writing(atRate(perSecond), smallEntry), report: clusterTables.addOpen,
+	}
+}
+
+func (l load) besideBolt() load {
+	l.withBolt = true
+	return l
+}
+
+func (l load) over(rounds int) load {
+	l.rounds = rounds
+	return l
+}
+
+func clientCount(n int) string {
+	if n == 1 {
+		return "1 client"
+	}
+	return fmt.Sprintf("%d clients", n)
+}
+
+// loadNames lists what -loads chooses from.
+func loadNames() (names []string) {
+	for _, group := range fullScale.loadGroups() {
+		for _, l := range group.loads {
+			names = append(names, l.name)
+		}
+	}
+	return names
+}
+
+func measureClusters(e *env) error {
+	tables := e.newClusterTables()
+	for _, group := range e.loadGroups() {
+		group.loads = slices.DeleteFunc(group.loads, func(l load) bool { return !slices.Contains(e.loads, l.name) })
+		err := e.scoped(func() error { return e.measureGroup(group, tables) })
 		if err != nil {
-			return fmt.Errorf("%s: %w", kind.name, err)
+			return err
 		}
-		apply := func() error { return leader.Apply(payload(0, smallEntry), 0).Error() }
-		client := func(s *sample) error { return e.parallel(s, clients, 1, func() func() error { return apply }) }
-		// The warm-up goes on until the log has been compacted.
-		for leader.LastIndex() < uint64(e.trailing()+2*e.threshold()) {
-			if err := client(new(sample)); err != nil {
-				return fmt.Errorf("%s: %w", kind.name, err)
-			}
-		}
-		contenders = append(contenders, contender{name: kind.name, turn: client})
 	}
-	ss, err := e.warmAndInterleave(e.size(12), contenders)
-	if err != nil {
-		return err
-	}
-	mean := ss.figures((*sample).mean)
-	t := e.table("Three raft nodes on one disk", "64 clients apply 256 B each, over raft's in-memory transport, to a state machine "+
-		"that does nothing. lowtide's raft uses Store.Transport. Every store is behind a LogCache of 512 entries. \"No disk\" is raft's InmemStore.",
-		lowtideName, unwrappedName, boltName, walName, pebbleName, noDiskName)
-	t.addTimes("Elapsed time per apply, µs", mean).speedUp = "Three raft nodes on one disk, 64 clients"
-	t.add("Applies per second", ss.figures(func(s *sample) float64 { return 1e6 / s.mean() })).detail()
-	t.beatPeers("per apply", mean, 1.6, 2.5)
 	return nil
 }
 
-// A clusterKind says what a cluster's nodes are made of.
-type clusterKind struct {
-	engine
-	network func(nodes int) ([]raft.Transport, error)
-	wrapped bool // in Store.Transport
-}
-
-// clusterKinds returns a kind for each store, and for lowtide two: with
-// Store.Transport, as the README wires it, and without.
-func (e *env) clusterKinds(network func(int) ([]raft.Transport, error)) (kinds []clusterKind) {
-	for _, en := range e.engines() {
-		kinds = append(kinds, clusterKind{en, network, en.name == lowtideName})
-		if en.name == lowtideName {
-			kinds = append(kinds, clusterKind{engine{unwrappedName, en.open}, network, false})
+// measureGroup runs each load on the same clusters, which start when one first needs them.
+func (e *env) measureGroup(group loadGroup, tables clusterTables) (err error) {
+	clusters := map[string]*cluster{}
+	for _, l := range group.loads {
+		var contenders []contender
+		for _, kind := range nodeKinds {
+			if !e.wants(kind.name) || kind.name == boltName && !l.withBolt {
+				continue
+			}
+			if clusters[kind.name] == nil {
+				// The nodes' goroutines inherit the profile's tag.
+				pprof.Do(e.ctx, pprof.Labels("contender", kind.name), func(context.Context) {
+					clusters[kind.name], err = e.startCluster(kind, group.setup)
+				})
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %s: %w", l.name, kind.name, err)
+			}
+			turn := func(s *sample) error { return l.turn(e, clusters[kind.name], s) }
+			contenders = append(contenders, contender{name: kind.name, turn: turn})
 		}
-	}
-	return kinds
-}
-
-func memoryNetwork(nodes int) (transports []raft.Transport, _ error) {
-	for range nodes {
-		address, transport := raft.NewInmemTransport("")
-		for _, peer := range transports {
-			peer.(raft.WithPeers).Connect(address, transport)
-			transport.Connect(peer.LocalAddr(), peer)
+		ss, err := e.measureLoad(l, contenders)
+		if err != nil {
+			return fmt.Errorf("%s: %w", l.name, err)
 		}
-		transports = append(transports, transport)
+		l.report(tables, l.label, ss)
 	}
-	return transports, nil
+	return nil
 }
 
-// startCluster starts three nodes that last until the scope ends, and returns
-// their leader.
-func (e *env) startCluster(kind clusterKind) (*raft.Raft, error) {
-	transports, err := kind.network(3)
-	if err != nil {
-		return nil, err
-	}
-	var members raft.Configuration
-	for i, transport := range transports {
-		members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(strconv.Itoa(i)), Address: transport.LocalAddr()})
-	}
-	var leader *raft.Raft
-	for i, member := range members.Servers {
-		node, err := e.startNode(kind, member.ID, members, transports[i])
+func (e *env) measureLoad(l load, contenders []contender) (samples, error) {
+	if !l.isCold && e.scale == fullScale {
+		_, err := e.interleave(1, contenders)
 		if err != nil {
 			return nil, err
 		}
-		if i == 0 {
-			leader = node
+	}
+	return e.interleave(e.size(l.rounds*e.repeats), contenders)
+}
+
+// writing returns a turn in which clients write, and every node must then have applied it all.
+func writing(clients pattern, size int) func(*env, *cluster, *sample) error {
+	return func(e *env, c *cluster, s *sample) error {
+		err := clients(e, func() error { return c.write(size) }, s)
+		if err != nil {
+			return err
 		}
-	}
-
-	// The election timeout is too long to wait for, so the first node is told to stand.
-	request := raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
-	first := members.Servers[0]
-	if err := transports[1].TimeoutNow(first.ID, first.Address, &request, new(raft.TimeoutNowResponse)); err != nil {
-		return nil, err
-	}
-	select {
-	case <-leader.LeaderCh():
-		return leader, nil
-	case <-time.After(electionTimeout):
-		return nil, errors.New("no leader was elected")
-	case <-e.ctx.Done():
-		return nil, e.ctx.Err()
+		return e.confirm(c)
 	}
 }
 
-// electionTimeout is long enough that a stalled disk does not depose the leader.
-const electionTimeout = 30 * time.Second
-
-func (e *env) startNode(kind clusterKind, id raft.ServerID, members raft.Configuration, transport raft.Transport) (*raft.Raft, error) {
-	l, err := e.newLog(kind.engine)
+// followLoneWrite times how long after its answer a write to an idle cluster shows on a
+// follower: in Committed with the wrapper, and otherwise in the state machine.
+func followLoneWrite(e *env, c *cluster, s *sample) error {
+	ctx, stop := context.WithCancel(e.ctx)
+	defer stop()
+	follower := c.members[1]
+	shown := follower.fsm.reaching(c.acknowledged.total().entries + 1)
+	var failed error
+	if c.kind.wrapped {
+		yielded, next := make(chan time.Time, 1), c.leader().LastIndex()+1
+		shown = yielded
+		go func() {
+			for _, failed = range follower.lowtide().Committed(ctx, next) {
+				break
+			}
+			yielded <- time.Now()
+		}()
+	}
+	// A reader that polls has time to slow down.
+	err := errors.Join(e.sleep(e.turn), c.write(smallEntry))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	cache, err := raft.NewLogCache(512, l.store)
+	answered := time.Now()
+	at, err := await(e, "the write to show on a follower", shown)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	conf := raft.DefaultConfig()
-	conf.LocalID, conf.Logger = id, hclog.NewNullLogger()
-	conf.HeartbeatTimeout, conf.ElectionTimeout, conf.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
-	conf.TrailingLogs, conf.SnapshotThreshold = uint64(e.trailing()), uint64(e.threshold())
-	conf.SnapshotInterval = 50 * time.Millisecond // the default would look for no snapshot in the whole run
-
-	snapshots := raft.NewInmemSnapshotStore()
-	if err := raft.BootstrapCluster(conf, cache, l.store, snapshots, transport, members); err != nil {
-		return nil, err
-	}
-	if kind.wrapped {
-		transport = l.store.(*lowtide.Store).Transport(transport, lowtide.TransportOptions{})
-	}
-	node, err := raft.NewRaft(conf, idleFSM{}, cache, l.store, snapshots, transport)
-	if err != nil {
-		return nil, err
-	}
-	e.atEnd(func() error { return node.Shutdown().Error() })
-	if kind.wrapped {
-		err = l.store.(*lowtide.Store).AttachRaft(node)
-	}
-	return node, err
+	// A follower can be told before the client's goroutine gets to run.
+	s.add(max(time.Microsecond, at.Sub(answered)))
+	return errors.Join(failed, e.confirm(c))
 }
 
-// idleFSM is a state machine with no state, and its own snapshot.
-type idleFSM struct{}
+// joinCluster times an empty node from when it is added until it has applied the whole log.
+// Then the node leaves.
+func joinCluster(e *env, c *cluster, s *sample) error {
+	return e.scoped(func() error {
+		n, err := e.newNode(c)
+		if err != nil {
+			return err
+		}
+		err = e.startRaft(c, n)
+		if err != nil {
+			return err
+		}
+		level := n.fsm.reaching(c.acknowledged.total().entries)
+		start := time.Now()
+		err = c.leader().AddNonvoter(n.server.ID, n.server.Address, 0, 0).Error()
+		if err != nil {
+			return err
+		}
+		at, err := await(e, "the new member to catch up", level)
+		if err != nil {
+			return err
+		}
+		s.add(at.Sub(start))
+		return errors.Join(c.checkApplied(n), c.leader().RemoveServer(n.server.ID, 0, 0).Error())
+	})
+}
 
-func (idleFSM) Apply(*raft.Log) any                  { return nil }
-func (idleFSM) Snapshot() (raft.FSMSnapshot, error)  { return idleFSM{}, nil }
-func (idleFSM) Restore(io.ReadCloser) error          { return nil }
-func (idleFSM) Persist(sink raft.SnapshotSink) error { return sink.Close() }
-func (idleFSM) Release()                             {}
+// clusterTables are the tables that the loads add their rows to.
+type clusterTables struct{ rates, delays *table }
+
+func (e *env) newClusterTables() clusterTables {
+	disk := "the local disk"
+	if e.flushDelay > 0 {
+		disk = fmt.Sprintf("flushes that take %v longer", e.flushDelay)
+	}
+	var columns []string
+	for _, kind := range nodeKinds {
+		columns = append(columns, kind.name)
+	}
+	t := clusterTables{
+		rates:  e.table("A cluster's rate, on "+disk, "Writes a second. In a burst, \"× 30\" is each client's writes.", columns...),
+		delays: e.table("A cluster's delays, on "+disk, "Milliseconds.", columns...),
+	}
+	t.rates.rivals = []string{walName, tunedName}
+	t.delays.rivals = t.rates.rivals
+	return t
+}
+
+func (t clusterTables) addDelay(label string, ss samples, statistic func(*sample) float64) *row {
+	return t.delays.addTimes(label, ss.figures(statistic).scaled(1e-3))
+}
+
+func (t clusterTables) addRate(label string, ss samples) {
+	t.rates.addRates(label, ss.figures((*sample).pace))
+	t.addDelay(label+": p99", ss, (*sample).p99).detail()
+}
+
+func (t clusterTables) addSteady(label string, ss samples) {
+	t.rates.addRates(label, ss.figures((*sample).pace)).speedUp = "Three raft nodes. " + label
+	t.addDelay(label+": p99", ss, (*sample).p99)
+}
+
+func (t clusterTables) addOpen(label string, ss samples) {
+	t.addDelay(label+": p50", ss, (*sample).median)
+	t.addDelay(label+": p99", ss, (*sample).p99)
+}
+
+func (t clusterTables) addFeed(label string, ss samples) {
+	t.addDelay(label+": p50", ss, (*sample).median)
+	t.addDelay(label+": worst", ss, func(s *sample) float64 { return s.quantile(1) }).detail()
+}
+
+func (t clusterTables) addJoin(label string, ss samples) { t.addDelay(label, ss, (*sample).median) }
