@@ -1,15 +1,25 @@
 package raftnode_test
 
 import (
+	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/raftnode"
 )
 
@@ -51,13 +61,6 @@ func (s listSnapshot) Persist(sink raft.SnapshotSink) error { return json.NewEnc
 
 func (listSnapshot) Release() {}
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
@@ -87,7 +90,7 @@ var alone = raft.Configuration{Servers: []raft.Server{{ID: "a", Address: "a"}}}
 func lead(t *testing.T, r *raft.Raft) {
 	t.Helper()
 	if r.LastIndex() == 0 {
-		must(t, r.BootstrapCluster(alone).Error())
+		require.NoError(t, r.BootstrapCluster(alone).Error())
 	}
 	eventually(t, "the node leads", func() bool { return r.Barrier(0).Error() == nil })
 }
@@ -97,7 +100,7 @@ func startAlone(t *testing.T, dir string, transport raft.Transport, opts raftnod
 	t.Helper()
 	fsm := new(list)
 	node, err := raftnode.Start(dir, newConfig("a"), fsm, transport, opts)
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { node.Close() })
 	lead(t, node.Raft)
 	return node, fsm
@@ -106,13 +109,73 @@ func startAlone(t *testing.T, dir string, transport raft.Transport, opts raftnod
 func apply(t *testing.T, r *raft.Raft, commands ...string) {
 	t.Helper()
 	for _, command := range commands {
-		must(t, r.Apply([]byte(command), 0).Error())
+		require.NoError(t, r.Apply([]byte(command), 0).Error())
 	}
 }
 
-func wantItems(t *testing.T, fsm *list, want ...string) {
+// closable is a transport that counts how often it is closed.
+type closable struct {
+	*raft.InmemTransport
+	closes atomic.Int32
+}
+
+func (c *closable) Close() error {
+	c.closes.Add(1)
+	return c.InmemTransport.Close()
+}
+
+// refusal returns the error of a Start that must fail.
+func refusal(t *testing.T, dir string, transport raft.Transport, opts raftnode.Options) error {
 	t.Helper()
-	if got := fsm.all(); !slices.Equal(got, want) {
-		t.Fatalf("the state machine has %q, want %q", got, want)
+	node, err := raftnode.Start(dir, newConfig("a"), new(list), transport, opts)
+	if err == nil {
+		node.Close()
+		t.Fatal("the node started")
 	}
+	return err
+}
+
+func newKeys(t *testing.T, fill byte) lowtide.KeyWrapper {
+	t.Helper()
+	keys, err := lowtide.StaticKeys(bytes.Repeat([]byte{fill}, 32))
+	require.NoError(t, err)
+	return keys
+}
+
+// files returns the contents of all that is under dir, by name. A directory's are empty.
+func files(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	all := map[string]string{}
+	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		var data []byte
+		if err == nil && !entry.IsDir() {
+			data, err = os.ReadFile(path)
+		}
+		all[path] = string(data)
+		return err
+	}))
+	return all
+}
+
+// writeBolt makes a raft-boltdb file. A zero term is left out.
+func writeBolt(t *testing.T, path string, term uint64, entries ...*raft.Log) {
+	t.Helper()
+	keys := map[string][]byte{}
+	if term > 0 {
+		keys["CurrentTerm"] = binary.BigEndian.AppendUint64(nil, term)
+	}
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	file, err := boltfile.Create(vfs.OS{}, path, keys, false)
+	require.NoError(t, err)
+	require.NoError(t, file.Append(entries))
+	require.NoError(t, file.Close())
+}
+
+// logOf returns the log of a cluster of one that has had commands in term 1.
+func logOf(commands ...string) []*raft.Log {
+	entries := []*raft.Log{{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(alone)}}
+	for i, command := range commands {
+		entries = append(entries, &raft.Log{Index: uint64(i + 2), Term: 1, Data: []byte(command)})
+	}
+	return entries
 }

@@ -71,6 +71,10 @@ func (n *Node) start(world *private.World, dir string, config *raft.Config, fsm 
 	if err != nil {
 		return err
 	}
+	err = checkBeforeOpen(world.FS, dir)
+	if err != nil {
+		return err
+	}
 	config = withLogger(*config)
 	opts = opts.filled(config.Logger)
 
@@ -84,6 +88,10 @@ func (n *Node) start(world *private.World, dir string, config *raft.Config, fsm 
 	}
 	opts.Store.Retention.Snapshots = n.Snapshots
 	n.Store, err = openStore(world, dir, opts.Store)
+	if err != nil {
+		return err
+	}
+	err = checkAfterOpen(world.FS, dir, n.Store)
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,9 @@ func (f Found) String() string { return fmt.Sprintf("%s is %s", f.Path, f.Kind) 
 // Otherwise it is those directly in dir, by name, and those in a directory "raft" there,
 // where Consul, Nomad and Vault keep theirs. What may not be read, such as lost+found,
 // counts as nothing. It changes nothing.
-func Survey(fsys vfs.FS, dir string) ([]Found, error) {
+func Survey(fsys vfs.FS, dir string) ([]Found, error) { return survey(fsys, dir, true) }
+
+func survey(fsys vfs.FS, dir string, isTop bool) ([]Found, error) {
 	infos, err := fsys.List(dir)
 	if err != nil {
 		return nil, err
@@ -78,8 +80,8 @@ func Survey(fsys vfs.FS, dir string) ([]Found, error) {
 		path := filepath.Join(dir, info.Name)
 		var kind Kind
 		switch {
-		case info.Dir && info.Name == "raft" && filepath.Base(dir) != "raft":
-			inner, _ := Survey(fsys, path)
+		case info.Dir && info.Name == "raft" && isTop:
+			inner, _ := survey(fsys, path, false)
 			found = append(found, inner...)
 		case info.Dir:
 			inner, _ := fsys.List(path)
