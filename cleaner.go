@@ -47,7 +47,7 @@ func (w Window) contains(t time.Time) bool {
 // Cleaner is a pool of workers that frees space for many stores, taking the one
 // with the most to reclaim first. A store that is short of room, because its disk
 // is full or it is over MaxBytes or MinFreeDisk, is cleaned whatever the pace and
-// the window. An idle Cleaner has no goroutine.
+// the window. An idle Cleaner has no goroutine. A pass that fails is logged by its store.
 type Cleaner cleaner.Shared
 
 // NewCleaner returns a Cleaner to pass to Open in Options. If opts cannot work,

@@ -95,7 +95,8 @@ type Options struct {
 
 	// Name labels the store's log lines and metrics.
 	Name string
-	// Logger receives warnings and errors. With nil nothing is logged.
+	// Logger receives warnings and errors. With nil they go to standard error, where
+	// raft's go by default. hclog.NewNullLogger silences them.
 	Logger hclog.Logger
 	// OnFailure is called once, on its own goroutine, when writes stop for
 	// good. It gets the error that Store.Err returns.

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/logging"
 	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -31,12 +32,9 @@ type job struct {
 
 func newJob(ctx context.Context, path string, opts Options) *job {
 	fsys := vfs.FromContext(ctx)
-	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: opts.Logger}
+	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: logging.OrStderr(opts.Logger)}
 	if path != "" {
 		j.path = vfs.Resolve(fsys, path)
-	}
-	if j.logger == nil {
-		j.logger = hclog.NewNullLogger()
 	}
 	return j
 }

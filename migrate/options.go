@@ -20,7 +20,8 @@ type Options struct {
 	// they make with it, and their source stays plain. ToBolt needs it to read an
 	// encrypted store, and writes a plain file.
 	KeyWrapper lowtide.KeyWrapper
-	// Logger is told of the start, the end, and what stays behind. It may be nil.
+	// Logger is told of the start, the end, and what stays behind. With nil, only
+	// warnings are logged, to standard error.
 	Logger hclog.Logger
 	// DryRun locks and reads all of the source and checks for room, but writes
 	// nothing.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/spf13/cobra"
 
@@ -92,7 +93,7 @@ func (r *benchResult) measure(ctx context.Context, parent string, commits int, p
 		return err
 	}
 	defer bare.file.Close()
-	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{})
+	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{Logger: hclog.NewNullLogger()})
 	if err != nil {
 		return err
 	}

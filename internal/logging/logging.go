@@ -1,0 +1,17 @@
+// Package logging has the logger for a user who sets none.
+package logging
+
+import (
+	"os"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// OrStderr returns logger, or if that is nil one that writes warnings and errors to
+// standard error, where raft's go by default.
+func OrStderr(logger hclog.Logger) hclog.Logger {
+	if logger != nil {
+		return logger
+	}
+	return hclog.New(&hclog.LoggerOptions{Name: "lowtide", Level: hclog.Warn, Output: os.Stderr})
+}
