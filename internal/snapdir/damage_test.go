@@ -2,6 +2,7 @@ package snapdir
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -18,12 +19,11 @@ import (
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
-func TestEveryFlippedByteAndEveryCutGivesATruePrefixAndAnError(t *testing.T) {
+func TestEveryFlippedByteAndEveryCutIsRefusedByOpen(t *testing.T) {
 	eachLayout(t, func(t *testing.T, opts Options) {
 		start, ids := diskWith(t, opts, 1, 2)
 		id, want := ids[1], stateAt(2)
 		trueMeta := must(open(t, start, opts).List())[0]
-		prefixes := map[int]bool{}
 
 		check := func(path, how string, at int, harm func(*simdisk.Disk) error) {
 			disk := start.Crash()
@@ -31,7 +31,6 @@ func TestEveryFlippedByteAndEveryCutGivesATruePrefixAndAnError(t *testing.T) {
 			checked := must(snapfile.Read(disk, dir, id)).Check(t.Context(), nil, func(_, _ int64) {})
 			s := open(t, disk, opts)
 			got, err := read(s, id)
-			require.True(t, bytes.HasPrefix(want, got), "%s %s at %d", path, how, at)
 			require.Equal(t, err == nil, checked == nil, "a check without the key: %s %s at %d: %v", path, how, at, err)
 			require.Zero(t, disk.Handles())
 			if err == nil {
@@ -48,7 +47,8 @@ func TestEveryFlippedByteAndEveryCutGivesATruePrefixAndAnError(t *testing.T) {
 			require.NotErrorIs(t, err, seal.ErrWrongKey)
 			require.ErrorContains(t, err, path)
 			require.Equal(t, []uint64{1, 2}, listed(s))
-			prefixes[len(got)] = true
+			_, _, err = s.Open(id)
+			require.ErrorIs(t, err, errs.ErrCorrupt, "a Restore may hide the errors of Read: %s %s at %d", path, how, at)
 		}
 		for _, path := range start.Files(filepath.Join(dir, id)) {
 			content := must(start.ReadFile(path))
@@ -66,10 +66,25 @@ func TestEveryFlippedByteAndEveryCutGivesATruePrefixAndAnError(t *testing.T) {
 			check(path, "grown", 0, func(d *simdisk.Disk) error { return d.WriteFile(path, append(content, content...)) })
 			check(path, "removed", 0, func(d *simdisk.Disk) error { return d.Delete(path) })
 		}
-		if opts != plain {
-			assert.Len(t, prefixes, 5, "the blocks before the damage are handed out")
-		}
 	})
+}
+
+func TestAContainerThatIsDamagedAfterOpenGivesATruePrefixAndAnError(t *testing.T) {
+	for _, opts := range []Options{compressed, both} {
+		start, ids := diskWith(t, opts, 1)
+		path, prefixes := stateFile(start, ids[0]), map[int]bool{}
+		for at := 0; at < len(must(start.ReadFile(path))); at += 7 {
+			disk := start.Crash()
+			_, state, err := open(t, disk, opts).Open(ids[0])
+			require.NoError(t, err)
+			require.NoError(t, disk.Flip(path, int64(at)))
+			got, err := io.ReadAll(state)
+			require.True(t, bytes.HasPrefix(stateAt(1), got))
+			require.Equal(t, len(got) < len(stateAt(1)), errors.Is(err, errs.ErrCorrupt), at)
+			prefixes[len(got)] = true
+		}
+		assert.Greater(t, len(prefixes), 2, "the blocks before the damage are handed out")
+	}
 }
 
 func TestADamagedSnapshotIsReportedOnceAndKeptUntilANewerIsSound(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -50,6 +51,7 @@ type Store struct {
 	held   atomic.Pointer[vfs.Dir]
 	opts   Options
 	closed atomic.Bool
+	tried  atomic.Pointer[tried]
 
 	mu       sync.Mutex
 	writing  map[string]bool  // the IDs of the sinks that are open
@@ -194,12 +196,38 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	state, err := snapshot.Open(s.opts.Keys)
+	open, last := snapshot.Open, s.tried.Swap(nil)
+	if last != nil && last.id == id && time.Since(last.at) < triedFor {
+		open = snapshot.OpenAgain
+	}
+	state, err := open(s.opts.Keys)
 	if err != nil {
 		return nil, nil, s.noteDamage(id, err)
 	}
 	snapshot.Size = state.Size
 	return &snapshot.SnapshotMeta, reader{state, s, id}, nil
+}
+
+// tried is the snapshot that Try has found sound, until the next Open.
+type tried struct {
+	id string
+	at time.Time
+}
+
+// triedFor is how long that counts. It need only last from lowtide.Open to raft.NewRaft.
+const triedFor = 10 * time.Second
+
+// Try finds out whether a snapshot of any store opens, just before raft starts from it.
+// If a Store is behind that one, raft's Open does not check the whole file once more.
+func Try(store raft.SnapshotStore, id string) error {
+	_, state, err := store.Open(id)
+	if err != nil {
+		return err
+	}
+	if r, ok := state.(reader); ok {
+		r.store.tried.Store(&tried{r.id, time.Now()})
+	}
+	return state.Close()
 }
 
 // Stored describes a snapshot for a caller that copies its files as they are.

@@ -56,10 +56,17 @@ func List(fsys vfs.FS, dir string) ([]Snapshot, error) {
 			}
 		}
 	}
-	slices.SortFunc(listed, func(a, b Snapshot) int {
-		return cmp.Or(cmp.Compare(b.Term, a.Term), cmp.Compare(b.Index, a.Index), cmp.Compare(b.ID, a.ID))
-	})
+	slices.SortFunc(listed, func(a, b Snapshot) int { return compareAge(b, a) })
 	return listed, nil
+}
+
+// compareAge puts the older first. Raft compares the IDs of two snapshots of one entry as
+// text, which is wrong if their times have different numbers of digits.
+func compareAge(a, b Snapshot) int {
+	nameA, _ := ParseName(a.ID)
+	nameB, _ := ParseName(b.ID)
+	return cmp.Or(cmp.Compare(a.Term, b.Term), cmp.Compare(a.Index, b.Index),
+		cmp.Compare(nameA.Millis, nameB.Millis), cmp.Compare(a.ID, b.ID))
 }
 
 func candidates(fsys vfs.FS, dir string) (names []string, err error) {

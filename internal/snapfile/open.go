@@ -32,9 +32,26 @@ type Reader struct {
 }
 
 // Open returns a Reader, or the snapshot's Problem. keys may be nil unless the
-// snapshot is sealed. A container is read once, and Read may find it damaged. Raft's
-// layout has one checksum for the whole state, so Open reads all of that first.
+// snapshot is sealed. It first holds the whole file to its checksums, because a state
+// machine may take a failed Read for the end of the state.
 func (s Snapshot) Open(keys seal.Wrapper) (*Reader, error) {
+	r, err := s.OpenAgain(keys)
+	if err != nil {
+		return nil, err
+	}
+	if s.Container != nil {
+		err = s.checkBlocks(r.file)
+	} else {
+		err = s.checkPlain(context.Background(), r.file, func(_, _ int64) {})
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+// OpenAgain is Open without that check, for a snapshot that has just passed it.
+func (s Snapshot) OpenAgain(keys seal.Wrapper) (*Reader, error) {
 	key, err := s.DataKey(keys)
 	if err != nil {
 		return nil, err
@@ -50,7 +67,6 @@ func (s Snapshot) Open(keys seal.Wrapper) (*Reader, error) {
 		// Raft ignores the size in meta.json, and the checksum vouches for the file's.
 		r.Size = file.size
 		r.state = bufio.NewReaderSize(io.NewSectionReader(file, 0, file.size), int(min(file.size, plainChunk)))
-		err = s.checkPlain(context.Background(), file, func(_, _ int64) {})
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
@@ -112,6 +128,22 @@ func (s Snapshot) Check(ctx context.Context, keys seal.Wrapper, progress Progres
 		return nil
 	}
 	return err
+}
+
+// checkBlocks holds a container to its checksums, and neither decrypts nor decompresses it.
+func (s Snapshot) checkBlocks(file *stateFile) error {
+	checker, buffer := NewChecker(s.Meta), make([]byte, min(file.size, plainChunk))
+	for done := int64(0); done < file.size && checker.err == nil; done += plainChunk {
+		chunk := buffer[:min(file.size-done, plainChunk)]
+		if _, err := file.ReadAt(chunk, done); err != nil {
+			return err
+		}
+		checker.add(chunk)
+	}
+	if _, err := checker.Finish(); err != nil {
+		return file.damage(checker.offset, err.Error())
+	}
+	return nil
 }
 
 func (s Snapshot) checkPlain(ctx context.Context, file *stateFile, progress Progress) error {

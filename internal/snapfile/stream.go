@@ -46,6 +46,7 @@ type Checker struct {
 	left     uint32 // of its body
 	sum      uint32
 	position int64
+	offset   int64 // of that block in the file
 	ended    bool
 	err      error
 }
@@ -102,7 +103,9 @@ func (c *Checker) startBlock() {
 func (c *Checker) endBlock() {
 	if c.sum != le.Uint32(c.head) {
 		c.err = errors.New("a block does not match its checksum")
+		return
 	}
+	c.offset += headerSize + int64(c.block.stored)
 	c.head, c.position, c.ended = c.head[:0], c.position+int64(c.block.length), c.block.flags == flagEnd
 }
 
