@@ -18,6 +18,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/archive"
 	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/recovery"
 	"github.com/lowtide/lowtide/internal/salvage"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -141,7 +142,7 @@ func (a *app) runBackup(ctx context.Context, path, given, file string) (backupRe
 	} else {
 		err = writeWhole(vfs.Like(disk, path), file, write)
 	}
-	if errors.Is(err, recovery.ErrCannotStart) {
+	if errors.Is(err, errs.ErrCannotStart) {
 		err = fmt.Errorf("%w: run \"%s\"", err, verifyCommand(path, given))
 	}
 	return backupReport{Path: path, File: file, Bytes: b.Written, backupContents: contentsOf(b.Manifest), RejectedSnapshots: b.Rejected}, err

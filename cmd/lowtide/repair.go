@@ -80,7 +80,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 	}
 
 	repair := salvage.Repair{Survey: survey, Snapshot: r.from, Plan: survey.Plan(r.from)}
-	repair.LosesData = repair.LosesData || r.Missing != nil
+	repair.LosesData = repair.LosesData || r.Missing != nil || r.Problem != ""
 	if r.describe(repair); repair.Covered != nil {
 		a.warnUnlessBeside(path, r.dir)
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/recovery"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/salvage"
 	"github.com/lowtide/lowtide/internal/snapfile"
 )
@@ -64,6 +64,8 @@ type startReport struct {
 	RejectedSnapshots []salvage.Rejected `json:"rejected_snapshots,omitempty"`
 	// Missing are entries that the node had, and that are now in neither.
 	Missing *entries `json:"missing,omitempty"`
+	// Problem says why the term, the log and the snapshots do not belong together.
+	Problem string `json:"problem,omitempty"`
 	// CanStart takes no account of damage to the store.
 	CanStart bool `json:"can_start"`
 
@@ -106,22 +108,30 @@ func (a *app) checkStart(ctx context.Context, survey *salvage.Survey, path, give
 		}
 	}
 	r.dir, r.Snapshot, r.RejectedSnapshots = snapshots.Dir, checkedOf(r.from), snapshots.Rejected
-	r.Missing = entriesOf(recovery.Missing(survey, snapshots, r.from))
+	refusal := survey.Node(snapshots).CheckStart(r.from.Last())
+	if refusal != nil && refusal.Reason == logstate.EntriesMissing {
+		r.Missing = entriesOf(&refusal.Missing)
+	} else if refusal != nil {
+		r.Problem = refusal.Cause()
+	}
 	// Raft gives up if it has snapshots and none of them opens.
-	r.CanStart = r.Missing == nil && (r.Snapshot != nil || len(r.RejectedSnapshots) == 0)
+	r.CanStart = refusal == nil && (r.Snapshot != nil || len(r.RejectedSnapshots) == 0)
 	return r, nil
 }
 
 // printCannotStart names the cause, and the way out.
 func (a *app) printCannotStart(r startReport) {
-	if r.Missing == nil {
+	switch {
+	case r.Missing != nil:
+		a.printf("This node cannot start: neither its log nor a snapshot that checks out has %s.\n", r.Missing)
+	case r.Problem != "":
+		a.printf("This node cannot start: %s.\n", r.Problem)
+	default:
 		a.printf("This node cannot start: none of its snapshots checks out, and raft will not pass them over.\n"+
 			"Its log starts at 1, so it needs none. Move them out of %s, and start it.\n", name(r.dir))
 		return
 	}
-	a.printf("This node cannot start: neither its log nor a snapshot that checks out has %s.\n", r.Missing)
-	a.printf("No repair brings that back. Remove the node on the leader (RemoveServer), start it on an empty\n" +
-		"data directory, and add it again (AddVoter). If no other node is left, use \"lowtide restore\".\n")
+	a.printf("No repair brings that back.\n%s.\n", errs.Rejoin)
 }
 
 // steps is a table of what a command does.

@@ -23,6 +23,19 @@ var (
 	ErrNewerFormat = errors.New("written by a newer lowtide: upgrade to open it")
 )
 
+// ErrCannotStart reports a node whose term, log and snapshots do not belong together. It
+// matches ErrCorrupt.
+var ErrCannotStart error = cannotStart{}
+
+type cannotStart struct{}
+
+func (cannotStart) Error() string        { return "this node cannot start" }
+func (cannotStart) Is(target error) bool { return target == ErrCorrupt }
+
+// Rejoin is the way on for a node that cannot start.
+const Rejoin = "Remove the node on the leader (RemoveServer), start it on an empty data directory, " +
+	`and add it again (AddVoter). If no other node is left, use "lowtide restore"`
+
 // Failed marks err as one after which the disk's contents are unknown.
 func Failed(err error) error {
 	if err == nil || errors.Is(err, ErrFailed) {

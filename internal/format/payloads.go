@@ -28,9 +28,12 @@ const (
 	VoteCandidateKey = "LastVoteCand"
 )
 
+// TermKey is the stable key of raft's term.
+const TermKey = "CurrentTerm"
+
 // IsRaftKey reports whether key is one of those for raft's term and vote.
 func IsRaftKey(key string) bool {
-	return key == "CurrentTerm" || key == VoteTermKey || key == VoteCandidateKey
+	return key == TermKey || key == VoteTermKey || key == VoteCandidateKey
 }
 
 // Append encodes m.

@@ -16,6 +16,7 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/salvage"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -29,14 +30,6 @@ import (
 // attempt has little log to copy.
 
 const maxAttempts = 16
-
-// ErrCannotStart reports a node whose snapshots do not reach its log.
-var ErrCannotStart error = cannotStart{}
-
-type cannotStart struct{}
-
-func (cannotStart) Error() string        { return "this node cannot start" }
-func (cannotStart) Is(target error) bool { return target == errs.ErrCorrupt }
 
 // Backup is one backup of a node.
 type Backup struct {
@@ -83,12 +76,8 @@ func (b *Backup) attempt(w *archive.Writer, output *watched) error {
 		return err
 	}
 	defer stored.Release()
-	term, err := store.Log().Meta().Get(salvage.TermKey)
-	if err != nil && !errors.Is(err, errs.ErrKeyNotFound) {
-		return err
-	}
-	m := archive.Manifest{Taken: time.Now(), Term: salvage.Number(term), Commit: stored.Commit, Flags: stored.Flags, Ring: stored.Ring}
-	base, err := b.choose(stored, &m)
+	m := archive.Manifest{Taken: time.Now(), Commit: stored.Commit, Flags: stored.Flags, Ring: stored.Ring}
+	base, err := b.choose(store, stored, &m)
 	if err != nil {
 		return err
 	}
@@ -116,35 +105,37 @@ func (b *Backup) attempt(w *archive.Writer, output *watched) error {
 }
 
 // choose returns the snapshot to back up, which is the zero value if there is none, and
-// sets the bounds of the log in m.
-func (b *Backup) choose(stored *engine.Stored, m *archive.Manifest) (base raft.SnapshotMeta, err error) {
-	log, err := outlineOfPin(stored.Pin)
-	if err != nil {
-		return base, err
-	}
+// sets the term and the bounds of the log in m.
+func (b *Backup) choose(store *engine.Store, stored *engine.Stored, m *archive.Manifest) (base raft.SnapshotMeta, err error) {
 	listed, err := b.Snapshots.list()
 	if err != nil {
 		return base, err
 	}
+	node, err := store.Node(stored.State)
+	if err != nil {
+		return base, err
+	}
 	for _, s := range listed {
+		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(s))
 		rejected := slices.ContainsFunc(b.Rejected, func(r salvage.Rejected) bool { return r.ID == s.ID })
-		if log.note(s.Index, s.Term); base.ID == "" && !rejected {
+		if base.ID == "" && !rejected {
 			base = *s
 		}
 	}
-	if missing := log.missing(base); missing != nil {
+	from := logstate.SnapshotOf(&base)
+	if refusal := node.CheckStart(from); refusal != nil {
 		var why strings.Builder
 		for _, r := range b.Rejected {
 			fmt.Fprintf(&why, "; snapshot %s: %s", r.ID, r.Problem)
 		}
-		return base, fmt.Errorf("%w, so it cannot be backed up: entries %d-%d are neither in its log nor in a snapshot that checks out%s",
-			ErrCannotStart, missing.First, missing.Last, why.String())
+		return base, fmt.Errorf("%w, so it cannot be backed up: %s%s", errs.ErrCannotStart, refusal.Cause(), why.String())
 	}
+	m.Term = node.Term
 	m.First = base.Index + 1
-	if term, ok := log.termAt(base.Index); ok && term == base.Term && base.Index >= max(1, stored.Marks.Barrier) {
+	if term, ok := node.TermAt(base.Index); ok && term == base.Term && base.Index >= max(1, stored.Marks.Barrier) {
 		m.First-- // its time says how late the snapshot is
 	}
-	m.Entries = log.reach(base) + 1 - m.First
+	m.Entries = node.Reach(from) + 1 - m.First
 	return base, nil
 }
 

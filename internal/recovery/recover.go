@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/salvage"
 	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/swap"
@@ -40,16 +42,24 @@ func Plan(ctx context.Context, fsys vfs.FS, survey *salvage.Survey, snapshots *s
 	if err := target.validate(); err != nil {
 		return Recovery{}, err
 	}
-	p := planner{ctx, survey, snapshots, outlineOfSurvey(survey, snapshots), target, progress}
-	if err := p.log.noteAside(fsys, snapshots.Dir, asideSuffix(survey)); err != nil {
+	aside, err := setAsideBefore(fsys, snapshots.Dir, asideSuffix(survey))
+	if err != nil {
 		return Recovery{}, err
 	}
+	node := survey.Node(snapshots)
+	node.Snapshots = append(node.Snapshots, aside...)
 	if target.goesBack() {
-		p.log.doubtShortLog()
+		doubtShortLog(&node)
 	}
+	p := planner{ctx, survey, snapshots, node, target, progress}
 	base, last, err := p.choose()
 	if err != nil {
 		return Recovery{}, err
+	}
+	// Missing entries are dropped, with the operator's consent. Two histories cannot be mended.
+	refusal := node.CheckStart(base.Last())
+	if refusal != nil && refusal.Reason != logstate.EntriesMissing {
+		return Recovery{}, fmt.Errorf("%w. Use another survivor, or a backup", refusal)
 	}
 	term := salvage.Number(survey.Keys[salvage.TermKey])
 	if term == 0 {
@@ -59,12 +69,20 @@ func Plan(ctx context.Context, fsys vfs.FS, survey *salvage.Survey, snapshots *s
 	r := Recovery{dir: snapshots.Dir, Repair: salvage.Repair{
 		Plan: survey.Plan(base), Survey: survey, Snapshot: base, Added: target.founding(last, max(term, lastTerm, base.Term)),
 	}}
-	if end := p.log.end(base.SnapshotMeta); last < end {
+	if end := p.node.End(base.Last()); last < end {
 		r.Dropped = &salvage.Range{First: last + 1, Last: end}
 	}
 	r.cut(last)
 	r.Aside = newerThan(snapshots, base)
 	return r, nil
+}
+
+// doubtShortLog gives up a log that ends before a snapshot does. The node installed that
+// snapshot, and nothing shows which of its own entries were committed.
+func doubtShortLog(node *logstate.Node) {
+	if n := len(node.Runs); n > 0 && node.Runs[n-1].Last < node.Covered() {
+		node.Marks.Barrier = max(node.Marks.Barrier, node.Runs[n-1].Last+1)
+	}
 }
 
 // cut ends the kept log at last. The owner of a hold beyond that has seen dropped entries.
@@ -102,7 +120,7 @@ type planner struct {
 	ctx       context.Context
 	survey    *salvage.Survey
 	snapshots *salvage.Snapshots
-	log       outline
+	node      logstate.Node
 	target    Target
 	progress  salvage.Progress
 }
@@ -114,8 +132,8 @@ func (p planner) choose() (base salvage.Snapshot, last uint64, err error) {
 		if base, err = p.snapshots.NewestChecked(p.ctx, p.progress); err != nil {
 			return base, 0, err
 		}
-		if last = p.log.reach(base.SnapshotMeta); last == 0 {
-			err = fmt.Errorf("%w: it has no snapshot that checks out, and its log does not start at 1. Use another survivor, or a backup", ErrCannotStart)
+		if last = p.node.Reach(base.Last()); last == 0 {
+			err = fmt.Errorf("%w: it has no snapshot that checks out, and its log does not start at 1. Use another survivor, or a backup", errs.ErrCannotStart)
 		}
 		return base, last, err
 	}
@@ -144,13 +162,13 @@ func (p planner) point() (uint64, error) {
 	if len(p.snapshots.Listed) > 0 {
 		newest = p.snapshots.Listed[0]
 	}
-	last := p.log.end(newest.SnapshotMeta)
+	last := p.node.End(newest.Last())
 	if p.target.ToIndex > last {
 		return 0, fmt.Errorf("this node ends at index %d, before %s", last, p.target.point())
 	} else if p.target.ToIndex != 0 {
 		return p.target.ToIndex, nil
 	}
-	err := p.survey.Walk(salvage.Range{First: p.log.marks.Barrier, Last: last}, func(entry salvage.Entry) error {
+	err := p.survey.Walk(salvage.Range{First: p.node.Barrier(), Last: last}, func(entry salvage.Entry) error {
 		if !p.target.passes(entry.Log, entry.Stored) {
 			return p.ctx.Err()
 		}
@@ -167,17 +185,17 @@ func (p planner) point() (uint64, error) {
 // Where the log lacks that entry, only the snapshot's ID tells the time.
 func (p planner) leadsTo(s salvage.Snapshot, last uint64) bool {
 	if s.Index != last {
-		return s.Index < last && p.log.reach(s.SnapshotMeta) >= last
+		return s.Index < last && p.node.Reach(s.Last()) >= last
 	}
 	term, ok := p.survey.TermAt(last)
-	return ok && term == s.Term && last >= p.log.marks.Barrier || p.target.takenBy(s.ID)
+	return ok && term == s.Term && last >= p.node.Barrier() || p.target.takenBy(s.ID)
 }
 
 // tooFar says where the node can go back to.
 func (p planner) tooFar() error {
 	var spans []salvage.Range // oldest first
 	for _, s := range slices.Backward(append(slices.Clip(p.snapshots.Listed), salvage.Snapshot{})) {
-		span := salvage.Range{First: max(s.Index, 1), Last: p.log.reach(s.SnapshotMeta)}
+		span := salvage.Range{First: max(s.Index, 1), Last: p.node.Reach(s.Last())}
 		rejected := slices.ContainsFunc(p.snapshots.Rejected, func(r salvage.Rejected) bool { return r.ID == s.ID })
 		if span.Last > 0 && !rejected && (len(spans) == 0 || spans[len(spans)-1].Last < span.Last) {
 			spans = append(spans, span)
@@ -198,7 +216,7 @@ func (p planner) tooFar() error {
 func (p planner) describe(span salvage.Range) string {
 	var when string
 	_ = p.survey.Walk(salvage.Range{First: span.First, Last: span.First}, func(entry salvage.Entry) error { // the time is only a help
-		if entry.Index >= p.log.marks.Barrier {
+		if entry.Index >= p.node.Barrier() {
 			when = " (" + entry.Stored.UTC().Format(time.RFC3339Nano) + ")"
 		}
 		return nil
@@ -255,15 +273,15 @@ func asideSuffix(survey *salvage.Survey) string {
 	return fmt.Sprintf("%s-%016x", KeptSuffix, survey.ID)
 }
 
-// noteAside takes account of the snapshots that an interrupted recovery of this store has
-// set aside, so that the next run decides as that one did.
-func (o *outline) noteAside(fsys vfs.FS, dir, suffix string) error {
+// setAsideBefore returns the snapshots that an interrupted recovery of this store has set
+// aside, so that the next run decides as that one did.
+func setAsideBefore(fsys vfs.FS, dir, suffix string) (snapshots []logstate.Snapshot, err error) {
 	files, err := fsys.List(dir)
 	for _, file := range files {
 		id, _, aside := strings.Cut(file.Name, suffix)
 		if name, ok := snapfile.ParseName(id); aside && ok {
-			o.note(name.Index, name.Term)
+			snapshots = append(snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
 		}
 	}
-	return err
+	return snapshots, err
 }

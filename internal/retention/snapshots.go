@@ -12,12 +12,9 @@ import (
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
-// snapshot is the last entry that one of raft's snapshots covers.
-type snapshot struct{ index, term uint64 }
-
 // snapshotList is what Policy.Snapshots last listed.
 type snapshotList struct {
-	listed []snapshot // oldest first
+	listed []logstate.Snapshot // oldest first
 	// oldest is the index that KeepForSnapshots keeps from, and retains how many
 	// snapshots the store is taken to retain.
 	oldest  uint64
@@ -38,18 +35,18 @@ func (l snapshotList) with(metas []*raft.SnapshotMeta) snapshotList {
 	l.listed = nil
 	for _, meta := range metas {
 		if meta != nil {
-			l.listed = append(l.listed, snapshot{meta.Index, meta.Term})
+			l.listed = append(l.listed, logstate.SnapshotOf(meta))
 		}
 	}
 	if len(l.listed) == 0 {
 		return l
 	}
-	slices.SortFunc(l.listed, func(a, b snapshot) int { return cmp.Compare(a.index, b.index) })
+	slices.SortFunc(l.listed, func(a, b logstate.Snapshot) int { return cmp.Compare(a.Index, b.Index) })
 	if len(before) == 0 || before[len(before)-1] != l.listed[len(l.listed)-1] {
 		l.shortFor++
 	}
 	if len(l.listed) >= l.retains || l.shortFor > l.retains {
-		l.oldest, l.retains, l.shortFor = l.listed[0].index, len(l.listed), 0
+		l.oldest, l.retains, l.shortFor = l.listed[0].Index, len(l.listed), 0
 	}
 	return l
 }
@@ -62,16 +59,16 @@ func (l snapshotList) isShort() bool { return len(l.listed) < l.retains }
 // entry counts as disagreeing, so that it cannot block its own deletion.
 func (l snapshotList) barrier(s *logstate.State) (barrier uint64, err error) {
 	for _, snapshot := range l.listed {
-		if snapshot.index < max(s.Marks.Barrier, s.Log.First()) {
+		if snapshot.Index < max(s.Marks.Barrier, s.Log.First()) || snapshot.Abandoned(l.listed) {
 			continue
 		}
 		var entry raft.Log
-		_, err := s.Read(snapshot.index, &entry)
+		_, err := s.Read(snapshot.Index, &entry)
 		if err != nil && !errors.Is(err, raft.ErrLogNotFound) && !errors.Is(err, errs.ErrCorrupt) {
 			return 0, err
 		}
-		if err != nil || entry.Term != snapshot.term {
-			barrier = max(snapshot.index, snapshot.index+1) // the sum may overflow
+		if err != nil || entry.Term != snapshot.Term {
+			barrier = max(snapshot.Index, snapshot.Index+1) // the sum may overflow
 		}
 	}
 	return barrier, nil
@@ -117,7 +114,7 @@ func (k *Keeper) newestSnapshotLocked() uint64 {
 	if k.listSnapshotsLocked(); k.snapshots.failed || len(k.snapshots.listed) == 0 {
 		return 0
 	}
-	return k.snapshots.listed[len(k.snapshots.listed)-1].index
+	return k.snapshots.listed[len(k.snapshots.listed)-1].Index
 }
 
 func attachedSnapshot(r *raft.Raft) uint64 {

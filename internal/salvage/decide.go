@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 )
 
 // Facts are what a repair is decided on.
@@ -43,14 +44,14 @@ func Decide(f Facts) (p Plan) {
 		}
 	}
 	if first <= last {
-		p.Keep = &Range{first, last}
+		p.Keep = &Range{First: first, Last: last}
 	}
 	for _, run := range f.Runs {
 		if run.First < first {
-			p.Covered = &Range{f.Runs[0].First, min(run.Last, first-1)}
+			p.Covered = &Range{First: f.Runs[0].First, Last: min(run.Last, first-1)}
 		}
 		if run.Last > last {
-			p.Lost = &Range{last + 1, run.Last}
+			p.Lost = &Range{First: last + 1, Last: run.Last}
 		}
 	}
 
@@ -68,13 +69,17 @@ func Decide(f Facts) (p Plan) {
 // Plan decides the repair of the surveyed store. snapshot is the newest that
 // checks out, or the zero value.
 func (s *Survey) Plan(snapshot Snapshot) Plan {
-	barrier := s.Marks.Barrier
-	if term, ok := s.TermAt(snapshot.Index); ok && snapshot.Index > 0 && term != snapshot.Term {
-		// The snapshot came from a leader, in place of this node's own entries.
-		barrier = max(barrier, snapshot.Index+1)
+	node := s.Summary.Node(nil, s.TermAt)
+	node.Snapshots = []logstate.Snapshot{snapshot.Last()}
+	runs := s.Runs()
+	if node.Supersedes(snapshot.Last()) {
+		// Nothing is lost with such entries, and alone they would pass for a replaced store's.
+		if last := &runs[len(runs)-1]; last.Sound && last.First <= snapshot.Index {
+			last.Last = snapshot.Index
+		}
 	}
 	return Decide(Facts{
-		Runs: s.Runs(), Snapshot: snapshot.Index, Barrier: barrier,
+		Runs: runs, Snapshot: snapshot.Index, Barrier: node.Barrier(),
 		VoteLost: s.VoteLost, KeysLost: s.KeysLost || s.SomeKeysLost, Holds: s.Holds,
 	})
 }

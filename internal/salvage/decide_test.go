@@ -9,50 +9,50 @@ import (
 )
 
 func TestDecide(t *testing.T) {
-	sound := func(first, last uint64) Run { return Run{Range{first, last}, true} }
-	bad := func(first, last uint64) Run { return Run{Range{first, last}, false} }
+	sound := func(first, last uint64) Run { return Run{Range{First: first, Last: last}, true} }
+	bad := func(first, last uint64) Run { return Run{Range{First: first, Last: last}, false} }
 	holed := []Run{sound(1, 49), bad(50, 59), sound(60, 100)}
 
 	for name, c := range map[string]struct {
 		facts Facts
 		want  Plan
 	}{
-		"no entry is damaged":            {Facts{Runs: []Run{sound(1, 100)}}, Plan{Keep: &Range{1, 100}}},
+		"no entry is damaged":            {Facts{Runs: []Run{sound(1, 100)}}, Plan{Keep: &Range{First: 1, Last: 100}}},
 		"an empty log":                   {Facts{Snapshot: 7}, Plan{}},
-		"damage below the snapshot":      {Facts{Runs: holed, Snapshot: 80}, Plan{Keep: &Range{60, 100}, Covered: &Range{1, 59}}},
-		"damage ends at the snapshot":    {Facts{Runs: holed, Snapshot: 59}, Plan{Keep: &Range{60, 100}, Covered: &Range{1, 59}}},
-		"damage ends one past it":        {Facts{Runs: holed, Snapshot: 58}, Plan{Covered: &Range{1, 58}, Lost: &Range{59, 100}, LosesData: true}},
-		"damage starts right after it":   {Facts{Runs: holed, Snapshot: 49}, Plan{Keep: &Range{1, 49}, Lost: &Range{50, 100}, LosesData: true}},
-		"damage well after it":           {Facts{Runs: holed, Snapshot: 20}, Plan{Keep: &Range{1, 49}, Lost: &Range{50, 100}, LosesData: true}},
-		"damage and no snapshot":         {Facts{Runs: holed}, Plan{Keep: &Range{1, 49}, Lost: &Range{50, 100}, LosesData: true}},
-		"the snapshot is at the end":     {Facts{Runs: holed, Snapshot: 100}, Plan{Keep: &Range{60, 100}, Covered: &Range{1, 59}}},
-		"the snapshot is past the end":   {Facts{Runs: holed, Snapshot: 101}, Plan{Covered: &Range{1, 100}}},
-		"the snapshot is before the log": {Facts{Runs: []Run{sound(50, 100)}, Snapshot: 48}, Plan{Lost: &Range{49, 100}, LosesData: true}},
-		"a compacted log, no snapshot":   {Facts{Runs: []Run{sound(50, 100)}}, Plan{Lost: &Range{1, 100}, LosesData: true}},
+		"damage below the snapshot":      {Facts{Runs: holed, Snapshot: 80}, Plan{Keep: &Range{First: 60, Last: 100}, Covered: &Range{First: 1, Last: 59}}},
+		"damage ends at the snapshot":    {Facts{Runs: holed, Snapshot: 59}, Plan{Keep: &Range{First: 60, Last: 100}, Covered: &Range{First: 1, Last: 59}}},
+		"damage ends one past it":        {Facts{Runs: holed, Snapshot: 58}, Plan{Covered: &Range{First: 1, Last: 58}, Lost: &Range{First: 59, Last: 100}, LosesData: true}},
+		"damage starts right after it":   {Facts{Runs: holed, Snapshot: 49}, Plan{Keep: &Range{First: 1, Last: 49}, Lost: &Range{First: 50, Last: 100}, LosesData: true}},
+		"damage well after it":           {Facts{Runs: holed, Snapshot: 20}, Plan{Keep: &Range{First: 1, Last: 49}, Lost: &Range{First: 50, Last: 100}, LosesData: true}},
+		"damage and no snapshot":         {Facts{Runs: holed}, Plan{Keep: &Range{First: 1, Last: 49}, Lost: &Range{First: 50, Last: 100}, LosesData: true}},
+		"the snapshot is at the end":     {Facts{Runs: holed, Snapshot: 100}, Plan{Keep: &Range{First: 60, Last: 100}, Covered: &Range{First: 1, Last: 59}}},
+		"the snapshot is past the end":   {Facts{Runs: holed, Snapshot: 101}, Plan{Covered: &Range{First: 1, Last: 100}}},
+		"the snapshot is before the log": {Facts{Runs: []Run{sound(50, 100)}, Snapshot: 48}, Plan{Lost: &Range{First: 49, Last: 100}, LosesData: true}},
+		"a compacted log, no snapshot":   {Facts{Runs: []Run{sound(50, 100)}}, Plan{Lost: &Range{First: 1, Last: 100}, LosesData: true}},
 		"a gap after the snapshot": {
-			Facts{Runs: []Run{sound(1, 10), sound(12, 20)}, Snapshot: 5}, Plan{Keep: &Range{1, 10}, Lost: &Range{11, 20}, LosesData: true},
+			Facts{Runs: []Run{sound(1, 10), sound(12, 20)}, Snapshot: 5}, Plan{Keep: &Range{First: 1, Last: 10}, Lost: &Range{First: 11, Last: 20}, LosesData: true},
 		},
 		"stale entries before an installed snapshot": {
-			Facts{Runs: []Run{sound(1, 10), sound(51, 60)}, Snapshot: 50}, Plan{Keep: &Range{51, 60}, Covered: &Range{1, 10}},
+			Facts{Runs: []Run{sound(1, 10), sound(51, 60)}, Snapshot: 50}, Plan{Keep: &Range{First: 51, Last: 60}, Covered: &Range{First: 1, Last: 10}},
 		},
 		"entries below the barrier": {
-			Facts{Runs: []Run{sound(1, 60)}, Snapshot: 50, Barrier: 41}, Plan{Keep: &Range{41, 60}, Covered: &Range{1, 40}},
+			Facts{Runs: []Run{sound(1, 60)}, Snapshot: 50, Barrier: 41}, Plan{Keep: &Range{First: 41, Last: 60}, Covered: &Range{First: 1, Last: 40}},
 		},
 		"a barrier past the snapshot opens no gap": {
-			Facts{Runs: []Run{sound(1, 60)}, Snapshot: 30, Barrier: 41}, Plan{Keep: &Range{31, 60}, Covered: &Range{1, 30}},
+			Facts{Runs: []Run{sound(1, 60)}, Snapshot: 30, Barrier: 41}, Plan{Keep: &Range{First: 31, Last: 60}, Covered: &Range{First: 1, Last: 30}},
 		},
 		"the end is unknown": {
-			Facts{Runs: []Run{sound(1, 60), bad(61, Unknown)}, Snapshot: 60}, Plan{Keep: &Range{1, 60}, Lost: &Range{61, Unknown}, LosesData: true},
+			Facts{Runs: []Run{sound(1, 60), bad(61, Unknown)}, Snapshot: 60}, Plan{Keep: &Range{First: 1, Last: 60}, Lost: &Range{First: 61, Last: Unknown}, LosesData: true},
 		},
 		"no snapshot makes up for an unknown end": {
-			Facts{Runs: []Run{bad(1, Unknown)}, Snapshot: 500}, Plan{Covered: &Range{1, 500}, Lost: &Range{501, Unknown}, LosesData: true},
+			Facts{Runs: []Run{bad(1, Unknown)}, Snapshot: 500}, Plan{Covered: &Range{First: 1, Last: 500}, Lost: &Range{First: 501, Last: Unknown}, LosesData: true},
 		},
-		"the vote is lost":  {Facts{Runs: []Run{sound(1, 9)}, Snapshot: 9, VoteLost: true}, Plan{Keep: &Range{1, 9}, LosesData: true}},
+		"the vote is lost":  {Facts{Runs: []Run{sound(1, 9)}, Snapshot: 9, VoteLost: true}, Plan{Keep: &Range{First: 1, Last: 9}, LosesData: true}},
 		"the keys are lost": {Facts{KeysLost: true}, Plan{LosesData: true}},
 		"holds": {
 			Facts{Runs: holed, Snapshot: 80, Holds: []format.Hold{{Name: "a", Index: 59}, {Name: "b", Index: 60}, {Name: "c", Index: 3, Lost: true}}},
 			Plan{
-				Keep: &Range{60, 100}, Covered: &Range{1, 59}, Overrun: []string{"a"},
+				Keep: &Range{First: 60, Last: 100}, Covered: &Range{First: 1, Last: 59}, Overrun: []string{"a"},
 				Holds: []format.Hold{{Name: "a", Index: 59, Lost: true}, {Name: "b", Index: 60}, {Name: "c", Index: 3, Lost: true}},
 			},
 		},

@@ -26,7 +26,7 @@ const (
 	// KeptSuffix is what the damaged directory's name gains.
 	KeptSuffix = ".damaged"
 	// TermKey is the stable key of raft's current term.
-	TermKey = "CurrentTerm"
+	TermKey = format.TermKey
 
 	batchBytes = 1 << 20
 	// workingRoom is for the small files, the reserves and an unfilled segment.

@@ -132,19 +132,19 @@ func (r *reader) restoreExtent(src *source, e format.ExtentRef, records []record
 		switch {
 		case rec.cause == nil:
 			if lost != nil && next < rec.Index {
-				r.spans.lose(Range{next, rec.Index - 1}, lost)
+				r.spans.lose(Range{First: next, Last: rec.Index - 1}, lost)
 			}
 			r.spans.keep(src, e.Slot+uint32(n), rec.Slot)
 			lost, next = nil, rec.Index+1
 		case dense:
-			r.spans.lose(Range{next, next}, rec.cause)
+			r.spans.lose(Range{First: next, Last: next}, rec.cause)
 			next++
 		default:
 			lost = rec.cause
 		}
 	}
 	if lost != nil {
-		r.spans.lose(Range{next, e.Last}, lost)
+		r.spans.lose(Range{First: next, Last: e.Last}, lost)
 	}
 }
 
@@ -167,7 +167,7 @@ func (r *reader) replay(src *source, reach segment.Reach) error {
 		if err := r.Apply(into, src.Seq, &p.Frame); err != nil {
 			r.spans.doubt(src.report(p.Offset, "a deletion does not decode"), r.Marks.Effective)
 		} else if p.Kind == format.KindDeletion && r.Marks.Effective > 0 {
-			r.spans.remove(Range{0, r.Marks.Effective - 1}) // in case a lost frame moved the mark
+			r.spans.remove(Range{First: 0, Last: r.Marks.Effective - 1}) // in case a lost frame moved the mark
 		}
 		return nil
 	})
@@ -187,7 +187,7 @@ func (r *reader) canApply(p *segment.Piece, cause *Damage) bool {
 	}
 	if last := p.Slots[len(p.Slots)-1].Index; r.spans.isOpen() && last != Unknown {
 		// Raft appends only at the end, so a batch shows where that is.
-		r.spans.remove(Range{last + 1, Unknown})
+		r.spans.remove(Range{First: last + 1, Last: Unknown})
 	}
 	return true
 }

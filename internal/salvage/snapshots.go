@@ -11,6 +11,8 @@ import (
 
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -22,6 +24,9 @@ type Snapshot struct {
 
 	stored snapfile.Snapshot
 }
+
+// Last returns the last entry that s covers.
+func (s Snapshot) Last() logstate.Snapshot { return logstate.SnapshotOf(&s.SnapshotMeta) }
 
 // Rejected is a snapshot that cannot be relied on.
 type Rejected struct {
@@ -117,4 +122,35 @@ func (s *Snapshots) NewestChecked(ctx context.Context, progress Progress) (Snaps
 		}
 	}
 	return Snapshot{}, nil
+}
+
+// Node returns what the survey and the snapshots, listed after it, say about the node.
+func (s *Survey) Node(snapshots *Snapshots) logstate.Node {
+	var runs []Range
+	for _, run := range s.Runs() {
+		runs = append(runs, run.Range)
+	}
+	node := s.Summary.Node(runs, s.TermAt)
+	for _, listed := range snapshots.Listed {
+		node.Snapshots = append(node.Snapshots, listed.Last())
+	}
+	for _, rejected := range snapshots.Rejected {
+		name, _ := snapfile.ParseName(rejected.ID)
+		node.Snapshots = append(node.Snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
+	}
+	term, hasTerm := s.Keys[TermKey]
+	node.Term, node.HasTerm = max(Number(term), s.presentTerm()), hasTerm && !s.VoteLost
+	return node
+}
+
+// presentTerm reads the term again, or returns zero. Since the survey, a running node may
+// have reached a later one and taken a snapshot in it.
+func (s *Survey) presentTerm() uint64 {
+	files, err := meta.Read(s.openDir, s.path)
+	if err != nil {
+		return 0
+	}
+	defer files.Close()
+	term, _ := files.Get(TermKey)
+	return Number(term)
 }

@@ -24,7 +24,7 @@ func (sp span) part(first, last uint64) span {
 		from, to := first-sp.First, last-sp.First+1
 		sp.slot, sp.slots = sp.slot+uint32(from), sp.slots[from:to:to]
 	}
-	sp.Range = Range{first, last}
+	sp.Range = Range{First: first, Last: last}
 	return sp
 }
 
@@ -73,7 +73,7 @@ func (l *spans) put(sp span) {
 
 // keep adds the sound entry in slot n of src.
 func (l *spans) keep(src *source, n uint32, slot format.Slot) {
-	l.put(span{Range: Range{slot.Index, slot.Index}, source: src, slot: n, slots: []format.Slot{slot}})
+	l.put(span{Range: Range{First: slot.Index, Last: slot.Index}, source: src, slot: n, slots: []format.Slot{slot}})
 }
 
 // lose makes a range unreadable.
@@ -89,9 +89,9 @@ func (l *spans) doubt(cause *Damage, floor uint64) {
 		}
 	}
 	if n := len(*l); n == 0 {
-		l.lose(Range{max(1, floor), Unknown}, cause)
+		l.lose(Range{First: max(1, floor), Last: Unknown}, cause)
 	} else if last := (*l)[n-1].Last; last != Unknown {
-		l.lose(Range{last + 1, Unknown}, cause)
+		l.lose(Range{First: last + 1, Last: Unknown}, cause)
 	}
 }
 
@@ -133,7 +133,7 @@ func (l pieceSpans) Bounds() (first, last uint64, ok bool) {
 // entry, so one whose copy is bad stays where it was.
 func (l pieceSpans) Insert(frame *segment.Frame) error {
 	if frame.Kind == format.KindBatch && l.piece.Damaged {
-		l.lose(Range{frame.Slots[0].Index, frame.Slots[len(frame.Slots)-1].Index}, l.cause)
+		l.lose(Range{First: frame.Slots[0].Index, Last: frame.Slots[len(frame.Slots)-1].Index}, l.cause)
 	}
 	l.keepGood()
 	return nil
@@ -149,7 +149,7 @@ func (l pieceSpans) keepGood() {
 
 func (l pieceSpans) Delete(from, to uint64) error {
 	if from <= to {
-		l.remove(Range{from, to})
+		l.remove(Range{First: from, Last: to})
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ import (
 const Unknown = math.MaxUint64
 
 // Range is the indexes from First to Last, inclusive.
-type Range struct{ First, Last uint64 }
+type Range = logstate.Range
 
 // Damage is one damaged place.
 type Damage struct {
@@ -73,6 +73,7 @@ type Survey struct {
 	spans   spans
 	sources []*source
 	openDir vfs.Dir
+	path    string
 }
 
 // Progress is told how much of some work is done.
@@ -95,7 +96,7 @@ func Read(ctx context.Context, fs vfs.FS, path string, progress Progress) (*Surv
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	s.openDir = dir
+	s.openDir, s.path = dir, path
 	return s, nil
 }
 
@@ -195,7 +196,7 @@ func (s *Survey) Walk(within Range, visit func(Entry) error) error {
 
 // TermAt returns the term of the entry at index, if that can be read.
 func (s *Survey) TermAt(index uint64) (term uint64, ok bool) {
-	err := s.Walk(Range{index, index}, func(entry Entry) error {
+	err := s.Walk(Range{First: index, Last: index}, func(entry Entry) error {
 		term, ok = entry.Term, true
 		return nil
 	})

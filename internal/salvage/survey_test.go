@@ -119,16 +119,16 @@ func TestWhatDamageCosts(t *testing.T) {
 		before               int64
 		unreadable, doubtful []Range
 	}{
-		"one record":                     {text: "<15>", unreadable: []Range{{15, 15}}},
-		"one record, after Close":        {clean: true, text: "<15>", unreadable: []Range{{15, 15}}},
+		"one record":                     {text: "<15>", unreadable: []Range{{First: 15, Last: 15}}},
+		"one record, after Close":        {clean: true, text: "<15>", unreadable: []Range{{First: 15, Last: 15}}},
 		"a deleted record":               {text: "<28>"},
-		"a record's index":               {text: "<11>", before: 34, unreadable: []Range{{11, 11}}},
-		"a record's length":              {text: "<15>", before: 38, unreadable: []Range{{11, 20}}},
-		"a record's length, after Close": {clean: true, text: "<15>", before: 38, unreadable: []Range{{15, 15}}},
-		"a batch's header":               {text: "<11>", before: toFrame, unreadable: []Range{{11, 20}}, doubtful: []Range{{1, 10}}},
+		"a record's index":               {text: "<11>", before: 34, unreadable: []Range{{First: 11, Last: 11}}},
+		"a record's length":              {text: "<15>", before: 38, unreadable: []Range{{First: 11, Last: 20}}},
+		"a record's length, after Close": {clean: true, text: "<15>", before: 38, unreadable: []Range{{First: 15, Last: 15}}},
+		"a batch's header":               {text: "<11>", before: toFrame, unreadable: []Range{{First: 11, Last: 20}}, doubtful: []Range{{First: 1, Last: 10}}},
 		"a batch's header, after Close":  {clean: true, text: "<11>", before: toFrame},
-		"the last header":                {text: "<31>", before: toFrame, unreadable: []Range{{26, Unknown}}, doubtful: []Range{{1, 25}}},
-		"the truncation":                 {text: "<31>", before: toDeletion, doubtful: []Range{{1, 25}}},
+		"the last header":                {text: "<31>", before: toFrame, unreadable: []Range{{First: 26, Last: Unknown}}, doubtful: []Range{{First: 1, Last: 25}}},
+		"the truncation":                 {text: "<31>", before: toDeletion, doubtful: []Range{{First: 1, Last: 25}}},
 		"the truncation, after Close":    {clean: true, text: "<31>", before: toDeletion},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -170,7 +170,7 @@ func TestATornWriteIsNoDamage(t *testing.T) {
 	require.NoError(t, w.disk.Flip(file, offset))
 	s := w.survey()
 	assert.Empty(t, s.Damage)
-	assert.Equal(t, []Run{{Range{1, 10}, true}}, s.Runs())
+	assert.Equal(t, []Run{{Range{First: 1, Last: 10}, true}}, s.Runs())
 }
 
 func TestAnOldCopyOfTheMetaFileLosesTheVoteAndNoEntry(t *testing.T) {
@@ -239,7 +239,7 @@ func TestABadBlockIsDamageAndARefusalIsNot(t *testing.T) {
 
 	s, err := Read(t.Context(), badDisk{FS: w.disk, file: file, block: block}, storePath, func(int64, int64) {})
 	require.NoError(t, err)
-	assert.Equal(t, []Run{{Range{1, 2}, true}, {Range{3, 3}, false}}, s.Runs())
+	assert.Equal(t, []Run{{Range{First: 1, Last: 2}, true}, {Range{First: 3, Last: 3}, false}}, s.Runs())
 	require.Len(t, s.Damage, 2)
 	assert.Equal(t, block, s.Damage[1].Offset)
 
@@ -275,7 +275,7 @@ func TestAWriterThatRecyclesUnderTheSurveyRaisesNoAlarm(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.Len(t, s.Damage, 1)
-	assert.Equal(t, []Range{{hit, hit}}, s.Damage[0].Unreadable)
+	assert.Equal(t, []Range{First: {hit, Last: hit}}, s.Damage[0].Unreadable)
 }
 
 func TestAPowerCutDuringARepairLeavesOneWholeStore(t *testing.T) {

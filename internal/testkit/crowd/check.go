@@ -102,7 +102,9 @@ func activeFile(store *storetest.Store) string {
 
 // recover opens the store on disk and reads all of it.
 func (r *run) recover(disk *simdisk.Disk) (*storetest.Store, state, error) {
-	store, err := storetest.Open(path, r.opts, storetest.Env{FS: disk, Manual: true})
+	opts := r.opts
+	opts.Retention.Snapshots = nil // no snapshot stands behind the crowd's compactions
+	store, err := storetest.Open(path, opts, storetest.Env{FS: disk, Manual: true})
 	if err != nil {
 		return nil, state{}, err
 	}

@@ -1,0 +1,108 @@
+package engine
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/snapdir"
+)
+
+// checkNew refuses to make a store beside the snapshots of an earlier one. It comes before
+// any file is made, since an empty store could pass for one whose term is kept elsewhere.
+func checkNew(path string, snapshots raft.SnapshotStore) error {
+	listed, err := list(snapshots)
+	if err != nil {
+		return err
+	}
+	noEntry := func(uint64) (uint64, bool) { return 0, false }
+	return checkStart(path, logstate.Node{TermAt: noEntry, HasTerm: true}, snapshots, listed)
+}
+
+// CheckStart refuses a node that raft would start on an older state than it has
+// acknowledged. It passes nil snapshots, and a log that is not raft's.
+func (s *Store) CheckStart(snapshots raft.SnapshotStore) error {
+	if snapshots == nil {
+		return nil
+	}
+	pin := s.log.Pin()
+	defer pin.Release()
+	listed, err := list(snapshots)
+	if err != nil {
+		return err
+	}
+	node, err := s.Node(pin.State)
+	if err != nil || !node.HasTerm && node.LastMembership == 0 {
+		return err
+	}
+	return checkStart(s.path, node, snapshots, listed)
+}
+
+// Node returns what a pinned state and the present term say about the node. Beside a running
+// raft, list the snapshots after the pin and before this call, so that they are ahead of
+// the log and behind the term.
+func (s *Store) Node(state *logstate.State) (logstate.Node, error) {
+	node, err := state.Node()
+	if err != nil {
+		return node, err
+	}
+	term, err := s.log.Meta().Get(format.TermKey)
+	if errors.Is(err, errs.ErrKeyNotFound) {
+		return node, nil
+	}
+	if len(term) == 8 {
+		node.Term, node.HasTerm = binary.BigEndian.Uint64(term), true
+	}
+	return node, err
+}
+
+func list(snapshots raft.SnapshotStore) ([]*raft.SnapshotMeta, error) {
+	if snapshots == nil {
+		return nil, nil
+	}
+	listed, err := snapshots.List()
+	if err != nil {
+		return nil, fmt.Errorf("listing Retention.Snapshots: %w", err)
+	}
+	return slices.DeleteFunc(slices.Clone(listed), func(meta *raft.SnapshotMeta) bool { return meta == nil }), nil
+}
+
+// checkStart applies the rule to the snapshot that raft would start from: the first listed
+// that opens. To open one is to read it whole, so that is done only where it decides.
+func checkStart(path string, node logstate.Node, snapshots raft.SnapshotStore, listed []*raft.SnapshotMeta) error {
+	for _, meta := range listed {
+		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(meta))
+	}
+	if len(listed) == 0 {
+		return refuse(path, node.CheckStart(logstate.Snapshot{}), nil)
+	}
+	isRefused := func(from logstate.Snapshot) bool { return node.CheckStart(from) != nil }
+	var unopened error
+	for i, from := range node.Snapshots {
+		if !slices.ContainsFunc(node.Snapshots[i:], isRefused) {
+			return nil // whichever opens will do, and raft gives up if none does
+		}
+		if isRefused(from) {
+			return refuse(path, node.CheckStart(from), unopened)
+		}
+		err := snapdir.Try(snapshots, listed[i].ID)
+		if err == nil {
+			return nil
+		}
+		unopened = errors.Join(unopened, fmt.Errorf("snapshot %s does not open: %w", listed[i].ID, err))
+	}
+	return nil
+}
+
+func refuse(path string, refusal *logstate.Refusal, unopened error) error {
+	if refusal == nil {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("%s: %w. %s", path, refusal, errs.Rejoin), unopened)
+}

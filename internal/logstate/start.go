@@ -1,0 +1,258 @@
+package logstate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// A node never runs on a state older than one that it has acknowledged. Raft does not
+// see to that: it passes over a snapshot that does not open, and takes a store without a
+// term for a new node's. [Node.CheckStart] is the rule, for Open and the tools alike.
+
+// Range is the indexes from First to Last, inclusive.
+type Range struct{ First, Last uint64 }
+
+// Snapshot is the last entry that a snapshot covers. The zero value is no snapshot.
+type Snapshot struct{ Index, Term uint64 }
+
+// SnapshotOf returns the last entry that meta's snapshot covers.
+func SnapshotOf(meta *raft.SnapshotMeta) Snapshot { return Snapshot{meta.Index, meta.Term} }
+
+// Abandoned reports whether s belongs to a history that the cluster gave up, as the
+// snapshot of a Raft.Restore does whose leader was deposed. Within one history, a later
+// term never comes at an earlier index.
+func (s Snapshot) Abandoned(among []Snapshot) bool {
+	return slices.ContainsFunc(among, func(other Snapshot) bool { return other.Term > s.Term && other.Index <= s.Index })
+}
+
+// Node is all that a node's files say about what it has acknowledged.
+type Node struct {
+	// Runs are the log, with a gap between any two.
+	Runs  []Range
+	Marks format.Marks
+	// TermAt reports false for an entry that is not there or cannot be read.
+	TermAt func(index uint64) (term uint64, ok bool)
+	// LastMembership is the index of the newest item of the history, or zero.
+	LastMembership uint64
+	// Term counts only with HasTerm. Without, raft may keep its term in another store.
+	Term    uint64
+	HasTerm bool
+	// Snapshots are all that there is a trace of, sound or not, in any order.
+	Snapshots []Snapshot
+}
+
+// Node returns what s says about the node, whose entries are given by runs and termAt.
+func (s *Summary) Node(runs []Range, termAt func(index uint64) (uint64, bool)) Node {
+	n := Node{Marks: s.Marks, TermAt: termAt}
+	for _, run := range runs {
+		n.Runs = joined(n.Runs, run)
+	}
+	if items := s.History.Items; len(items) > 0 {
+		n.LastMembership = items[len(items)-1].Index
+	}
+	return n
+}
+
+// Node returns what s says about the node. It reads through s, whose files must stay.
+func (s *State) Node() (Node, error) {
+	var runs []Range
+	for e := range s.Log.All() {
+		if e.Dense() {
+			runs = joined(runs, Range{e.First, e.Last})
+			continue
+		}
+		for i := range e.Count {
+			slot, err := e.At(i)
+			if err != nil {
+				return Node{}, err
+			}
+			runs = joined(runs, Range{slot.Index, slot.Index})
+		}
+	}
+	return s.Summary.Node(runs, func(index uint64) (uint64, bool) {
+		var entry raft.Log
+		_, err := s.Read(index, &entry)
+		return entry.Term, err == nil // whoever needs the entry meets any damage again
+	}), nil
+}
+
+func joined(runs []Range, run Range) []Range {
+	if n := len(runs) - 1; n >= 0 && runs[n].Last+1 == run.First {
+		runs[n].Last = run.Last
+		return runs
+	}
+	return append(runs, run)
+}
+
+// Reason says why a node must not start.
+type Reason int
+
+// The reasons.
+const (
+	// EntriesMissing means that the node had entries which are now in neither its log nor
+	// the snapshot that it would start from.
+	EntriesMissing Reason = iota + 1
+	// TermBehind means that a snapshot is of a term that the store has not reached.
+	TermBehind
+	// TermFell means that the node has gone on from a snapshot in an earlier term.
+	TermFell
+)
+
+// Refusal is why a node must not start. It matches errs.ErrCannotStart.
+type Refusal struct {
+	Reason Reason
+	// Missing has the first such entries, for EntriesMissing.
+	Missing Range
+	// For the other reasons, Term is the one that is too low for Snapshot.
+	Snapshot Snapshot
+	Term     uint64
+}
+
+func (r *Refusal) Error() string { return fmt.Sprintf("%v: %s", errs.ErrCannotStart, r.Cause()) }
+
+func (r *Refusal) Unwrap() error { return errs.ErrCannotStart }
+
+// Cause says what is wrong, as a clause.
+func (r *Refusal) Cause() string {
+	const why = "so the store was deleted or replaced while the snapshots were kept"
+	switch r.Reason {
+	case TermBehind:
+		return fmt.Sprintf("its snapshot at index %d is of term %d, but its store is at term %d, %s",
+			r.Snapshot.Index, r.Snapshot.Term, r.Term, why)
+	case TermFell:
+		return fmt.Sprintf("its snapshot at index %d is of term %d, but it went on from there in term %d, %s",
+			r.Snapshot.Index, r.Snapshot.Term, r.Term, why)
+	default:
+		return fmt.Sprintf("entries %d-%d are neither in its log nor in a snapshot that checks out",
+			r.Missing.First, r.Missing.Last)
+	}
+}
+
+// CheckStart returns why the node must not start from a snapshot and its log, or nil. It
+// takes no account of damage to the log.
+func (n Node) CheckStart(from Snapshot) *Refusal {
+	if refusal := n.checkTerms(from); refusal != nil {
+		return refusal
+	}
+	reach, end := n.Reach(from), n.End(from)
+	if reach >= end {
+		return nil
+	}
+	for _, run := range n.Runs {
+		if run.First > reach+1 {
+			end = run.First - 1
+			break
+		}
+	}
+	return &Refusal{Reason: EntriesMissing, Missing: Range{reach + 1, end}}
+}
+
+// bootstrapTerm has no leader. A snapshot of that term was made by hand, to seed a node.
+const bootstrapTerm = 1
+
+func (n Node) checkTerms(from Snapshot) *Refusal {
+	// Raft stores a term before any entry or snapshot of that term. So a term that is
+	// behind the log is not the one in use: the stable store has moved elsewhere.
+	lastTerm, _ := n.TermAt(n.last())
+	termInUse := n.HasTerm && n.Term >= lastTerm
+	for _, s := range n.Snapshots {
+		if termInUse && s.Term > max(n.Term, bootstrapTerm) {
+			return &Refusal{Reason: TermBehind, Snapshot: s, Term: n.Term}
+		}
+		// An abandoned snapshot does no harm unless the node stands on it.
+		own, inLog := n.TermAt(s.Index)
+		standsOn := s == from || inLog && own == s.Term
+		for _, earlier := range n.Snapshots {
+			if standsOn && s.Abandoned([]Snapshot{earlier}) {
+				return &Refusal{Reason: TermFell, Snapshot: earlier, Term: s.Term}
+			}
+		}
+	}
+	// An old log of an earlier term may outlast an install, but it did not begin there.
+	next, ok := n.TermAt(from.Index + 1)
+	if ok && next < from.Term && n.Runs[0].First == from.Index+1 && n.Marks == (format.Marks{}) {
+		return &Refusal{Reason: TermFell, Snapshot: from, Term: next}
+	}
+	return nil
+}
+
+// Reach returns the last index that the unbroken log leads to from a snapshot.
+func (n Node) Reach(from Snapshot) uint64 {
+	next := from.Index + 1
+	if next < n.Barrier() || n.Supersedes(from) {
+		return from.Index
+	}
+	for _, run := range n.Runs {
+		if run.First <= next && next <= run.Last {
+			return run.Last
+		}
+	}
+	return from.Index
+}
+
+// End returns the highest index that a node which starts from a snapshot ought to have.
+func (n Node) End(from Snapshot) uint64 {
+	// Only a snapshot moves a mark, so the marks tell of one that has left no other trace.
+	end := max(from.Index, n.Covered(), max(n.Marks.Requested, n.Barrier(), 1)-1)
+	switch {
+	case len(n.Runs) == 0 && end == 0:
+		return n.LastMembership // the history outlasts a log that was compacted to nothing
+	case len(n.Runs) == 0, n.Supersedes(from) && n.Runs[len(n.Runs)-1].First <= from.Index+1:
+		return end
+	}
+	return max(end, n.last())
+}
+
+// Covered returns the highest index that a snapshot shows the node to have had.
+func (n Node) Covered() (index uint64) {
+	for _, s := range n.Snapshots {
+		if !s.Abandoned(n.Snapshots) {
+			index = max(index, s.Index)
+		}
+	}
+	return index
+}
+
+// Barrier returns the index below which the log may never have been committed, so that no
+// older snapshot may be continued through it. A store that is not given the snapshots
+// does not record all of that in its marks.
+func (n Node) Barrier() uint64 {
+	recorded, found := n.Marks.Barrier, uint64(0)
+	for _, s := range n.Snapshots {
+		switch abandoned := s.Abandoned(n.Snapshots); {
+		case abandoned && recorded == s.Index+1:
+			recorded = 0
+		case !abandoned && n.replaces(s):
+			found = max(found, s.Index+1)
+		}
+	}
+	return max(recorded, found)
+}
+
+// replaces reports whether the log has another term at a snapshot's index. The node then
+// installed it, over entries that were never committed.
+func (n Node) replaces(s Snapshot) bool {
+	own, ok := n.TermAt(s.Index)
+	return ok && s.Index > 0 && own != s.Term
+}
+
+// Supersedes reports whether the entries after a snapshot are of another history: they are
+// of an earlier term, or from the leader whose entry it replaced. They were then never
+// committed, and the snapshot came from a leader in their place.
+func (n Node) Supersedes(s Snapshot) bool {
+	next, ok := n.TermAt(s.Index + 1)
+	own, _ := n.TermAt(s.Index)
+	return ok && (next < s.Term || n.replaces(s) && own == next)
+}
+
+func (n Node) last() uint64 {
+	if len(n.Runs) == 0 {
+		return 0
+	}
+	return n.Runs[len(n.Runs)-1].Last
+}
