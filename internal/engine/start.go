@@ -104,5 +104,6 @@ func refuse(path string, refusal *logstate.Refusal, unopened error) error {
 	if refusal == nil {
 		return nil
 	}
-	return errors.Join(fmt.Errorf("%s: %w. %s", path, refusal, errs.Rejoin), unopened)
+	err := fmt.Errorf(`%s: %w. "lowtide verify" with --snapshots says more. %s`, path, refusal, errs.Rejoin)
+	return errors.Join(err, unopened)
 }

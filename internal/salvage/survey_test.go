@@ -275,7 +275,7 @@ func TestAWriterThatRecyclesUnderTheSurveyRaisesNoAlarm(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.Len(t, s.Damage, 1)
-	assert.Equal(t, []Range{First: {hit, Last: hit}}, s.Damage[0].Unreadable)
+	assert.Equal(t, []Range{{First: hit, Last: hit}}, s.Damage[0].Unreadable)
 }
 
 func TestAPowerCutDuringARepairLeavesOneWholeStore(t *testing.T) {
