@@ -81,8 +81,7 @@ func requireFixture(t *testing.T, store *storetest.Store, want []*raft.Log) {
 	require.Equal(t, map[string][]byte{
 		"CurrentTerm": {0, 0, 0, 0, 0, 0, 0, 3}, "LastVoteCand": []byte("a:7000"), "own key": []byte("own value"), "empty": {},
 	}, keys)
-	commit, err := store.GetCommitIndex()
-	require.NoError(t, err)
+	commit := store.Engine().CommitIndex()
 	stats := store.Stats()
 	require.Equal(t, []uint64{10, 3, 3, 1 << 40}, []uint64{commit, stats.RequestedMark, stats.EffectiveMark, stats.Barrier}, "the commit index and the marks")
 	require.NoError(t, store.Verify(t.Context()))

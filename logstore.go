@@ -141,8 +141,7 @@ func (s *Store) StageCommitIndex(index uint64) error {
 }
 
 // GetCommitIndex returns the commit index stored with the latest batch, or the
-// last index if that is lower.
-func (s *Store) GetCommitIndex() (uint64, error) {
-	state := s.log().Visible()
-	return s.unlessClosed(min(state.Commit, state.Log.Last()))
-}
+// last index if that is lower. Unless the store is ReadOnly, it also stops before the
+// log's first membership entry and after its first 8,192 entries. Told of more, raft's
+// RestoreCommittedLogs forgets the membership or hangs.
+func (s *Store) GetCommitIndex() (uint64, error) { return s.unlessClosed(s.engine().ReplayableIndex()) }

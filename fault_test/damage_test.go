@@ -42,9 +42,9 @@ type contents struct {
 func readContents(store *storetest.Store) (contents, error) {
 	log, logErr := readLog(store)
 	history, historyErr := store.ConfigurationHistory()
-	commit, commitErr := store.GetCommitIndex()
+	commit := store.Engine().CommitIndex()
 	keys, keysErr := store.Keys()
-	return contents{log, keys, store.Holds(), history, commit}, errors.Join(logErr, historyErr, commitErr, keysErr)
+	return contents{log, keys, store.Holds(), history, commit}, errors.Join(logErr, historyErr, keysErr)
 }
 
 // specimen is a small closed store with a file of every kind.

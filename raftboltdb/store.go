@@ -94,8 +94,7 @@ func (b *BoltStore) StageCommitIndex(index uint64) error {
 	return bbolt.ErrDatabaseReadOnly
 }
 
-// GetCommitIndex returns the commit index stored with the latest batch, or the
-// last index if that is lower. A bolt file has none, and gives 0.
+// GetCommitIndex is lowtide.Store.GetCommitIndex. A bolt file has none, and gives 0.
 func (b *BoltStore) GetCommitIndex() (uint64, error) {
 	if store := b.Store(); store != nil {
 		return number(store.GetCommitIndex())

@@ -135,9 +135,7 @@ func TestRepairKeepsAllElseThatTheStoreKnew(t *testing.T) {
 	after, err := store.ConfigurationHistory()
 	require.NoError(t, err)
 	assert.Equal(t, history, after)
-	commit, err := store.GetCommitIndex()
-	require.NoError(t, err)
-	assert.EqualValues(t, 295, commit)
+	assert.EqualValues(t, 295, store.Engine().CommitIndex())
 	next := uint64(51)
 	require.NoError(t, store.Walk(0, lastIndex, func(entry *raft.Log, stored time.Time) error {
 		assert.Equal(t, entryAt(next).Data, entry.Data)

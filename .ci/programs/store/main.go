@@ -117,6 +117,7 @@ func write(path string) *lowtide.Store {
 // checkAndGoOn reads the store as a tool would and as a node would, and then uses it.
 func checkAndGoOn(path string) {
 	store := must(lowtide.Open(path, lowtide.Options{ReadOnly: true}))
+	equal("the commit index", committed, must(store.GetCommitIndex()))
 	checkContents(store, last)
 	check(store.Close())
 
@@ -135,7 +136,6 @@ func checkContents(store *lowtide.Store, end uint64) {
 	check(store.Verify(context.Background()))
 	equal("the first index", held, must(store.FirstIndex()))
 	equal("the last index", end, must(store.LastIndex()))
-	equal("the commit index", committed, must(store.GetCommitIndex()))
 	equal("the holds", []lowtide.Hold{hold}, store.Holds())
 	equal("the number of configurations", last/configEvery, len(must(store.ConfigurationHistory())))
 	for key, value := range keys {

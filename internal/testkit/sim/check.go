@@ -29,16 +29,16 @@ type sight struct {
 
 func look(store *storetest.Store) (*sight, error) {
 	s := &sight{stats: store.Stats(), stable: stableState{holds: store.Holds()}}
-	var errs [6]error
+	var errs [5]error
 	errs[0] = store.Walk(0, math.MaxUint64, func(log *raft.Log, stored time.Time) error {
 		s.entries = append(s.entries, entry{Log: *log, stored: stored})
 		return nil
 	})
 	s.first, errs[1] = store.FirstIndex()
 	s.last, errs[2] = store.LastIndex()
-	s.commit, errs[3] = store.GetCommitIndex()
-	s.history, errs[4] = store.ConfigurationHistory()
-	s.stable.keys, errs[5] = store.Keys()
+	s.commit = store.Engine().CommitIndex()
+	s.history, errs[3] = store.ConfigurationHistory()
+	s.stable.keys, errs[4] = store.Keys()
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
