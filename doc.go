@@ -1,18 +1,20 @@
-// Package lowtide is a log store for hashicorp/raft. One [Store] is both the
-// raft.LogStore and the raft.StableStore:
+// Package lowtide is a log store for hashicorp/raft. Package raftnode starts a whole
+// node on it, and is the place to begin:
+//
+//	node, err := raftnode.Start("data", config, fsm, transport, raftnode.Options{})
+//
+// This package has the parts, for a program that calls raft.NewRaft itself. One [Store]
+// is both the raft.LogStore and the raft.StableStore:
 //
 //	store, err := lowtide.Open("data/raft.db", lowtide.Options{})
 //	if err != nil {
 //		return err
 //	}
 //	defer store.Close()
-//	r, err := raft.NewRaft(config, fsm, store, store, snapshots, store.Transport(tcp, lowtide.TransportOptions{}))
-//	if err != nil {
-//		return err
-//	}
-//	err = store.AttachRaft(r)
+//	r, err := raft.NewRaft(config, fsm, store, store, snapshots, transport)
 //
-// [Store.Transport] is optional. It lets the leader flush while its followers do.
+// [Store.Transport] and [Store.AttachRaft] add to that as raftnode does. The leader then
+// flushes while its followers do.
 //
 // # The model
 //
@@ -58,6 +60,6 @@
 // # Coming from raft-boltdb
 //
 // Package raftboltdb has raft-boltdb's API and migrates an existing file when
-// it opens it. Package migrate and the lowtide command do the same on request,
-// and lead back.
+// it opens it, as raftnode does. Package migrate and the lowtide command do the
+// same on request, and lead back.
 package lowtide

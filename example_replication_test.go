@@ -11,10 +11,11 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/raftnode"
 	"github.com/lowtide/lowtide/snapstore"
 )
 
-// A whole node: its snapshots, its log and its transport.
+// A node put together from its parts. raftnode.Start does all this in one call.
 func ExampleStore_Transport() {
 	dir, err := os.MkdirTemp("", "lowtide")
 	check(err)
@@ -26,7 +27,7 @@ func ExampleStore_Transport() {
 	check(err)
 	defer snapshots.Close()
 	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{
-		Retention: lowtide.Retention{Snapshots: snapshots, KeepForFollowers: 10 * time.Minute},
+		Retention: lowtide.Retention{Snapshots: snapshots},
 	})
 	check(err)
 	defer store.Close()
@@ -46,22 +47,18 @@ func ExampleStore_Committed() {
 	dir, err := os.MkdirTemp("", "lowtide")
 	check(err)
 	defer os.RemoveAll(dir)
-	store, err := lowtide.Open(dir, lowtide.Options{})
-	check(err)
-	defer store.Close()
 	address, transport := raft.NewInmemTransport("")
-	node, err := raft.NewRaft(exampleConfig(), &raft.MockFSM{}, store, store, raft.NewInmemSnapshotStore(), transport)
+	node, err := raftnode.Start(dir, exampleConfig(), &raft.MockFSM{}, transport, raftnode.Options{})
 	check(err)
-	defer func() { check(node.Shutdown().Error()) }()
-	check(store.AttachRaft(node))
-	leadAlone(node, address)
+	defer node.Close()
+	leadAlone(node.Raft, address)
 
 	go func() {
 		for _, command := range []string{"high", "ebbing", "low"} {
 			node.Apply([]byte(command), 0)
 		}
 	}()
-	for entry, err := range store.Committed(context.Background(), 1) {
+	for entry, err := range node.Store.Committed(context.Background(), 1) {
 		check(err)
 		if entry.Type != raft.LogCommand {
 			continue // raft's own

@@ -65,21 +65,26 @@ func refuseOtherLogs(fsys vfs.FS, dir string) error {
 		return err
 	}
 	return fmt.Errorf("the node's log must be %s, and it would start without what is in another: %s. "+
-		"If that is this node's only store, give it that name, or start in the directory where it has it. "+
-		"Copy raft-wal, or a log with a separate stable store, there with migrate.FromStores. "+
-		"If it is not this node's, move it away",
+		"If the node has one raft-boltdb file or lowtide store, rename it, or start in the directory where it is raft.db. "+
+		"Copy any other log and stable store with migrate.FromStores. "+
+		"Move away what is not this node's",
 		filepath.Join(dir, logName), strings.Join(logs, "; "))
 }
 
 // describeLog is empty for what is not raft's log or stable store. A program may keep its own
-// state beside raft's in any database, so those count only if they are known to be raft's.
+// state beside raft's in any database, so one counts only if its contents or its name say raft.
 func describeLog(fsys vfs.FS, f storedir.Found) string {
-	if f.Kind == storedir.Store || f.Kind == storedir.RaftWAL {
+	namedRaft := strings.Contains(strings.ToLower(filepath.Base(f.Path)), "raft")
+	switch {
+	case f.Kind == storedir.Bolt:
+		return describeBolt(fsys, f)
+	case f.Kind == storedir.Store, f.Kind == storedir.RaftWAL, namedRaft:
 		return f.String()
 	}
-	if f.Kind != storedir.Bolt {
-		return ""
-	}
+	return ""
+}
+
+func describeBolt(fsys vfs.FS, f storedir.Found) string {
 	contents, err := boltfile.Peek(fsys, f.Path)
 	switch {
 	case err != nil:

@@ -194,6 +194,10 @@ func TestALogUnderAnotherNameIsRefused(t *testing.T) {
 		{".", "a lowtide store", store, nil},
 		{"wal", "a raft-wal directory", wal, nil},
 		{".", "a raft-wal directory", wal, nil},
+		{"raft.sqlite", "an SQLite database", func(t *testing.T, path string) {
+			require.NoError(t, os.Mkdir(filepath.Dir(path), 0o700))
+			require.NoError(t, os.WriteFile(path, []byte("SQLite format 3"), 0o600))
+		}, nil},
 		{"stable.dat", "a raft-boltdb file", termOnly, logOnly},
 		{"wal", "a raft-wal directory", wal, termOnly},
 		{"logs.dat", "a raft-boltdb file", logOnly, func(t *testing.T, path string) { writeStore(t, path, 1) }},
