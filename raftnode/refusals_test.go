@@ -131,7 +131,7 @@ func TestALogWithAHoleIsAnError(t *testing.T) {
 	dir, entries := t.TempDir(), logOf("one", "two", "three")
 	writeBolt(t, filepath.Join(dir, "raft.db"), 1, entries[0], entries[1], entries[3])
 	for range 2 {
-		require.ErrorContains(t, refusal(t, dir, newTransport(), raftnode.Options{}), "lowtide verify")
+		require.ErrorContains(t, refusal(t, dir, newTransport(), raftnode.Options{}), "cannot start: entries")
 	}
 }
 
