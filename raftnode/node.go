@@ -12,6 +12,7 @@
 package raftnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,6 +96,10 @@ func (n *Node) start(world *private.World, dir string, config *raft.Config, fsm 
 	if err != nil {
 		return err
 	}
+	err = n.checkTerm(dir)
+	if err != nil {
+		return err
+	}
 
 	// The wrapper holds back what other nodes send until AttachRaft.
 	n.transport = n.Store.Transport(n.transport, opts.Transport)
@@ -125,11 +130,14 @@ func (n *Node) newRaft(world *private.World, config *raft.Config, fsm raft.FSM) 
 			panic(cause)
 		}
 		err = failure
-		if errors.Is(failure, raft.ErrLogNotFound) {
-			err = fmt.Errorf(`entries after the snapshot that it restored are missing; run "lowtide verify": %w`, failure)
-		}
 	}()
-	return world.NewRaft(config, fsm, n.Store, n.Store, n.Snapshots, n.transport)
+	snapshots := &guardedSnapshots{SnapshotStore: n.Snapshots, store: n.Store}
+	defer snapshots.started.Store(true)
+	r, err = world.NewRaft(config, fsm, n.Store, n.Store, snapshots, n.transport)
+	if err != nil {
+		return nil, cmp.Or(snapshots.refusal, err)
+	}
+	return r, nil
 }
 
 // shutDownThen returns the store's OnFailure. Raft on a failed store would go on answering

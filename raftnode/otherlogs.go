@@ -36,10 +36,9 @@ func checkBeforeOpen(fsys vfs.FS, dir string) error {
 
 // checkAfterOpen judges a raft.db that is a store.
 func checkAfterOpen(fsys vfs.FS, dir string, store *lowtide.Store) error {
-	term, _ := store.GetUint64([]byte("CurrentTerm")) // zero if there is none
 	stats := store.Stats()
 	history, _ := store.ConfigurationHistory() // which outlives a wipe of the log
-	if term > 0 && (stats.LastIndex > 0 || stats.RequestedMark > 0 || len(history) > 0) {
+	if termOf(store) > 0 && (stats.LastIndex > 0 || stats.RequestedMark > 0 || len(history) > 0) {
 		return nil
 	}
 	return refuseOtherLogs(fsys, dir)

@@ -1,9 +1,12 @@
 package raftnode_test
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -268,4 +271,122 @@ func TestTheFileThatAMigrationKeepsIsNoObstacle(t *testing.T) {
 		require.EqualValues(t, 3, node.CurrentTerm())
 		require.NoError(t, node.Close())
 	}
+}
+
+func TestADamagedEntryIsAnErrorAndNoPanic(t *testing.T) {
+	dir := t.TempDir()
+	node, _ := startAlone(t, dir, newTransport(), raftnode.Options{})
+	apply(t, node.Raft, "one", "victim", "three")
+	require.NoError(t, node.Close())
+	damage(t, dir, "victim")
+	require.ErrorIs(t, refusal(t, dir, newTransport(), raftnode.Options{}), lowtide.ErrCorrupt)
+}
+
+// damage changes text in the files under dir that have it.
+func damage(t *testing.T, dir, text string) {
+	t.Helper()
+	for path, contents := range files(t, dir) {
+		if strings.Contains(contents, text) {
+			require.NoError(t, os.WriteFile(path, []byte(strings.ReplaceAll(contents, text, strings.ToUpper(text))), 0o600))
+		}
+	}
+}
+
+func TestANodeThatHasLostItsTermIsRefusedEveryTime(t *testing.T) {
+	for name, replace := range map[string]func(t *testing.T, path string){
+		"nothing":            func(*testing.T, string) {},
+		"an empty file":      func(t *testing.T, path string) { require.NoError(t, os.WriteFile(path, nil, 0o600)) },
+		"an empty bolt file": func(t *testing.T, path string) { writeBolt(t, path, 0) },
+		"an empty store": func(t *testing.T, path string) {
+			store, err := lowtide.Open(path, lowtide.Options{})
+			require.NoError(t, err)
+			require.NoError(t, store.Close())
+		},
+		"a log without its stable store": func(t *testing.T, path string) {
+			require.NoError(t, os.RemoveAll(filepath.Join(filepath.Dir(path), "snapshots")))
+			writeBolt(t, path, 0, logOf("one")...)
+		},
+	} {
+		t.Run("raft.db is "+name, func(t *testing.T) {
+			dir := t.TempDir()
+			node, _ := startAlone(t, dir, newTransport(), raftnode.Options{})
+			apply(t, node.Raft, "one")
+			require.NoError(t, node.Snapshot().Error())
+			require.NoError(t, node.Close())
+			require.NoError(t, os.RemoveAll(filepath.Join(dir, "raft.db")))
+			replace(t, filepath.Join(dir, "raft.db"))
+			for range 3 {
+				err := refusal(t, dir, newTransport(), raftnode.Options{})
+				require.ErrorIs(t, err, lowtide.ErrCorrupt)
+				require.ErrorContains(t, err, "is at term 0")
+			}
+		})
+	}
+}
+
+// picky cannot restore a state that has "installed" in it.
+type picky struct{ list }
+
+func (p *picky) Restore(state io.ReadCloser) error {
+	err := p.list.Restore(state)
+	if slices.Contains(p.all(), "installed") {
+		return errors.New("unknown version")
+	}
+	return err
+}
+
+func TestANodeNeverGoesBackBeforeAnInstalledSnapshot(t *testing.T) {
+	dir, transport := t.TempDir(), newTransport()
+	node, _ := startAlone(t, dir, transport, raftnode.Options{})
+	apply(t, node.Raft, "one")
+	require.NoError(t, node.Snapshot().Error())
+
+	_, leader := raft.NewInmemTransport("b")
+	leader.Connect("a", transport)
+	const state = `["one","installed"]`
+	term := node.CurrentTerm() + 100
+	pair := raft.Configuration{Servers: []raft.Server{{ID: "a", Address: "a"}, {ID: "b", Address: "b"}}}
+	var answer raft.InstallSnapshotResponse
+	require.NoError(t, leader.InstallSnapshot("a", "a", &raft.InstallSnapshotRequest{
+		RPCHeader:       raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("b"), Addr: []byte("b")},
+		SnapshotVersion: raft.SnapshotVersionMax, Term: term, LastLogIndex: 100, LastLogTerm: term,
+		Configuration: raft.EncodeConfiguration(pair), ConfigurationIndex: 90, Size: int64(len(state)),
+	}, &answer, strings.NewReader(state)))
+	require.True(t, answer.Success)
+	require.NoError(t, node.Close())
+
+	for range 2 {
+		_, err := raftnode.Start(dir, newConfig("a"), new(picky), newTransport(), raftnode.Options{})
+		require.ErrorContains(t, err, "the newest snapshot did not restore")
+	}
+	fsm := new(list)
+	node, err := raftnode.Start(dir, newConfig("a"), fsm, newTransport(), raftnode.Options{})
+	require.NoError(t, err)
+	require.Equal(t, []string{"one", "installed"}, fsm.all())
+	require.NoError(t, node.Close())
+
+	damage(t, dir, "installed")
+	for range 2 {
+		err := refusal(t, dir, newTransport(), raftnode.Options{})
+		require.ErrorIs(t, err, lowtide.ErrCorrupt)
+		require.ErrorContains(t, err, "-100 are neither in its log nor in a snapshot")
+	}
+}
+
+func TestAnOlderSnapshotServesIfTheLogLeadsOnFromIt(t *testing.T) {
+	dir := t.TempDir()
+	opts := raftnode.Options{Store: lowtide.Options{Retention: lowtide.Retention{KeepForSnapshots: true}}}
+	node, _ := startAlone(t, dir, newTransport(), opts)
+	for _, command := range []string{"one", "installed"} {
+		apply(t, node.Raft, command, "more")
+		require.NoError(t, node.Snapshot().Error())
+	}
+	require.NoError(t, node.Close())
+
+	fsm := new(picky)
+	node, err := raftnode.Start(dir, newConfig("a"), fsm, newTransport(), opts)
+	require.NoError(t, err)
+	defer node.Close()
+	lead(t, node.Raft)
+	require.Equal(t, []string{"one", "more", "installed", "more"}, fsm.all())
 }

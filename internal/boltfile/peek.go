@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -59,7 +60,7 @@ func peek(data []byte) (Contents, error) {
 		return Contents{}, err
 	}
 	err = c.bucket(headers[confBucket], func(key, _ []byte, _ bool) error {
-		contents.Term = contents.Term || string(key) == "CurrentTerm"
+		contents.Term = contents.Term || string(key) == format.TermKey
 		return nil
 	})
 	return contents, err

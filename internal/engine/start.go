@@ -44,6 +44,31 @@ func (s *Store) CheckStart(snapshots raft.SnapshotStore) error {
 	return checkStart(s.path, node, snapshots, listed)
 }
 
+// CheckStartFrom is CheckStart for the one snapshot that raft is about to restore.
+func (s *Store) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
+	pin := s.log.Pin()
+	defer pin.Release()
+	listed, err := list(snapshots)
+	if err != nil {
+		return err
+	}
+	node, err := s.Node(pin.State)
+	if err != nil {
+		return err
+	}
+	var from logstate.Snapshot
+	for _, meta := range listed {
+		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(meta))
+		if meta.ID == id {
+			from = logstate.SnapshotOf(meta)
+		}
+	}
+	if refusal := node.CheckStart(from); refusal != nil {
+		return refusal
+	}
+	return nil
+}
+
 // Node returns what a pinned state and the present term say about the node. Beside a running
 // raft, list the snapshots after the pin and before this call, so that they are ahead of
 // the log and behind the term.

@@ -152,8 +152,8 @@ func (n Node) CheckStart(from Snapshot) *Refusal {
 	return &Refusal{Reason: EntriesMissing, Missing: Range{reach + 1, end}}
 }
 
-// bootstrapTerm has no leader. A snapshot of that term was made by hand, to seed a node.
-const bootstrapTerm = 1
+// BootstrapTerm has no leader. A snapshot of that term was made by hand, to seed a node.
+const BootstrapTerm = 1
 
 func (n Node) checkTerms(from Snapshot) *Refusal {
 	// Raft stores a term before any entry or snapshot of that term. So a term that is
@@ -161,7 +161,7 @@ func (n Node) checkTerms(from Snapshot) *Refusal {
 	lastTerm, _ := n.TermAt(n.last())
 	termInUse := n.HasTerm && n.Term >= lastTerm
 	for _, s := range n.Snapshots {
-		if termInUse && s.Term > max(n.Term, bootstrapTerm) {
+		if termInUse && s.Term > max(n.Term, BootstrapTerm) {
 			return &Refusal{Reason: TermBehind, Snapshot: s, Term: n.Term}
 		}
 		// An abandoned snapshot does no harm unless the node stands on it.

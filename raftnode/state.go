@@ -1,0 +1,77 @@
+package raftnode
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
+)
+
+// lowtide.Open has judged the term, the log and the snapshots together. Start knows two things
+// that it cannot: that there is no other stable store, and which snapshot raft restores.
+
+// checkTerm refuses a store whose term is behind its log or its snapshots. Such a node has
+// lost its stable store, and could vote twice in one term.
+func (n *Node) checkTerm(dir string) error {
+	var last raft.Log
+	if index := n.Store.Stats().LastIndex; index > 0 {
+		if err := n.Store.GetLog(index, &last); err != nil {
+			return err
+		}
+	}
+	listed, err := n.Snapshots.List()
+	if err != nil {
+		return err
+	}
+	reached := last.Term
+	for _, snapshot := range listed {
+		if snapshot.Term > logstate.BootstrapTerm {
+			reached = max(reached, snapshot.Term)
+		}
+	}
+	term := termOf(n.Store)
+	if term >= reached {
+		return nil
+	}
+	return fmt.Errorf("%s: %w: it has been in term %d, but the store is at term %d. "+
+		"If its term is in a separate stable store, join that and the log with migrate.FromStores. If not: %s",
+		filepath.Join(dir, logName), errs.ErrCannotStart, reached, term, errs.Rejoin)
+}
+
+// termOf is zero for a store that has no term.
+func termOf(store *lowtide.Store) uint64 {
+	term, _ := store.GetUint64([]byte(format.TermKey))
+	return term
+}
+
+// guardedSnapshots are the snapshots as raft sees them. When the state machine cannot restore
+// one at the start, raft tries the next. It must not, unless the log leads on from there.
+type guardedSnapshots struct {
+	raft.SnapshotStore
+	store   *lowtide.Store
+	started atomic.Bool
+	refusal error // of the first snapshot that raft was denied
+}
+
+func (g *guardedSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	if g.started.Load() {
+		return g.SnapshotStore.Open(id)
+	}
+	err := (*engine.Store)(g.store).CheckStartFrom(g.SnapshotStore, id)
+	if err == nil {
+		return g.SnapshotStore.Open(id)
+	}
+	if g.refusal == nil && errors.Is(err, errs.ErrCannotStart) {
+		g.refusal = fmt.Errorf("the newest snapshot did not restore, and raft has logged why. From snapshot %s, %w", id, err)
+	}
+	return nil, nil, err
+}
