@@ -97,8 +97,9 @@ simulate: ## a million crash states
 crowd: ## crashes amid many goroutines, on 2,000 seeds
 	go test -tags invariants ./internal/testkit/crowd -v -run Amid -seeds 2000 -timeout 0
 
-clusters: ## 2,000 random clusters each with the transport wrapper on all, some and none of the nodes
-	go test -C raft_test/cluster -tags invariants -run RandomClusters -schedules 2000 -timeout 1h
+clusters: ## 2,000 random schedules on each kind of cluster; KINDS, SCHEDULES and TRACES (a directory) change that
+	go test -C raft_test/cluster -tags invariants -run RandomClusters -timeout 1h \
+		-kinds $(or $(KINDS),all) -schedules $(or $(SCHEDULES),2000) -traces '$(abspath $(TRACES))'
 
 holdbacks: ## take each of the wrapper's precautions out in turn, and see a test fail
 	go test ./raft_test/cluster -count 1 -v -run EveryHoldBack

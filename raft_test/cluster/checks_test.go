@@ -46,7 +46,7 @@ func TestHoldOverUncommittedEntriesIsFound(t *testing.T) {
 	}, brokenHold)
 }
 
-func TestEntryThatTheStoreLostIsNotBlamedOnRaft(t *testing.T) {
+func TestPanicOverALostEntryAndTheFailedStartAfterItAreFound(t *testing.T) {
 	play(t, voters(3, onLowtide), func(c *cluster) {
 		a, b := c.nodes[0], c.nodes[1]
 		c.elect(a)
@@ -55,18 +55,50 @@ func TestEntryThatTheStoreLostIsNotBlamedOnRaft(t *testing.T) {
 		c.restart(b) // so that it has yet to apply its log
 		require.NoError(t, b.store.DeleteRange(4, 4))
 		c.until("raft gives up", func() bool { return !b.alive() })
-	}, nodeFailed)
+		c.converge()
+	}, panicked, cannotStart)
 }
 
-func TestStallOfAnUnknownKindFails(t *testing.T) {
+func TestOnlyAnInjectedFailureToReadAnEntryToApplyIsCountedApart(t *testing.T) {
+	for _, o := range []outage{unreadableDisk, failingReads} {
+		s := voters(3, onLowtide)
+		s.nodes[1].failsAbove, s.nodes[1].unmapped = true, true
+		j := play(t, s, func(c *cluster) {
+			a, b := c.lead(), c.nodes[1]
+			b.suffer(o, forever)
+			c.load(5*time.Minute, 5*maxLatency, func() bool { return !b.alive() })
+			c.commit(a, 1)
+			c.converge()
+		})
+		require.Equal(t, 1, j.counted(unreadable), "%v", j)
+	}
+}
+
+func TestDivergenceIsCountedApartOnlyIfItBeginsAtASuspectedEntry(t *testing.T) {
+	suspects := map[record]breach{{5, 50}: divergedUnseen, {8, 0}: divergedByHeartbeat}
+	for _, test := range []struct {
+		a, b record
+		want breach
+	}{
+		{record{5, 50}, record{5, 51}, divergedUnseen},
+		{record{5, 50}, record{6, 60}, divergedUnseen},
+		{record{8, 80}, record{9, 90}, divergedByHeartbeat},
+		{record{5, 51}, record{5, 52}, diverged},
+		{record{4, 40}, record{5, 50}, diverged},
+		{record{8, 80}, record{8, 81}, diverged},
+	} {
+		require.Equal(t, test.want, causeOfSplit(suspects, test.a, test.b), test)
+		require.Equal(t, test.want, causeOfSplit(suspects, test.b, test.a), test)
+	}
+}
+
+func TestMemberThatNeverCatchesUpIsFound(t *testing.T) {
 	s := voters(3, onLowtide)
-	s.nodes[0].holdAt = 1 // not the cause, so it must not be taken for it
 	s.nodes[2].tamper = func(inner raft.Transport) raft.Transport { return deaf{inner} }
-	j := play(t, s, func(c *cluster) {
+	play(t, s, func(c *cluster) {
 		c.elect(c.nodes[0])
 		c.converge()
-	}, unexplained)
-	require.Zero(t, j.counted(stalledByHold))
+	}, stuck)
 }
 
 func TestBacklogGetsTimeOnlyWhileItShrinks(t *testing.T) {
@@ -77,11 +109,12 @@ func TestBacklogGetsTimeOnlyWhileItShrinks(t *testing.T) {
 		a := c.nodes[0]
 		c.elect(a)
 		c.write(a, 2000)
-		require.False(c.t, c.catchUp(), "the backlog is too small for this test")
-		require.True(c.t, c.workOffBacklog(), "%v", c.journal)
+		start := time.Now()
+		require.True(c.t, c.catchUp(false), "%v", c.journal)
+		require.Greater(c.t, time.Since(start), patience, "the backlog is too small for this test")
 
 		c.partition(c.nodes[2])
-		require.False(c.t, c.workOffBacklog())
+		require.False(c.t, c.catchUp(false))
 	})
 }
 

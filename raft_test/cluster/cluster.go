@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"path/filepath"
+	"runtime/pprof"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
@@ -42,11 +45,15 @@ type cluster struct {
 	nodes   []*node
 	clients sync.WaitGroup
 	changes atomic.Int32 // of the members or the leader, that are under way
+	aiming  atomic.Bool  // faults at raft's calls, and late snapshots
+	healed  bool         // for good
 }
 
 // simulate starts a cluster in a bubble of simulated time, hands it to drive, and
 // returns the record of what happened. live may be nil.
 func simulate(t *testing.T, s spec, live io.Writer, drive func(*cluster)) (j *journal) {
+	// A panic that ends the test binary prints this label with its goroutine.
+	pprof.SetGoroutineLabels(pprof.WithLabels(t.Context(), pprof.Labels("run", t.Name(), "seed", fmt.Sprint(s.seed))))
 	var own bubble
 	defer own.excuseRaftsLeak()
 	synctest.Test(t, func(t *testing.T) {
@@ -54,8 +61,9 @@ func simulate(t *testing.T, s spec, live io.Writer, drive func(*cluster)) (j *jo
 		j.notef("%v", s)
 		c := &cluster{
 			t: t, spec: s, rng: rand.New(rand.NewPCG(s.seed, 1)),
-			journal: j, ledger: newLedger(j), network: newNetwork(s, j),
+			journal: j, ledger: newLedger(j),
 		}
+		c.network = newNetwork(s, j)
 		defer c.close()
 		for i, described := range s.nodes {
 			n := &node{id: raft.ServerID(rune('A' + i)), spec: described}
@@ -64,24 +72,27 @@ func simulate(t *testing.T, s spec, live io.Writer, drive func(*cluster)) (j *jo
 			c.replace(n)
 		}
 		for _, n := range c.nodes[:s.founders] {
-			p := n.process
-			p.must("bootstrap", raft.BootstrapCluster(p.config, p.logs, p.store, p.snapshots, p.transport, membership(c.nodes[:s.founders])))
+			c.open(n)
+			founders := membership(c.nodes[:s.founders])
+			n.must("bootstrap", raft.BootstrapCluster(n.config, n.logs, n.stable, n.snapshots, n.transport, founders))
 		}
 		for _, n := range c.nodes {
-			n.must("start", n.run())
+			require.NoError(t, n.run(), "%v%v cannot start", j, n)
 		}
 		drive(c)
-		if s.allWrapped() && (c.ruined() || j.counted(crashedOnDeleted) > 0) {
-			j.failf(remedied, "raft needed an entry that it had deleted")
-		}
 	})
 	return j
 }
 
 func (c *cluster) close() {
+	c.network.dropStragglers()
 	for _, n := range c.nodes {
 		if n.process != nil {
 			n.cut()
+		}
+	}
+	for _, n := range c.nodes {
+		if n.process != nil {
 			<-n.halted
 		}
 	}
@@ -103,53 +114,62 @@ func (c *cluster) replace(n *node) {
 	if n.spec.store == onBolt {
 		n.boltPath = filepath.Join(c.t.TempDir(), "raft.db")
 	}
-	c.open(n)
-	if n.lowtide != nil && n.spec.holdAt > 0 {
+	c.boot(n)
+	if n.spec.store != onBolt && n.spec.holdAt > 0 {
+		c.open(n)
 		n.must("place its hold", n.lowtide.Hold(holdName, n.spec.holdAt))
 	}
 }
 
-// reopen gives n, whose power is cut, a process that has not started raft yet.
-func (c *cluster) reopen(n *node) {
+// reboot gives n, whose power is cut, a process that has yet to open its stores.
+func (c *cluster) reboot(n *node) {
 	<-n.halted
-	committed := n.committed.Load()
 	n.disk = n.remains
-	c.open(n)
-	c.journal.notef("  after a restart, %v", n.process)
-	// A quorum often hides that a leader committed an entry before its own flush.
-	// Without the wrapper, an old snapshot can make raft wipe such an entry.
-	if last, err := n.lastEntry(); n.spec.wrapper != nil && err == nil && last.index < committed {
-		c.journal.failf(unflushed, "%v had committed entry %d", n, committed)
-	}
+	c.boot(n)
 }
 
+// open opens n's stores, for work on them before raft starts.
 func (c *cluster) open(n *node) {
-	p, err := c.boot(n)
-	if err != nil {
-		c.t.Fatalf("%v%v cannot open its stores: %v", c.journal, n, err)
-	}
-	n.process = p
+	require.NoError(c.t, n.openStores(), "%v%v cannot open its stores", c.journal, n)
 }
 
-// restart starts those of the nodes whose power is cut, or whose store has failed.
+// restart starts those of the nodes whose power is cut, or whose store has failed for good.
 func (c *cluster) restart(nodes ...*node) {
 	for _, n := range nodes {
-		if n.alive() && !n.failed() {
+		if n.alive() && !n.failed() || c.ruined() {
 			continue
 		}
 		n.cut()
-		if <-n.halted; c.ruined() {
-			return
+		before := n.process
+		c.reboot(n)
+		err := n.run()
+		if err != nil {
+			c.journal.failf(cannotStart, "%v: %v", n, err)
+			n.cut()
+			<-n.halted
+			n.process = before // whose raft can still be asked what it last knew
+			continue
 		}
-		c.reopen(n)
-		if err := n.run(); err != nil {
-			c.t.Fatalf("%v%v cannot start: %v", c.journal, n, err)
+		// A quorum often hides that a leader committed an entry before its own flush.
+		// Without the wrapper, an old snapshot can make raft wipe such an entry.
+		if committed := before.committed.Load(); n.spec.wrapper != nil && n.foundAtStart.index < committed {
+			c.journal.failf(unflushed, "%v had committed entry %d", n, committed)
 		}
 	}
 }
 
-// ruined reports whether raft has left a node unable to start.
-func (c *cluster) ruined() bool { return c.journal.counted(ruinedByHole) > 0 }
+func (c *cluster) restartAll() {
+	for _, n := range c.nodes {
+		n.cut()
+	}
+	c.restart(c.nodes...)
+}
+
+// ruined reports whether a node has failed to start.
+func (c *cluster) ruined() bool { return slices.Contains(c.journal.failures(), cannotStart) }
+
+// over reports whether there is no point in going on.
+func (c *cluster) over() bool { return c.ruined() || c.ledger.isSplit() }
 
 // partition heals the network, and then parts side from the other nodes.
 func (c *cluster) partition(side ...*node) {
@@ -168,6 +188,9 @@ func (c *cluster) disarm() {
 	for _, n := range c.nodes {
 		n.trap.Store(nil)
 		n.cure()
+		for o := range n.outages {
+			n.outages[o].Store(0)
+		}
 	}
 }
 
@@ -231,7 +254,7 @@ func (c *cluster) leader() (leader *node) {
 
 // members returns the nodes in the latest configuration that n knows.
 func (c *cluster) members(n *node) []*node {
-	servers := n.raft.GetConfiguration().Configuration().Servers
+	servers := n.servers()
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(other *node) bool {
 		return !slices.ContainsFunc(servers, func(s raft.Server) bool { return s.ID == other.id })
 	})
@@ -239,7 +262,7 @@ func (c *cluster) members(n *node) []*node {
 
 // voters returns those of n's members that vote.
 func (c *cluster) voters(n *node) []*node {
-	servers := n.raft.GetConfiguration().Configuration().Servers
+	servers := n.servers()
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(other *node) bool { return !slices.Contains(servers, other.as(raft.Voter)) })
 }
 
@@ -270,7 +293,7 @@ func (c *cluster) request(p *process, call func() raft.Future, succeeded func())
 		return
 	}
 	c.clients.Go(func() {
-		if call().Error() == nil && p.alive() {
+		if p.outcome(call()) == nil && p.alive() {
 			succeeded()
 		}
 	})

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/hashicorp/raft"
 )
 
 // patience is how long a healed cluster has to converge. A leader waits up to ten
@@ -12,96 +14,155 @@ import (
 // whole log, one entry a request, more than once.
 const patience = 90 * time.Second
 
-// converge heals the cluster, waits for every member to catch up, and checks what
-// they then have. A stall is explained only if its remedy leads to convergence. With
-// the wrapper on every node, none is.
+// converge heals the cluster, waits for every member to catch up, and checks what they
+// then have. If they do not, it records that, and finds out what it takes.
 func (c *cluster) converge() {
 	c.journal.notef("heal for good")
+	c.aiming.Store(false)
+	c.healed = true
 	c.heal()
-	for remedies := 0; !c.catchUp() && (remedies == 0 || !c.workOffBacklog()); remedies++ {
-		if c.ruined() {
-			return
-		}
-		if c.spec.allWrapped() || remedies == len(c.nodes) || !c.remedyStall() {
-			c.journal.failf(unexplained, "%s", c.describe())
-			return
-		}
-		if c.journal.counted(stalledOnBolt)+c.journal.counted(stalledAheadOfLeader) > 0 {
-			return
-		}
+	for _, n := range c.running() {
+		n.stopTakingSnapshots()
 	}
+	c.await(longestDelay, func() bool { return c.network.stragglers.Load() == 0 })
+
+	if c.catchUp(false) || c.overcomeStall() {
+		c.checkMembers()
+	}
+}
+
+// overcomeStall tries further snapshots and then restarts, and reports whether either helps.
+func (c *cluster) overcomeStall() bool {
+	if c.over() {
+		return false
+	}
+	stall, bolts := c.describe(), c.stalledByBolt()
+	c.journal.notef("stuck, so the leader takes snapshots:%s", stall)
+	helped := c.catchUp(true)
+	switch {
+	case c.over():
+		return false
+	case bolts:
+		c.journal.failf(boltsOwn, "%s", stall)
+	case helped:
+		c.journal.failf(stuckUntilSnapshots, "%s", stall)
+	default:
+		c.journal.failf(stuck, "%s", stall)
+	}
+	if helped {
+		return true
+	}
+	c.restartAll()
+	return c.catchUp(true)
+}
+
+// stalledByBolt reports whether a sheltered node is the only one to lack some of the leader's log or
+// its members, and has had a snapshot installed or a request rejected at or below its own snapshot.
+func (c *cluster) stalledByBolt() bool {
+	leader := c.leader()
+	if leader == nil {
+		return false
+	}
+	lacking := slices.DeleteFunc(c.behind(leader), func(n *node) bool {
+		return !n.spec.sheltered && n.raft.LastIndex() == leader.raft.LastIndex() &&
+			n.raft.AppliedIndex() >= leader.raft.CommitIndex() && sameMembers(n, leader)
+	})
+	if len(lacking) != 1 || !lacking[0].spec.sheltered {
+		return false
+	}
+	n := lacking[0]
+	if n.raft.AppliedIndex() == leader.raft.LastIndex() { // so only its members differ
+		return n.installs.Load() > 0
+	}
+	seen := c.network.trafficOn(link{leader.id, n.id})
+	return seen.lastRejection.After(time.Now().Add(-patience/3)) && seen.lowestRejected <= n.newestSnapshot().index
+}
+
+func (c *cluster) checkMembers() {
 	for _, n := range c.members(c.leader()) {
 		c.ledger.checkComplete(n.id, n.machine.state())
 		n.read(c.ledger)
-		if applied := n.raft.AppliedIndex(); n.spec.follows && !c.await(electionTimeout, func() bool { return n.followed.Load() >= applied }) {
+		applied := n.raft.AppliedIndex()
+		if n.spec.follows && !c.await(electionTimeout, func() bool { return n.followed.Load() >= applied }) {
 			c.journal.failf(misread, "it stops at entry %d of %d on %v", n.followed.Load(), applied, n)
 		}
 	}
 }
 
-// catchUp reports whether every member comes to apply all of a leader's log. It
-// keeps writing and taking snapshots meanwhile, as a cluster in use does: an idle
-// one would never leave the loop that stalledBySnapshotLoop describes. With the
-// wrapper on every node, it must do without those snapshots.
-func (c *cluster) catchUp() bool {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && !c.ruined(); {
-		c.restart(c.nodes...) // the remedy for crashedOnDeleted
-		leader := c.leader()
-		if leader == nil {
-			c.pass(electionTimeout)
+// catchUp reports whether every member comes to apply all of a leader's log. It goes
+// on for as long as the cluster gains ground: writes pile up while a follower is away,
+// and raft may then send as few as one in each CommitTimeout.
+func (c *cluster) catchUp(snapshots bool) bool {
+	before, deadline := uint64(math.MaxUint64), time.Now().Add(patience/2)
+	for c.restart(c.nodes...); !c.over(); c.restart(c.nodes...) {
+		if c.writeAndCompare(snapshots) {
+			return !c.over()
+		}
+		if time.Now().Before(deadline) {
 			continue
 		}
-		c.write(leader, 4)
-		c.pass(2 * electionTimeout)
-		if c.leader() == leader && len(c.behind(leader)) == 0 {
-			return true
+		after := c.backlog()
+		if after >= before {
+			break
 		}
-		if !c.spec.allWrapped() {
-			c.snapshot(leader)
-		}
+		before, deadline = after, time.Now().Add(patience/2)
 	}
 	return false
 }
 
-// workOffBacklog is catchUp for as long as that gains ground. Writes pile up during a
-// stall, and raft may then send as few as one in each CommitTimeout.
-func (c *cluster) workOffBacklog() bool {
-	for before := c.backlog(); !c.catchUp(); {
-		after := c.backlog()
-		if after >= before {
-			return false
-		}
-		before = after
+// writeAndCompare reports whether a few more writes reach every member promptly.
+func (c *cluster) writeAndCompare(snapshots bool) bool {
+	leader := c.leader()
+	if leader == nil {
+		c.pass(electionTimeout)
+		return false
 	}
-	return true
+	before := leader.raft.LastIndex()
+	c.write(leader, 4)
+	c.pass(2 * electionTimeout)
+	if c.leader() == leader && leader.raft.LastIndex() > before && len(c.behind(leader)) == 0 {
+		return true
+	}
+	if snapshots {
+		c.snapshot(leader)
+	}
+	return false
 }
 
 // backlog is how many of the leader's entries the running members have yet to apply, in all.
 func (c *cluster) backlog() (entries uint64) {
 	leader := c.leader()
 	if leader == nil {
-		return math.MaxUint64
+		return math.MaxUint64 - 1
 	}
+	last := leader.raft.LastIndex()
 	for _, n := range c.behind(leader) {
-		if last := leader.raft.LastIndex(); n.alive() {
-			entries += last - min(last, n.raft.AppliedIndex())
-		}
+		entries += last - min(last, n.raft.AppliedIndex())
 	}
 	return entries
 }
 
-// behind returns the members that have not applied all of the leader's log.
+// behind returns the members that have not applied all of the leader's log, or have other members.
 func (c *cluster) behind(leader *node) []*node {
-	return slices.DeleteFunc(c.members(leader), func(n *node) bool { return n.alive() && n.raft.AppliedIndex() == leader.raft.LastIndex() })
+	return slices.DeleteFunc(c.members(leader), func(n *node) bool {
+		return n.alive() && n.raft.AppliedIndex() == leader.raft.LastIndex() && sameMembers(n, leader)
+	})
 }
+
+func sameMembers(a, b *node) bool { return slices.Equal(a.servers(), b.servers()) }
+
+func (p *process) servers() []raft.Server { return p.raft.GetConfiguration().Configuration().Servers }
 
 // describe says where each node stands.
 func (c *cluster) describe() (text string) {
 	leader := c.leader()
 	for _, n := range c.running() {
-		text += fmt.Sprintf("\n%v: %v in term %d, applied %d, members %v", n.process, n.raft.State(), n.raft.CurrentTerm(), n.raft.AppliedIndex(), c.members(n))
+		_, believed := n.raft.LeaderWithID()
+		text += fmt.Sprintf("\n    %v: %v in term %d under %q, last index %d, committed %d, applied %d, members %v, voters %v",
+			n.process, n.raft.State(), n.raft.CurrentTerm(), believed,
+			n.raft.LastIndex(), n.raft.CommitIndex(), n.raft.AppliedIndex(), c.members(n), c.voters(n))
 		if leader != nil && n != leader {
-			text += fmt.Sprintf(", %+v", c.evidence(leader, n))
+			text += fmt.Sprintf("; %v", c.network.trafficOn(link{leader.id, n.id}))
 		}
 	}
 	return text

@@ -53,16 +53,12 @@ func fiveWithAHold(kind storeKind) spec {
 }
 
 func TestFollowerDropsUncommittedEntriesThatFollowAnInstalledSnapshot(t *testing.T) {
-	play(t, fiveWithAHold(onLowtide), uncommittedAfterASnapshot(installAndStrand))
+	survive(t, fiveWithAHold(onLowtide), uncommittedAfterASnapshot(installAndStrand))
 }
 
-func TestFollowerAppliesThemUnlessTheStoreIsMonotonic(t *testing.T) {
-	for _, kind := range []storeKind{onHiddenMethod, onBolt} {
-		t.Run(string(kind), func(t *testing.T) {
-			j := simulate(t, fiveWithAHold(kind), live(), uncommittedAfterASnapshot(installAndStrand))
-			require.Contains(t, j.failures(), diverged, "%v", j)
-		})
-	}
+func TestFollowerOnRaftBoltdbAppliesThem(t *testing.T) {
+	j := simulate(t, fiveWithAHold(onBolt), live(), uncommittedAfterASnapshot(installAndStrand))
+	require.Contains(t, j.failures(), diverged, "%v", j)
 }
 
 // deposeAfterASnapshot is the second of raft's faults. A is deposed with 20

@@ -10,21 +10,6 @@ import (
 	"time"
 )
 
-// breach is a kind of failure.
-type breach string
-
-const (
-	diverged    breach = "state machines differ"
-	lostWrite   breach = "an acknowledged write is lost"
-	brokenHold  breach = "a hold is not honoured"
-	unflushed   breach = "a node vouched for an entry that its disk did not have"
-	deluded     breach = "VerifyLeader confirms a node that has been cut off"
-	misread     breach = "Committed yields something else than the committed log"
-	remedied    breach = "a cluster with the wrapper on every node met a fault of raft's"
-	nodeFailed  breach = "a node failed"
-	unexplained breach = "no convergence, and no explanation"
-)
-
 // event is something that a run counts.
 type event string
 
@@ -48,6 +33,20 @@ const (
 	recovered     event = "RecoverClusters"
 	holdRead      event = "entries read under a hold"
 	holdLost      event = "lost holds"
+
+	truncated          event = "truncations"
+	cutBeforeWipe      event = "power cuts between an install and its wipe"
+	cutAfterTruncation event = "power cuts between a truncation and its append"
+	cutInVote          event = "power cuts between the two writes of a vote"
+	lateSnapshot       event = "snapshots delivered late or again"
+	failedAppend       event = "failed appends"
+	failedDelete       event = "failed deletes"
+	failedRead         event = "failed reads"
+	forged             event = "appends as leader in another node's term"
+	stopped            event = "processes ended by an error"
+	// unreadable is an injected failure of the read of a committed entry that raft is about to
+	// apply. Raft panics, whatever the store. The node is restarted, and the run is judged as any other.
+	unreadable event = "apart: panics over an injected failure to read an entry to apply"
 )
 
 // journal is the record of one run: its trace, its counts and its failures.
@@ -115,6 +114,8 @@ func (j *journal) failures() []breach {
 	defer j.mu.Unlock()
 	return slices.Sorted(maps.Keys(j.breaches))
 }
+
+func (j *journal) outcome() *outcome { return worstOf(j.failures()) }
 
 // String returns the trace, followed by the failures.
 func (j *journal) String() string {

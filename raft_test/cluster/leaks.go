@@ -10,7 +10,7 @@ import (
 // A bubble is how stack traces name the goroutines of one run.
 type bubble string
 
-var bubbleName = regexp.MustCompile(`synctest bubble \d+\]`)
+var bubbleName = regexp.MustCompile(`synctest bubble \d+[] ]`)
 
 func currentBubble() bubble { return bubble(bubbleName.Find(debug.Stack())) }
 

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -25,10 +26,16 @@ type ledger struct {
 	yielded      map[uint64]uint64 // what Committed gave at each index; 0 for no write
 	lastWrite    uint64
 	acknowledged map[uint64]bool
+	highest      uint64            // the last index at which a write was applied
+	suspects     map[record]breach // see process.suspect
+	split        bool              // state machines differ, so nothing more can be checked
 }
 
 func newLedger(j *journal) *ledger {
-	return &ledger{journal: j, byIndex: map[uint64]uint64{}, yielded: map[uint64]uint64{}, acknowledged: map[uint64]bool{}}
+	return &ledger{
+		journal: j, byIndex: map[uint64]uint64{}, yielded: map[uint64]uint64{},
+		acknowledged: map[uint64]bool{}, suspects: map[record]breach{},
+	}
 }
 
 // newWrite returns a number that no write has had.
@@ -43,15 +50,55 @@ func (l *ledger) newWrite() uint64 {
 func (l *ledger) observe(id raft.ServerID, steps []record, from int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for i := from; i < len(steps); i++ {
+	for i := from; i < len(steps) && !l.split; i++ {
 		if i == len(l.sequence) {
 			l.sequence = append(l.sequence, steps[i])
 			l.byIndex[steps[i].Index] = steps[i].Write
+			l.highest = max(l.highest, steps[i].Index)
 		} else if steps[i] != l.sequence[i] {
-			l.journal.failf(diverged, "step %d is %+v on %s, and was %+v before", i, steps[i], id, l.sequence[i])
-			return
+			l.split = true
+			cause := causeOfSplit(l.suspects, steps[i], l.sequence[i])
+			l.journal.failf(cause, "step %d is %+v on %s, and was %+v before", i, steps[i], id, l.sequence[i])
+			if write := l.sequence[i].Write; cause == diverged && l.acknowledged[write] && steps[i].Index >= l.sequence[i].Index {
+				l.journal.failf(lostWrite, "%s has passed over write %d", id, write)
+			}
 		}
 	}
+}
+
+// causeOfSplit names the breach of two machines whose first differing steps are a and b.
+func causeOfSplit(suspects map[record]breach, a, b record) breach {
+	if a.Index > b.Index {
+		a, b = b, a
+	}
+	if a.Index != b.Index && a.Index != 0 { // a step at 0 is a Restore
+		b = record{Index: a.Index} // the other machine had no write there
+	}
+	return cmp.Or(suspects[a], suspects[b], diverged)
+}
+
+func (l *ledger) suspect(entry *raft.Log, cause breach) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.suspects[record{entry.Index, writeIn(entry)}] = cause
+}
+
+func (l *ledger) isSplit() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.split
+}
+
+// hasPassed reports whether a machine has come as far as index.
+func (l *ledger) hasPassed(index uint64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return index <= l.highest
+}
+
+// isApplied reports whether the machines have passed the entry's index, and agree with the entry.
+func (l *ledger) isApplied(entry *raft.Log) bool {
+	return l.hasPassed(entry.Index) && l.writeAt(entry.Index) == writeIn(entry)
 }
 
 // writeAt returns the write that was applied at index, or 0.
@@ -85,6 +132,9 @@ func (l *ledger) acknowledge(write uint64) {
 func (l *ledger) checkComplete(id raft.ServerID, steps []record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.split {
+		return
+	}
 	if len(steps) < len(l.sequence) {
 		l.journal.failf(diverged, "%s ends after %d steps, and another machine took %d", id, len(steps), len(l.sequence))
 	}

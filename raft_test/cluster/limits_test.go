@@ -16,11 +16,10 @@ import (
 // mends_test.go plays the same scripts with the transport wrapper.
 
 func TestHoldAtOneKeepsTheSnapshotFromADeposedLeaderAndHoldAtTwoDoesNot(t *testing.T) {
-	for holdAt, stalls := range map[uint64]int{1: 1, 2: 0} {
+	for holdAt, want := range map[uint64][]breach{1: {stuck}, 2: nil} {
 		s := voters(3, onLowtide)
 		s.nodes[1].holdAt = holdAt
-		j := play(t, s, deposeAfterASnapshot)
-		require.Equal(t, stalls, j.counted(stalledByHold), "%v", j)
+		play(t, s, deposeAfterASnapshot, want...)
 	}
 }
 
@@ -40,11 +39,6 @@ func longerLogThanTheSnapshot(c *cluster) {
 	c.converge()
 }
 
-func TestFollowerWithALongerLogThanTheSnapshotNeedsARestartIfNothingCommits(t *testing.T) {
-	j := play(t, voters(3, onLowtide), longerLogThanTheSnapshot)
-	require.Equal(t, 1, j.counted(stalledBySnapshotLoop), "%v", j)
-}
-
 // Raft wipes the log when it installs a snapshot, and not when it starts from one.
 // If the leader's term ends too, the snapshot is not sent again, and the follower
 // keeps its old entries below a gap.
@@ -57,11 +51,6 @@ var powerCutBeforeTheWipe = uncommittedAfterASnapshot(func(c *cluster, f, a *nod
 	c.electOnly(a)
 	c.strand(a, 2, f)
 })
-
-func TestPowerCutBeforeTheWipeLetsAFollowerApplyUncommittedEntries(t *testing.T) {
-	j := simulate(t, fiveWithAHold(onLowtide), live(), powerCutBeforeTheWipe)
-	require.Contains(t, j.failures(), diverged, "%v", j)
-}
 
 // The node that missed its wipe can also come to lead. Its uncommitted entries are then
 // the very ones that a lagging follower needs next.
@@ -90,11 +79,6 @@ func unwipedEntriesOnALeader(c *cluster) {
 	c.converge()
 }
 
-func TestLeaderThatMissedItsWipeSendsUncommittedEntries(t *testing.T) {
-	j := simulate(t, voters(5, onLowtide), live(), unwipedEntriesOnALeader)
-	require.Contains(t, j.failures(), diverged, "%v", j)
-}
-
 // The end that raft remembers after a wipe can also match. F loses A's entries to
 // a snapshot from B, who commits nothing. When A leads again, F claims to have
 // them, and is sent the next.
@@ -111,16 +95,6 @@ func wipedEntriesCommitAfterAll(c *cluster) {
 	c.partition(b)
 	c.elect(a)
 	c.converge()
-}
-
-// A store that knows raft's snapshots refuses the append that would leave a hole.
-func TestFollowerIsRuinedIfTheEntriesThatItWipedCommitAfterAllAndItsStoreIsBare(t *testing.T) {
-	for _, bare := range []bool{true, false} {
-		s := voters(5, onLowtide)
-		s.nodes[4].bare = bare
-		j := play(t, s, wipedEntriesCommitAfterAll)
-		require.Equal(t, bare, j.counted(ruinedByHole) > 0, "%v", j)
-	}
 }
 
 // A is deposed with uncommitted entries, and its disk fails before it has dropped them.
@@ -154,21 +128,6 @@ func restartAfterOneRefusal(c *cluster, a, b *node) {
 	require.True(c.t, a.failed())
 	require.Empty(c.t, c.journal.failures(), "A's state machine is right until it restarts")
 	c.restart(a)
-}
-
-func TestNodeThatRunsOnAfterItsStoreFailedAppliesUncommittedEntries(t *testing.T) {
-	s := voters(3, onLowtide)
-	j := simulate(t, s, live(), diskFailsUnderADeposedLeader(runOn))
-	require.Contains(t, j.failures(), diverged, "%v", j)
-	s.nodes[0].diesWithItsDisk = true
-	play(t, s, diskFailsUnderADeposedLeader(runOn))
-}
-
-func TestOneRefusalIsEnoughIfItMovesTheConflictOutOfTheNextRequest(t *testing.T) {
-	s := voters(3, onLowtide)
-	s.maxAppendEntries = 1
-	j := simulate(t, s, live(), diskFailsUnderADeposedLeader(restartAfterOneRefusal))
-	require.Contains(t, j.failures(), diverged, "%v", j)
 }
 
 // Raft installs a snapshot even if the store can neither wipe the log nor mark a hold.

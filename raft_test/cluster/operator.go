@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
 )
 
 // This file is what an operator does to a cluster. Restore and RecoverCluster go
@@ -26,8 +27,7 @@ func (c *cluster) join(leader, n *node, suffrage raft.ServerSuffrage) {
 // agreeOnMembers reports whether no change is under way, and every voter has the
 // leader's configuration.
 func (c *cluster) agreeOnMembers(leader *node) bool {
-	servers := func(n *node) []raft.Server { return n.raft.GetConfiguration().Configuration().Servers }
-	return c.changes.Load() == 0 && !slices.ContainsFunc(c.voters(leader), func(n *node) bool { return !slices.Equal(servers(n), servers(leader)) })
+	return c.changes.Load() == 0 && !slices.ContainsFunc(c.voters(leader), func(n *node) bool { return !sameMembers(n, leader) })
 }
 
 // admit makes n a voter. A voter whose own idea of the members is out of date may
@@ -66,6 +66,26 @@ func (c *cluster) transfer(leader, n *node) {
 	c.change(leader, n, transferred, func() raft.Future { return r.LeadershipTransferToServer(n.id, raft.ServerAddress(n.id)) })
 }
 
+// overthrow has n stand for election, as when the request of an abandoned transfer arrives late.
+// Until the network heals, all that the leader can hear of it is n's heartbeats.
+func (c *cluster) overthrow(leader, n *node) {
+	c.journal.notef("  %v is told to stand, and %v reaches nobody", n, leader)
+	for _, other := range without(c.nodes, leader) {
+		c.network.sever(link{leader.id, other.id})
+	}
+	c.network.passOnlyHeartbeats(link{n.id, leader.id})
+	c.pass(2 * maxLatency) // for the answers that are on their way
+	rpc := raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: leader.header()}, RespChan: make(chan raft.RPCResponse, 1)}
+	select {
+	case c.network.listener(n.id).inbox <- rpc:
+	case <-time.After(rpcTimeout):
+	}
+}
+
+func (n *node) header() raft.RPCHeader {
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(n.id), Addr: []byte(n.id)}
+}
+
 func (c *cluster) change(leader, n *node, outcome event, call func() raft.Future) {
 	c.journal.notef("  %v asks for %v to be among the %s", leader, n, outcome)
 	p := leader.process
@@ -86,6 +106,7 @@ func (c *cluster) change(leader, n *node, outcome event, call func() raft.Future
 // meanwhile. The cluster is left alone first, until it has a leader that commits.
 // A minority may still be down or cut off.
 func (c *cluster) restore() {
+	defer c.aiming.Store(c.aiming.Swap(false))
 	c.disarm()
 	c.pass(3 * electionTimeout)
 	leader := c.leader()
@@ -111,19 +132,23 @@ func (c *cluster) commits(leader *node) bool {
 // with the most recent log, which has every committed entry. It applies that log
 // to its end, so the other nodes must start again empty. They are asked to join.
 func (c *cluster) recoverCluster() {
+	c.restart(c.nodes...) // or it would hide a node that cannot start
+	if c.over() {
+		return
+	}
 	for _, n := range c.nodes {
 		n.cut()
 	}
-	c.pass(rpcTimeout) // so that no message of the old cluster reaches the new one
-	if c.ruined() {
-		return
-	}
+	// No message of the old cluster may reach the new one.
+	c.network.dropStragglers()
+	c.pass(rpcTimeout)
 	c.network.heal()
 
 	var best position
 	var survivors []*node
 	for _, n := range c.nodes {
-		c.reopen(n)
+		c.reboot(n)
+		c.open(n)
 		last, err := n.lastEntry()
 		n.must("read its last entry", err)
 		if last.after(best) {
@@ -136,7 +161,7 @@ func (c *cluster) recoverCluster() {
 	c.journal.count(recovered)
 	c.journal.notef("  %v are recovered at %+v", survivors, best)
 	for _, n := range survivors {
-		n.must("recover", raft.RecoverCluster(n.config, n.machine, n.logs, n.store, n.snapshots, n.transport, membership(survivors)))
+		n.must("recover", raft.RecoverCluster(n.config, n.machine, n.logs, n.stable, n.snapshots, n.transport, membership(survivors)))
 		n.cut()
 	}
 	newcomers := without(c.nodes, survivors...)
@@ -144,7 +169,7 @@ func (c *cluster) recoverCluster() {
 		n.cut()
 		<-n.halted
 		c.replace(n)
-		n.must("start", n.run())
+		require.NoError(c.t, n.run(), "%v%v cannot start", c.journal, n)
 	}
 	c.restart(survivors...)
 

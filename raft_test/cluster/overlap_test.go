@@ -92,7 +92,8 @@ func TestRaftWithoutTheWrapperFlushesFirstThoughAnEarlierOneHadIt(t *testing.T) 
 	play(t, wrapped(3), func(c *cluster) {
 		a := c.lead()
 		require.NoError(c.t, a.raft.Shutdown().Error())
-		a.machine, a.transport = a.newMachine(), c.network.listen(a.id, a.off, false)
+		a.machine, a.transport = a.newMachine(), c.network.listen(a.process, false)
+		a.spec.wrapper, a.process.spec.wrapper = nil, nil
 		require.NoError(c.t, a.run())
 		c.lead()
 		a.afflict(forever, nil)

@@ -1,7 +1,8 @@
 package cluster
 
 import (
-	"errors"
+	"runtime"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,17 +38,27 @@ func (p *process) halt() {
 	// Raft never answers a write that is on its way to the state machine when it
 	// shuts down. Time passes only once there is none.
 	time.Sleep(time.Millisecond)
-	if p.raft != nil {
-		_ = p.raft.Shutdown().Error() // always nil
-	}
-	p.following.Wait()
-	if err := p.store.Close(); err != nil && !errors.Is(err, simdisk.ErrIO) {
+	err := p.shutDown()
+	if err != nil && !isInjected(err) {
 		p.journal.failf(nodeFailed, "%s cannot close its store: %v", p.id, err)
 	}
-	if p.spec.store == onBolt {
-		// Its real file has all that was written since the cut, so the snapshots must too.
-		p.remains = p.disk.Crash()
+}
+
+// stop ends the process from one of its own goroutines, and does not return.
+func (p *process) stop(cause error) {
+	p.count(stopped)
+	p.notef("stops: %v", cause)
+	p.struck.Store(true)
+	p.cut()
+	runtime.Goexit()
+}
+
+// crash is stop in the place of a panic of raft's.
+func (p *process) crash(kind breach, cause error) {
+	if p.alive() {
+		p.journal.failf(kind, "%v; %v", cause, p)
 	}
+	p.stop(cause)
 }
 
 // trap is a power cut that waits for one process to use its disk.
@@ -73,6 +84,9 @@ type ailment struct {
 
 // afflict makes each flush of p's log take delay longer and then give err, until cure.
 func (p *process) afflict(delay time.Duration, err error) {
+	if p.spec.sheltered {
+		err = nil
+	}
 	p.cure()
 	p.journal.notef("  the flushes of %s take %v longer, and give %v", p.id, delay, err)
 	p.ailment.Store(&ailment{delay, err, make(chan struct{})})
@@ -88,27 +102,23 @@ func (p *process) cure() {
 // failed reports whether the store has stopped writing, which only a restart ends.
 func (p *process) failed() bool { return p.lowtide != nil && p.lowtide.Err() != nil }
 
-// sleep returns early if wake is closed, or once a power cut has copied the disk.
-func (p *process) sleep(d time.Duration, wake <-chan struct{}) {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-wake:
-		case <-p.copied:
-		}
-	}
-}
+// commitFlush stands for a flush of the log.
+var commitFlush = simdisk.Op{Kind: simdisk.Sync, Why: vfs.FlushCommit}
 
-// beforeDiskOp makes flushes take time or fail, and springs the trap.
+// beforeDiskOp makes operations take time or fail, and springs the trap.
 func (p *process) beforeDiskOp(op simdisk.Op) simdisk.Fault {
 	p.sleep(p.spec.timeFor(op), nil)
 	if a := p.ailment.Load(); a != nil && op.Why == vfs.FlushCommit {
-		if p.sleep(a.delay, a.cured); a.err != nil {
-			p.journal.count(failedFlush)
-			if p.spec.diesWithItsDisk {
-				p.cut()
-			}
+		p.sleep(a.delay, a.cured)
+		if a.err != nil {
+			p.count(failedFlush)
 			return simdisk.Fault{Err: a.err}
+		}
+	}
+	if strings.HasSuffix(op.Name, ".seg") {
+		err := p.failSegment(op)
+		if err != nil {
+			return simdisk.Fault{Err: err}
 		}
 	}
 	if t := p.trap.Load(); t != nil && op.Kind.Changes() && p.alive() && t.countdown.Add(-1) == 0 {
@@ -119,6 +129,21 @@ func (p *process) beforeDiskOp(op simdisk.Op) simdisk.Fault {
 		}
 	}
 	return simdisk.Fault{}
+}
+
+// failSegment returns the error of an operation on a file of the log, or nil. A full disk
+// refuses new files. It refuses a write only at times, as one that copies on write does.
+func (p *process) failSegment(op simdisk.Op) error {
+	switch {
+	case op.Kind == simdisk.Map && p.spec.unmapped:
+		return simdisk.ErrIO
+	case op.Kind == simdisk.Read && p.suffers(unreadableDisk) && !p.sparesRead():
+		return simdisk.ErrIO
+	case !p.suffers(fullDisk):
+	case op.Kind == simdisk.Create, op.Kind == simdisk.Allocate, op.Kind == simdisk.Write && p.dice.oneIn(4):
+		return simdisk.ErrFull
+	}
+	return nil
 }
 
 func (s nodeSpec) timeFor(op simdisk.Op) time.Duration {

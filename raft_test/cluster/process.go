@@ -1,22 +1,21 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
-	"github.com/lowtide/lowtide/internal/testkit/storetest"
+	"github.com/lowtide/lowtide/raftnode"
 )
 
 // store is what lowtide and raft-boltdb have in common.
@@ -33,74 +32,69 @@ type process struct {
 	journal *journal
 	ledger  *ledger
 	seed    uint64
+	dice    dice
 	config  *raft.Config
 
 	disk      *simdisk.Disk
+	boltPath  string
 	snapshots raft.SnapshotStore
-	store     store
+	store     store          // nil until openStores or run
+	stable    store          // the same, unless the node has a separate one
 	lowtide   *lowtide.Store // nil on raft-boltdb
-	logs      raft.LogStore  // the store as raft sees it
+	logs      raft.LogStore  // the store behind its LogCache, if it has one
 	transport raft.Transport
 	machine   *machine
-	raft      *raft.Raft // nil until run
+	raft      *raft.Raft     // nil until run
+	whole     *raftnode.Node // nil unless raftnode started it
 
 	// committed is the highest index that it has acknowledged to a client, and
 	// followed the last that its reader got from Committed.
 	committed, followed atomic.Uint64
 	following           sync.WaitGroup
 
+	foundAtStart position // the last entry
+
+	started  atomic.Bool             // raft runs
+	stoodIn  atomic.Uint64           // the last term in which it voted for itself
+	installs atomic.Int32            // of snapshots
+	sender   atomic.Pointer[process] // of the latest entries or snapshot
+
+	aiming  *atomic.Bool              // the cluster's
+	struck  atomic.Bool               // by an aimed power cut
+	outages [outageKinds]atomic.Int64 // when each ends
 	ailment atomic.Pointer[ailment]
 	trap    atomic.Pointer[trap]
 	loseAll bool
 	cutting sync.Once
+	busy    chan struct{} // is full while the process opens or starts
 	off     chan struct{} // closed when the power goes
 	copied  chan struct{} // closed when the cut has copied the disk
 	halted  chan struct{} // closed when all of its goroutines have ended
 	remains *simdisk.Disk // what the next process finds; read it once halted
 }
 
-// boot makes n's next process and opens its stores. It does not start raft.
-func (c *cluster) boot(n *node) (*process, error) {
+// boot makes n's next process, which has yet to open its stores and start raft.
+func (c *cluster) boot(n *node) {
+	seed := c.rng.Uint64()
 	p := &process{
-		id: n.id, spec: n.spec, journal: c.journal, ledger: c.ledger, seed: c.rng.Uint64(), config: c.spec.raftConfig(n.id),
-		disk: n.disk, loseAll: c.spec.cutsLoseAll,
-		off: make(chan struct{}), copied: make(chan struct{}), halted: make(chan struct{}),
+		id: n.id, spec: n.spec, journal: c.journal, ledger: c.ledger, seed: seed, dice: newDice(seed, 0),
+		config: c.spec.raftConfig(n.id), disk: n.disk, boltPath: n.boltPath, aiming: &c.aiming, loseAll: c.spec.cutsLoseAll,
+		busy: make(chan struct{}, 1), off: make(chan struct{}), copied: make(chan struct{}), halted: make(chan struct{}),
 	}
-	p.config.Logger = p.logger("raft")
+	if c.healed {
+		p.config.SnapshotThreshold = never
+	}
+	p.config.Logger = hclog.NewNullLogger()
+	if p.journal.live != nil {
+		p.config.Logger = p.logger("raft")
+	}
 	p.machine = p.newMachine()
 	p.disk.SetHook(p.beforeDiskOp)
-
-	var err error
-	if p.snapshots, err = n.spec.snapshots(p.disk); err != nil {
-		return nil, err
-	}
-	if n.spec.store == onBolt {
-		p.store, err = raftboltdb.New(raftboltdb.Options{Path: n.boltPath, NoSync: true, BoltOptions: &bbolt.Options{NoGrowSync: true}})
-	} else {
-		err = p.openLowtide()
-	}
-	if err != nil {
-		return nil, err
-	}
-
-	p.logs = p.store
-	if n.spec.store == onHiddenMethod {
-		p.logs = struct{ raft.LogStore }{p.store}
-	}
-	if n.spec.logCache > 0 {
-		if p.logs, err = raft.NewLogCache(n.spec.logCache, p.logs); err != nil {
-			return nil, errors.Join(err, p.store.Close())
-		}
-	}
-	p.logs = &watchedLog{LogStore: p.logs, process: p}
-	p.transport = c.network.listen(p.id, p.off, c.spec.pipelines)
+	p.transport = c.network.listen(p, c.spec.pipelines)
 	if n.spec.tamper != nil {
 		p.transport = n.spec.tamper(p.transport)
 	}
-	if n.spec.wrapper != nil {
-		p.transport = p.lowtide.Transport(p.transport, *n.spec.wrapper)
-	}
-	return p, nil
+	n.process = p
 }
 
 func (p *process) newMachine() *machine {
@@ -114,56 +108,42 @@ func (p *process) newMachine() *machine {
 	}
 }
 
-func (p *process) openLowtide() error {
-	var mu sync.Mutex
-	rng := rand.New(rand.NewPCG(p.seed, 0))
-	random := func() uint64 {
-		mu.Lock()
-		defer mu.Unlock()
-		return rng.Uint64()
-	}
-	options := p.spec.options
-	if options.Logger = p.logger("store"); !p.spec.bare {
-		options.Retention.Snapshots = p.snapshots
-	}
-	opened, err := storetest.Open("raft.db", options, storetest.Env{FS: p.disk, Random: random})
-	if err == nil {
-		p.store, p.lowtide = opened.Store, opened.Store
-	}
-	return err
-}
-
-// logger returns a logger for a part of the process. It is silent unless the
-// trace is being watched.
+// logger writes the warnings of a part of the process to the trace, and more if that is being watched.
 func (p *process) logger(part string) hclog.Logger {
-	if p.journal.live == nil {
-		return hclog.NewNullLogger()
+	level := hclog.Warn
+	if p.journal.live != nil {
+		level = hclog.Info
 	}
-	return hclog.New(&hclog.LoggerOptions{Name: string(p.id) + " " + part, Output: p.journal, Level: hclog.Info, DisableTime: true})
+	return hclog.New(&hclog.LoggerOptions{Name: string(p.id) + " " + part, Output: p.journal, Level: level, DisableTime: true})
 }
 
-// run starts raft.
-func (p *process) run() (err error) {
-	defer func() {
-		if cause := recover(); cause != nil { // raft's answer to a log with a hole
-			err = fmt.Errorf("raft panics: %v", cause)
-		}
-	}()
-	p.raft, err = raft.NewRaft(p.config, p.machine, p.logs, watchedKeys{p.store, p}, p.snapshots, p.transport)
-	if err != nil || p.lowtide == nil || p.spec.bare {
-		return err
+// notef adds what the process does to the trace, for as long as that can be seen from outside.
+func (p *process) notef(format string, args ...any) {
+	if p.alive() {
+		p.journal.notef("    "+string(p.id)+" "+format, args...)
 	}
-	if err = p.lowtide.AttachRaft(p.raft); err == nil && p.spec.follows {
-		p.following.Go(p.follow)
+}
+
+func (p *process) count(e event) {
+	if p.alive() {
+		p.journal.count(e)
 	}
-	return err
+}
+
+// never is a SnapshotThreshold that no run reaches.
+const never = 1 << 40
+
+func (p *process) stopTakingSnapshots() {
+	config := p.raft.ReloadableConfig()
+	config.SnapshotThreshold = never
+	p.must("reload its config", p.raft.ReloadConfig(config))
 }
 
 // position names an entry.
 type position struct{ term, index uint64 }
 
 func (a position) after(b position) bool {
-	return a.term > b.term || a.term == b.term && a.index > b.index
+	return cmp.Or(cmp.Compare(a.term, b.term), cmp.Compare(a.index, b.index)) > 0
 }
 
 // lastEntry returns what raft would stand for election with after a start.
@@ -200,9 +180,13 @@ func (p *process) bounds() (first, last uint64) {
 
 // must fails the run if a live process met an error that it was not meant to.
 func (p *process) must(action string, err error) {
-	if err != nil && p.alive() && !errors.Is(err, simdisk.ErrIO) {
+	if err != nil && p.alive() && !isInjected(err) {
 		p.journal.failf(nodeFailed, "%s cannot %s: %v", p.id, action, err)
 	}
+}
+
+func isInjected(err error) bool {
+	return errors.Is(err, simdisk.ErrIO) || errors.Is(err, simdisk.ErrFull)
 }
 
 func (p *process) String() string {
@@ -210,8 +194,8 @@ func (p *process) String() string {
 	return fmt.Sprintf("%s has log %d-%d and snapshot %d", p.id, first, last, p.newestSnapshot().index)
 }
 
-// outcome is future.Error, but gives up once p has halted. Raft never answers a leadership
-// transfer that was still queued when it shut down, and tells only some futures of that.
+// outcome is future.Error, but gives up once p has halted. Raft never answers some of
+// what was still queued when it shut down, and tells only some futures of that.
 func (p *process) outcome(future raft.Future) error {
 	if value := reflect.ValueOf(future); value.Kind() == reflect.Pointer {
 		if field := value.Elem().FieldByName("ShutdownCh"); field.CanSet() && field.IsNil() {
@@ -219,4 +203,15 @@ func (p *process) outcome(future raft.Future) error {
 		}
 	}
 	return future.Error()
+}
+
+// sleep returns early if wake is closed, or once a power cut has copied the disk.
+func (p *process) sleep(d time.Duration, wake <-chan struct{}) {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-wake:
+		case <-p.copied:
+		}
+	}
 }

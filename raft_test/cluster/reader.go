@@ -34,7 +34,11 @@ func (p *process) read(l *ledger) {
 	_, last := p.bounds()
 	for index := hold.Index; index <= min(p.raft.AppliedIndex(), last); index++ {
 		var entry raft.Log
-		if err := p.lowtide.GetLog(index, &entry); err != nil {
+		err := p.lowtide.GetLog(index, &entry)
+		if isInjected(err) {
+			return
+		}
+		if err != nil {
 			p.journal.failf(brokenHold, "entry %d under a hold at %d: %v; %v", index, hold.Index, err, p)
 			return
 		}
@@ -74,6 +78,8 @@ func (p *process) follow() {
 				return
 			case errors.Is(err, raft.ErrLogNotFound) && p.newestSnapshot().index >= next:
 				p.followed.Store(p.newestSnapshot().index)
+			case isInjected(err):
+				p.sleep(commitTimeout, nil)
 			case err != nil || entry.Index != next:
 				p.journal.failf(misread, "for entry %d it gives %+v and %v; %v", next, entry, err, p)
 				return

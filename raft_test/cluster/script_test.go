@@ -27,6 +27,17 @@ func play(t *testing.T, s spec, script func(*cluster), want ...breach) *journal 
 	return j
 }
 
+// survive runs a script, and requires that nothing worse comes of it than raft can do to a store alone.
+func survive(t *testing.T, s spec, script func(*cluster)) *journal {
+	t.Helper()
+	j := simulate(t, s, live(), func(c *cluster) {
+		script(c)
+		c.restartAll()
+	})
+	require.Contains(t, survivable, j.outcome(), "%v", j)
+	return j
+}
+
 // until waits for something that the script counts on.
 func (c *cluster) until(what string, done func() bool) {
 	c.t.Helper()

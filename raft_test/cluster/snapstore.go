@@ -10,15 +10,6 @@ import (
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
-// shareSnapstore puts about half of the nodes on snapstore, in all of its layouts.
-func shareSnapstore(d dice, nodes []nodeSpec) {
-	for i := range nodes {
-		if d.oneIn(2) {
-			nodes[i].useSnapstore(d.oneTo(3), d.oneIn(2), d.oneIn(2))
-		}
-	}
-}
-
 // useSnapstore puts the node on package snapstore, over its simulated disk. The blocks
 // are small, so that a state of a few dozen writes takes several. A node that encrypts
 // its snapshots encrypts its log too.
@@ -27,6 +18,7 @@ func (s *nodeSpec) useSnapstore(retain int, compress, encrypt bool) {
 		s.options.Keys, _ = lowtide.StaticKeys(make([]byte, 32)) // its length is right
 	}
 	opts := snapdir.Options{Retain: retain, Compress: compress, Keys: s.options.Keys, BlockSize: 1024}
+	s.snapstore.Retain, s.snapstore.Compress = retain, compress
 	s.snapshotStore = fmt.Sprintf("snapstore (Retain %d, Compress %t, Keys %t)", retain, compress, encrypt)
 	s.snapshots = func(disk *simdisk.Disk) (raft.SnapshotStore, error) { return snapdir.Open(disk, ".", opts) }
 }

@@ -3,13 +3,13 @@ package cluster
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/snapstore"
 )
 
 // Time is simulated, so long timeouts cost nothing. These are near raft's
@@ -37,7 +37,9 @@ type spec struct {
 	writeSize     int // bytes in a write, beyond its number
 	fewestVoters  int // that a schedule leaves
 
-	// likeTCP hands heartbeats to raft beside its main loop, and waits minutes for
+	// fastHeartbeats hands heartbeats to raft beside its main loop, as its TCP transport does.
+	fastHeartbeats bool
+	// likeTCP does that too, and waits minutes for
 	// an answer that is not lost. A node that is busy for seconds then still counts as alive.
 	likeTCP bool
 	// cutsLoseAll makes a power cut lose all that is unflushed, not a random part.
@@ -49,8 +51,10 @@ type storeKind string
 
 const (
 	onLowtide storeKind = "lowtide"
-	// onHiddenMethod is lowtide behind a wrapper that lacks IsMonotonic.
-	onHiddenMethod storeKind = "lowtide-without-IsMonotonic"
+	// onDropIn is lowtide inside package raftboltdb's type.
+	onDropIn storeKind = "lowtide/raftboltdb"
+	// onRaftnode is a node that raftnode.Start starts. See useRaftnode.
+	onRaftnode storeKind = "raftnode"
 	// onBolt is raft-boltdb in a real file, which is never flushed.
 	onBolt storeKind = "raft-boltdb"
 )
@@ -66,18 +70,25 @@ type nodeSpec struct {
 	snapshotStore string
 	// restoreTime is how long the state machine takes to restore a snapshot.
 	restoreTime time.Duration
+	// failsAbove allows failures in the layer between raft and the store.
+	failsAbove bool
+	// unmapped keeps the log's files from being mapped. Only then can the disk fail a read.
+	unmapped bool
+	// sheltered spares a node on raft-boltdb the faults that would harm it whatever its peers
+	// do: errors of its store, aimed power cuts, late snapshots and the heartbeats' fast path.
+	sheltered bool
 
 	// The rest applies only to lowtide.
 
-	options lowtide.Options // Retention.Snapshots and Logger are filled in
+	// separateStable keeps the term and the vote in a second store.
+	separateStable bool
+	snapstore      snapstore.Options // for raftnode
+	options        lowtide.Options   // Retention.Snapshots and Logger are filled in
 	// bare is a store that was only swapped for raft-boltdb. It is given neither
 	// the snapshots nor the raft, so it can have no floor, hold or reader.
 	bare bool
 	// wrapper, if set, has raft's transport wrapped by the store.
 	wrapper *lowtide.TransportOptions
-	// diesWithItsDisk ends the process in a flush that fails, before raft hears of
-	// it. Options.OnFailure is not that quick: it runs beside raft's answer.
-	diesWithItsDisk bool
 	// follows gives the node a reader that loops over Committed.
 	follows bool
 	// holdAt is where a reader's hold starts, or 0 for no reader. A reader that
@@ -90,10 +101,6 @@ type nodeSpec struct {
 	// other flush. Simulated time stands still while a goroutine waits for a
 	// sync.Mutex, so a run hangs if the holder of one is in a slow flush.
 	flushTime, otherFlushTime time.Duration
-}
-
-func (s spec) allWrapped() bool {
-	return !slices.ContainsFunc(s.nodes, func(n nodeSpec) bool { return n.wrapper == nil })
 }
 
 func (s spec) raftConfig(id raft.ServerID) *raft.Config {
@@ -115,14 +122,17 @@ func (s spec) raftConfig(id raft.ServerID) *raft.Config {
 }
 
 func (s spec) String() string {
-	return fmt.Sprintf("seed %d: %d of %d nodes, TrailingLogs %d, MaxAppendEntries %d, SnapshotThreshold %d, pipelines %t, pre-vote %t, writes of %d bytes",
-		s.seed, s.founders, len(s.nodes), s.trailingLogs, s.maxAppendEntries, s.snapshotEvery, s.pipelines, !s.noPreVote, s.writeSize)
+	return fmt.Sprintf("seed %d: %d of %d nodes, TrailingLogs %d, MaxAppendEntries %d, SnapshotThreshold %d, pipelines %t, pre-vote %t, "+
+		"writes of %d bytes, fast heartbeats %t",
+		s.seed, s.founders, len(s.nodes), s.trailingLogs, s.maxAppendEntries, s.snapshotEvery, s.pipelines, !s.noPreVote, s.writeSize,
+		s.fastHeartbeats || s.likeTCP)
 }
 
 func (s nodeSpec) String() string {
 	r := s.options.Retention
 	return fmt.Sprintf("%s, %s, bare %t, wrapper %+v, LogCache %d, MinEntries %d, MinAge %v, KeepForSnapshots %t, KeepForFollowers %v, "+
-		"MaxAge %v, hold at %d, parked %t, flushes of %v",
+		"MaxAge %v, hold at %d, parked %t, flushes of %v, separate stable store %t, unmapped %t",
 		s.store, cmp.Or(s.snapshotStore, "raft's snapshots"), s.bare, s.wrapper, s.logCache,
-		r.MinEntries, r.MinAge, r.KeepForSnapshots, r.KeepForFollowers, r.MaxAge, s.holdAt, s.parked, s.flushTime)
+		r.MinEntries, r.MinAge, r.KeepForSnapshots, r.KeepForFollowers, r.MaxAge, s.holdAt, s.parked, s.flushTime,
+		s.separateStable, s.unmapped)
 }

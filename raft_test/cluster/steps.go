@@ -38,6 +38,8 @@ var steps = []step{
 	{"cut power in a write", 3, false, setTrap},
 	{"restart", 2, false, func(c *cluster, _ dice, _ *node) { c.restart(c.nodes...) }},
 	{"slow a disk down, or make it fail", 2, true, afflictDisk},
+	{"fail calls for a while", 2, true, failCalls},
+	{"have a follower stand at once", 1, true, usurp},
 	{"change members", 3, true, changeMembers},
 	{"transfer leadership", 1, true, func(c *cluster, d dice, leader *node) {
 		if others := without(c.voters(leader), leader); len(others) > 0 {
@@ -48,17 +50,19 @@ var steps = []step{
 	{"Restore or RecoverCluster", 1, false, goAroundConsensus},
 }
 
-// runSchedule takes the seed's steps, and then has the cluster converge. It stops
-// at the first failure.
+// runSchedule takes the seed's steps, and then has the cluster converge. At the end
+// every node must be able to start.
 func (c *cluster) runSchedule() {
 	var weighted []step
 	for _, s := range steps {
 		weighted = append(weighted, slices.Repeat([]step{s}, s.weight)...)
 	}
+	c.aiming.Store(true)
 	for i := range uint64(stepsPerSchedule) {
 		// Each step has its own dice, so that the course of one does not change the next.
 		d := newDice(c.spec.seed, 100+i)
 		s, pause := oneOf(d, weighted...), d.upTo(oneOf(d, 50*time.Millisecond, electionTimeout, 2*electionTimeout))
+		supervised := !d.oneIn(3) // the nodes that an aimed fault strikes are soon back
 		if s.needsLeader && !c.awaitLeader() {
 			c.journal.notef("heal, for want of a leader")
 			c.heal()
@@ -69,11 +73,18 @@ func (c *cluster) runSchedule() {
 			s.do(c, d, leader)
 		}
 		c.pass(pause)
-		if len(c.journal.failures()) > 0 || c.ruined() {
+		if supervised {
+			c.restart(slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return !n.struck.Load() })...)
+		}
+		if c.over() {
 			return
 		}
 	}
 	c.converge()
+	if !c.over() {
+		c.journal.notef("restart every node")
+		c.restartAll()
+	}
 }
 
 func takeSnapshots(c *cluster, d dice, _ *node) {
@@ -178,6 +189,30 @@ func setTrap(c *cluster, d dice, leader *node) {
 func afflictDisk(c *cluster, d dice, leader *node) {
 	oneOf(d, leader, leader, oneOf(d, c.nodes...)).afflict(oneOf(d, 0, 200*time.Millisecond, 6*time.Second), oneOf(d, nil, nil, simdisk.ErrIO))
 	c.write(leader, d.oneTo(10))
+}
+
+// failCalls begins an outage amid writes.
+func failCalls(c *cluster, d dice, leader *node) {
+	n := oneOf(d, leader, oneOf(d, c.nodes...), oneOf(d, c.nodes...))
+	for range d.oneTo(2) {
+		n.suffer(outage(d.IntN(int(outageKinds))), d.upTo(3*electionTimeout))
+	}
+	c.write(leader, d.oneTo(10))
+}
+
+// usurp has clients write to a leader while it is overthrown.
+func usurp(c *cluster, d dice, leader *node) {
+	others := without(c.voters(leader), leader)
+	if len(others) == 0 {
+		return
+	}
+	successor := oneOf(d, others...)
+	c.overthrow(leader, successor)
+	defer c.network.heal()
+	for range d.oneTo(6) {
+		c.pass(d.upTo(commitTimeout))
+		c.write(leader, 1)
+	}
 }
 
 // changeMembers makes a few changes, each amid writes.

@@ -16,6 +16,7 @@ var errNoAnswer = errors.New("no answer")
 // Once off is closed nothing leaves it, though what has left still arrives.
 type transport struct {
 	network   *network
+	owner     *process
 	id        raft.ServerID
 	off       <-chan struct{}
 	pipelines bool
@@ -46,12 +47,13 @@ func call[Request, Answer any](t *transport, to raft.ServerID, request Request, 
 		inbox, rpc := peer.inbox, raft.RPC{Command: &request, Reader: body, RespChan: answers}
 		if handle := peer.heartbeat.Load(); handle != nil && isHeartbeat(&request) {
 			inbox = nil
-			(*handle)(rpc)
+			go (*handle)(rpc)
 		}
 		for waiting := true; waiting; {
 			select {
 			case inbox <- rpc:
 				inbox = nil
+				peer.noteSender(t, &request)
 			case reply := <-answers:
 				if waiting = false; peer.carry(t.id, reply.Response) != t {
 					break
@@ -76,6 +78,13 @@ func call[Request, Answer any](t *transport, to raft.ServerID, request Request, 
 	return errNoAnswer
 }
 
+func (t *transport) noteSender(from *transport, request any) {
+	switch request.(type) {
+	case *raft.AppendEntriesRequest, *raft.InstallSnapshotRequest:
+		t.owner.sender.Store(from.owner)
+	}
+}
+
 // carry takes as long as a message does, and returns who gets it, or nil.
 func (t *transport) carry(to raft.ServerID, message any) *transport {
 	if closed(t.off) {
@@ -97,22 +106,39 @@ func (t *transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, reques
 }
 
 func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, request *raft.InstallSnapshotRequest, answer *raft.InstallSnapshotResponse, snapshot io.Reader) error {
-	if peer := t.network.receiver(link{t.id, id}, request); peer == nil || closed(peer.off) {
+	l := link{t.id, id}
+	peer := t.network.receiver(l, request)
+	if peer == nil || closed(peer.off) {
 		time.Sleep(rpcTimeout) // no connection is made, so nothing is read
 		return errNoAnswer
 	}
 	data, err := io.ReadAll(snapshot)
-	if err == nil {
-		err = call(t, id, *request, bytes.NewReader(data), answer)
+	if err != nil {
+		return err
 	}
+	if d := t.network.dice; t.owner.alive() && peer.owner.strikes(4) {
+		t.network.deliverLate(l, *request, data, d.upTo(oneOf(d, 5*maxLatency, 2*electionTimeout, longestDelay)))
+		if d.oneIn(3) { // late, and not twice
+			time.Sleep(rpcTimeout)
+			return errNoAnswer
+		}
+	}
+	if t.network.trafficOn(l).installs > 10 { // which makes a loop of snapshots cheaper to simulate
+		t.owner.sleep(electionTimeout, nil)
+	}
+	err = call(t, id, *request, bytes.NewReader(data), answer)
 	if err == nil {
-		t.network.sawInstall(link{t.id, id}, request, answer)
+		t.network.sawInstall(l, request, answer)
 	}
 	return err
 }
 
 func (t *transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, answer *raft.RequestVoteResponse) error {
-	return call(t, id, *request, nil, answer)
+	err := call(t, id, *request, nil, answer)
+	if err == nil && answer.Granted {
+		t.owner.notef("has the vote of %s in term %d, with last entry %d of term %d", id, request.Term, request.LastLogIndex, request.LastLogTerm)
+	}
+	return err
 }
 
 func (t *transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestPreVoteRequest, answer *raft.RequestPreVoteResponse) error {
@@ -131,10 +157,10 @@ func (t *transport) AppendEntriesPipeline(id raft.ServerID, _ raft.ServerAddress
 	return newPipeline(t, id), nil
 }
 
-// SetHeartbeatHandler usually declines the fast path, as raft's in-memory transport
+// SetHeartbeatHandler may decline the fast path, as raft's in-memory transport
 // does. Heartbeats then go through Consumer with everything else.
 func (t *transport) SetHeartbeatHandler(handle func(raft.RPC)) {
-	if t.network.likeTCP {
+	if t.network.fastHeartbeats && !t.owner.spec.sheltered {
 		t.heartbeat.Store(&handle)
 	}
 }
@@ -146,4 +172,8 @@ func (t *transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []by
 	return []byte(address)
 }
 
-func (t *transport) DecodePeer(encoded []byte) raft.ServerAddress { return raft.ServerAddress(encoded) }
+// DecodePeer is raft's one call between its look at a request's term and its acting on the request.
+func (t *transport) DecodePeer(encoded []byte) raft.ServerAddress {
+	t.owner.dawdle(16, minLatency)
+	return raft.ServerAddress(encoded)
+}

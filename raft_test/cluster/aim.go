@@ -1,0 +1,127 @@
+package cluster
+
+import (
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+)
+
+// This file has the faults that a random schedule aims at raft's calls, and the
+// evidence that tells what came of those that no store alone can see.
+
+// outage is a fault that lasts for a while.
+type outage int
+
+const (
+	// Inside the store.
+	fullDisk outage = iota
+	unreadableDisk
+	// Above it.
+	failingAppends
+	failingDeletes
+	failingReads
+
+	outageKinds
+)
+
+func (o outage) String() string {
+	return [...]string{"a full disk", "a disk that fails reads", "failing appends", "failing deletes", "failing reads"}[o]
+}
+
+// suffer begins an outage, unless it is above the store and the cluster has none of those.
+func (p *process) suffer(o outage, d time.Duration) {
+	if p.spec.sheltered || o >= failingAppends && !p.spec.failsAbove {
+		return
+	}
+	p.notef("has %v for %v", o, d)
+	p.outages[o].Store(time.Now().Add(d).UnixNano())
+}
+
+func (p *process) suffers(o outage) bool { return time.Now().UnixNano() < p.outages[o].Load() }
+
+// sparesRead lets some reads through an outage, and most of those that would end the process.
+func (p *process) sparesRead() bool {
+	return p.dice.oneIn(3) || raftCaller() == "processLogs" && !p.dice.oneIn(20)
+}
+
+// strikes reports whether to aim a fault at the present call.
+func (p *process) strikes(oneIn int) bool {
+	return p.aiming.Load() && !p.spec.sheltered && p.started.Load() && p.alive() && p.dice.oneIn(oneIn)
+}
+
+// cutFor cuts the power, as an aimed fault.
+func (p *process) cutFor(aim event) {
+	p.count(aim)
+	p.notef("is in for one of the %s", aim)
+	p.struck.Store(true)
+	p.cut()
+}
+
+// cutWithSender often takes the leader along, so that it does not send the same again.
+func (p *process) cutWithSender(aim event) {
+	p.cutFor(aim)
+	sender := p.sender.Load()
+	if sender != nil && p.dice.oneIn(2) {
+		sender.struck.Store(true)
+		sender.cut()
+	}
+}
+
+// aimAtDeletion comes before a truncation or a wipe.
+func (p *process) aimAtDeletion() {
+	switch {
+	case p.strikes(14):
+		p.afflict(0, simdisk.ErrIO)
+	case p.strikes(8):
+		p.suffer(failingDeletes, p.dice.upTo(electionTimeout))
+	}
+}
+
+// aimAfterDeletion comes between a truncation or a wipe, and the append that follows it.
+func (p *process) aimAfterDeletion(truncated bool) {
+	switch {
+	case truncated && p.strikes(12):
+		p.cutWithSender(cutAfterTruncation)
+	case p.strikes(12):
+		p.suffer(fullDisk, p.dice.upTo(2*electionTimeout))
+	case p.strikes(8):
+		p.suffer(failingAppends, p.dice.upTo(2*electionTimeout))
+	case p.strikes(40):
+		p.afflict(0, simdisk.ErrIO)
+	}
+}
+
+// aimAtRead picks the reads with which a follower compares its log with the leader's.
+func (p *process) aimAtRead() {
+	if p.strikes(60) && raftCaller() == "appendEntries" {
+		p.suffer(oneOf(p.dice, unreadableDisk, failingReads), p.dice.upTo(10*maxLatency))
+	}
+}
+
+// suspect notes the uncommitted entries that a node without the wrapper has as a fault strikes
+// which its store cannot see. If state machines first differ on one of those, that is the cause.
+func (p *process) suspect(cause breach) {
+	if p.spec.wrapper != nil || !p.alive() {
+		return
+	}
+	first, last := p.bounds()
+	for index := max(first, 1); index <= last; index++ {
+		var entry raft.Log
+		if p.logs.GetLog(index, &entry) == nil && !p.ledger.isApplied(&entry) {
+			p.ledger.suspect(&entry, cause)
+		}
+	}
+}
+
+// noteLeftover suspects an entry that raft-boltdb has kept below its snapshot, though it was
+// never committed, as the node sends it to a follower.
+func (p *process) noteLeftover(entry *raft.Log) {
+	if !p.spec.sheltered || p.ledger.isApplied(entry) || raftCaller() != "setNewLogs" {
+		return
+	}
+	if p.ledger.hasPassed(entry.Index) && entry.Index <= p.newestSnapshot().index {
+		p.ledger.suspect(entry, boltsOwn)
+	}
+}

@@ -1,0 +1,72 @@
+package cluster
+
+import "slices"
+
+// breach is a kind of failure.
+type breach string
+
+const (
+	diverged    breach = "state machines differ"
+	lostWrite   breach = "an acknowledged write is lost"
+	cannotStart breach = "a node cannot start"
+
+	brokenHold breach = "a hold is not honoured"
+	unflushed  breach = "a node vouched for an entry that its disk did not have"
+	deluded    breach = "VerifyLeader confirms a node that has been cut off"
+	misread    breach = "Committed yields something else than the committed log"
+	nodeFailed breach = "a node failed"
+
+	panicked breach = "raft panics"
+	stuck    breach = "no convergence"
+	// stuckUntilSnapshots is a cluster that converges only if its leader takes more snapshots.
+	stuckUntilSnapshots breach = "no convergence without further snapshots"
+
+	// These take the place of diverged if the first entry on which state machines differ is one that
+	// a node without the wrapper held uncommitted when the fault struck it. See process.suspect.
+
+	// divergedByHeartbeat follows an append as leader, in a term that the node did not stand in.
+	divergedByHeartbeat breach = "state machines differ, after a heartbeat raised the term under a leader"
+	// divergedUnseen follows a deletion, or a follower's read, that failed above the store.
+	divergedUnseen breach = "state machines differ, after a failure that the store did not see"
+
+	// boltsOwn is what a sheltered node on raft-boltdb suffers, or causes, through
+	// what its log has or lacks below its snapshot.
+	boltsOwn breach = "raft-boltdb's log disagrees with its snapshot"
+)
+
+// outcome is the worst that happened in a run.
+type outcome struct {
+	name     string
+	breaches []breach
+}
+
+var (
+	unsafeOutcome  = &outcome{"diverged, or lost a write", []breach{diverged, lostWrite}}
+	ruinedOutcome  = &outcome{"a node cannot start", []breach{cannotStart}}
+	racedOutcome   = &outcome{"apart: raft's heartbeat race", []breach{divergedByHeartbeat}}
+	unseenOutcome  = &outcome{"apart: a failure above the store", []breach{divergedUnseen}}
+	brokenOutcome  = &outcome{"another check failed", []breach{brokenHold, unflushed, deluded, misread, nodeFailed}}
+	panicOutcome   = &outcome{"raft panics", []breach{panicked}}
+	stuckOutcome   = &outcome{"stuck until a restart, or for ever", []breach{stuck}}
+	delayedOutcome = &outcome{"stuck until further snapshots", []breach{stuckUntilSnapshots}}
+	boltsOutcome   = &outcome{"apart: raft-boltdb's own fault", []breach{boltsOwn}}
+	fineOutcome    = &outcome{name: "fine"}
+)
+
+// outcomes has the worst first.
+var outcomes = []*outcome{
+	unsafeOutcome, ruinedOutcome, racedOutcome, unseenOutcome, brokenOutcome,
+	panicOutcome, stuckOutcome, delayedOutcome, boltsOutcome, fineOutcome,
+}
+
+// survivable is what raft can do to a store alone that costs no data.
+var survivable = []*outcome{panicOutcome, stuckOutcome, delayedOutcome, fineOutcome}
+
+func worstOf(failures []breach) *outcome {
+	for _, o := range outcomes {
+		if slices.ContainsFunc(failures, func(b breach) bool { return slices.Contains(o.breaches, b) }) {
+			return o
+		}
+	}
+	return fineOutcome
+}
