@@ -131,6 +131,7 @@ func (s *Segment) Resume(tail Tail, mode vfs.Mode, nonce uint64) (*Writer, error
 	}
 	w := &Writer{segment: s, file: file, nonce: nonce, end: tail.End, chain: tail.Chain}
 	w.flushed.Store(tail.End)
+	s.reader.WrittenTo(tail.End)
 	return w, nil
 }
 

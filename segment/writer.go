@@ -126,6 +126,7 @@ func (w *Writer) encode(op Op) {
 	header, sum := f.Append(w.header[:0], format.Seed(salt, f.Offset))
 	w.out.patch(header, f.Offset)
 	w.end, w.chain = f.End, sum
+	w.segment.reader.WrittenTo(w.end)
 }
 
 // Flush makes the frames up to end durable. They must have been written.

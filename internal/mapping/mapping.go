@@ -22,6 +22,8 @@ type File struct {
 	size  int64
 	unit  int64       // how much is read from the disk at once
 	used  atomic.Bool // read since the cache last looked for a mapping to drop
+	// unwritten is how many bytes at the file's end are still to be written.
+	unwritten atomic.Int64
 
 	mu       pins
 	mapping  vfs.Mapping
@@ -43,6 +45,10 @@ func (f *File) View(offset int64, n int, read func([]byte)) error {
 	return err
 }
 
+// WrittenTo says that the file's contents end at offset for now, so that nothing beyond
+// it is read ahead.
+func (f *File) WrittenTo(offset int64) { f.unwritten.Store(f.size - offset) }
+
 func (f *File) viewMapped(offset int64, n int, read func([]byte)) error {
 	if !f.used.Load() {
 		f.used.Store(true)
@@ -51,7 +57,7 @@ func (f *File) viewMapped(offset int64, n int, read func([]byte)) error {
 		return io.ErrUnexpectedEOF
 	}
 	if to := offset + int64(n); n > 0 && f.resident != nil && !f.resident.has(offset, to) {
-		if err := f.resident.load(offset, to, f.unit); err != nil {
+		if err := f.resident.load(offset, to, f.unit, f.size-f.unwritten.Load()); err != nil {
 			return err
 		}
 	}

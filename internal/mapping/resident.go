@@ -1,10 +1,13 @@
 package mapping
 
 import (
+	"errors"
 	"math"
+	"math/bits"
 	"sync/atomic"
 	"time"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -13,14 +16,17 @@ import (
 // goroutine and stops all others, raft's heartbeats too. A system call has no such
 // effect, and reads only what is needed, where a fault reads megabytes around it.
 //
-// So a read first asks whether its blocks are in memory, and has a system call load them if
-// not. Asking costs more than the read does, and so the answer is kept for a moment.
+// So a read first has a system call load its blocks. Even if they are in memory that costs
+// more than the read does, and so they are then trusted to stay for a moment. mincore could
+// tell which are there already, but systemd's @system-service filter kills whoever calls it.
 
 const (
 	// trustFor is how long a block that was in memory is taken to be there still.
 	trustFor = time.Second
 	// maxAhead bounds what is read beyond a request when requests come in order.
 	maxAhead = 1 << 20
+	// busyUnits is how many units of a window are loaded singly before all of it is.
+	busyUnits = 3
 )
 
 // residency knows which blocks of one mapping are in memory.
@@ -47,20 +53,57 @@ func blocks(window int, from, to int64) uint64 {
 	return math.MaxUint64 << first & (math.MaxUint64 >> (63 - last))
 }
 
-// has reports whether the bytes from from up to to are in memory.
+// has reports whether the bytes from from up to to were loaded a moment ago.
 func (r *residency) has(from, to int64) bool {
 	for window := int(from / vfs.PagedWindow); int64(window)*vfs.PagedWindow < to; window++ {
 		need := blocks(window, from, to)
-		if r.windows[window].Load()&need != need && r.ask(window)&need != need {
+		if r.windows[window].Load()&need != need {
 			return false
 		}
 	}
 	return true
 }
 
-func (r *residency) ask(window int) uint64 {
-	bits := r.paged.Resident(window)
-	r.windows[window].Store(bits)
+// load brings the bytes from from up to to into memory, with those that are likely to be
+// read next. The file's contents end at limit.
+func (r *residency) load(from, to, unit, limit int64) error {
+	start, end := r.widen(from, to, unit)
+	end = min(end, format.RoundUp(max(to, limit), vfs.PagedBlock))
+	r.loadedFrom.Store(start)
+	r.loadedTo.Store(end)
+	err := r.paged.Load(start, end)
+	if err != nil { // the trouble may lie in what was not asked for
+		start, end = from, to
+		err = r.paged.Load(start, end)
+	}
+	if errors.Is(err, vfs.ErrFault) {
+		return err
+	}
+	r.trust(start, end)
+	return nil
+}
+
+// widen returns what to load for a request: whole units, further ahead each time that a
+// request falls within the last load or just after it, and all of a window that is read often.
+func (r *residency) widen(from, to, unit int64) (start, end int64) {
+	start, end = from/unit*unit, format.RoundUp(to, unit)
+	lastStart, lastEnd := r.loadedFrom.Load(), r.loadedTo.Load()
+	window := from / vfs.PagedWindow
+	loaded := int64(bits.OnesCount64(r.windows[window].Load())) * vfs.PagedBlock
+	switch {
+	case lastStart <= start && start <= lastEnd:
+		return start, max(end, start+min(4*(lastEnd-lastStart), maxAhead))
+	case loaded >= busyUnits*unit:
+		return window * vfs.PagedWindow, max(end, (window+1)*vfs.PagedWindow)
+	}
+	return start, end
+}
+
+// trust takes the bytes from from up to to for being in memory, for at most trustFor.
+func (r *residency) trust(from, to int64) {
+	for window := int(from / vfs.PagedWindow); window < len(r.windows) && int64(window)*vfs.PagedWindow < to; window++ {
+		r.windows[window].Or(blocks(window, from, to))
+	}
 	if !r.expiring.Swap(true) {
 		time.AfterFunc(trustFor, func() {
 			r.expiring.Store(false)
@@ -69,17 +112,4 @@ func (r *residency) ask(window int) uint64 {
 			}
 		})
 	}
-	return bits
-}
-
-// load brings the bytes from from up to to into memory, in whole units. It reads further
-// ahead each time that a request falls within the last load or just after it.
-func (r *residency) load(from, to, unit int64) error {
-	start, end := from/unit*unit, (to+unit-1)/unit*unit
-	if previous := r.loadedTo.Load(); r.loadedFrom.Load() <= start && start <= previous {
-		end = max(end, start+min(4*(previous-r.loadedFrom.Load()), maxAhead))
-	}
-	r.loadedFrom.Store(start)
-	r.loadedTo.Store(end)
-	return r.paged.Load(from, to, start, end)
 }

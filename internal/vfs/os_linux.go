@@ -40,13 +40,10 @@ func allocate(f *os.File, old, size int64) error {
 	return err
 }
 
-// prefetch goes in steps, and skips what is in memory already. For as long as a step
-// takes, nothing in the process can map or unmap memory, and a roll must.
+// prefetch goes in steps. For as long as one takes, nothing in the process can map or
+// unmap memory, and a roll must.
 func prefetch(view osMapping) error {
 	for at := 0; at < len(view); at += PagedWindow {
-		if view.Resident(at/PagedWindow) == math.MaxUint64 {
-			continue
-		}
 		err := unix.Madvise(view[at:min(at+PagedWindow, len(view))], unix.MADV_POPULATE_READ)
 		if errors.Is(err, unix.EINVAL) { // before Linux 5.14
 			return unix.Madvise(view, unix.MADV_WILLNEED)

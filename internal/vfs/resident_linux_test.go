@@ -1,12 +1,23 @@
 package vfs
 
 import (
-	"math"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
+
+// resident counts the pages of the nth window that are in memory.
+func resident(view osMapping, window int) (count int) {
+	var pages [PagedWindow / PagedBlock]byte
+	start := unsafe.Pointer(&view[window*PagedWindow])
+	_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(start), PagedWindow, uintptr(unsafe.Pointer(&pages))) // an error counts none
+	for _, page := range pages {
+		count += int(page & 1)
+	}
+	return count
+}
 
 func TestWarmingReadsWhatIsNotInMemory(t *testing.T) {
 	inBothModes(t, func(t *testing.T, f *osFile, _ string) {
@@ -18,15 +29,15 @@ func TestWarmingReadsWhatIsNotInMemory(t *testing.T) {
 		view, err := mapWhole(f.file, false)
 		require.NoError(t, err)
 		defer view.Close()
-		cold := view.Resident(windows-1) == 0
+		cold := resident(view, windows-1) == 0
 		_ = unix.Madvise(view[(windows-1)*PagedWindow:], unix.MADV_POPULATE_READ)
-		if !cold || view.Resident(windows-1) == 0 {
+		if !cold || resident(view, windows-1) == 0 {
 			t.Skip("this system keeps the file in memory, or cannot wait for it to be read")
 		}
 
 		require.NoError(t, prefetch(view))
 		for window := range windows {
-			require.Equal(t, uint64(math.MaxUint64), view.Resident(window), "window %d", window)
+			require.Equal(t, PagedWindow/unix.Getpagesize(), resident(view, window), "window %d", window)
 		}
 	})
 }
