@@ -23,7 +23,7 @@ func uncommittedAfterASnapshot(installAndStrand func(c *cluster, f, a *node)) fu
 		c.commit(a, 50)
 		c.until("only F needs a snapshot", func() bool { return len(without(c.behind(a), f)) == 0 })
 		c.compact(a)
-		if b.lowtide != nil { // raft-boltdb has no hold, and keeps its log by taking no snapshot
+		if !b.spec.bare { // otherwise it has no hold, and keeps its log by taking no snapshot
 			c.compact(b)
 		}
 		installAndStrand(c, f, a)
@@ -48,7 +48,7 @@ func installAndStrand(c *cluster, f, a *node) {
 
 func fiveWithAHold(kind storeKind) spec {
 	s := voters(5, kind)
-	s.nodes[1].holdAt = 100
+	s.nodes[1].holdAt, s.nodes[1].bare = 100, kind == onBolt
 	return s
 }
 

@@ -53,7 +53,10 @@ func (l *logLayer) IsMonotonic() bool {
 		p.installs.Add(1)
 		p.notef("has installed snapshot %d", p.newestSnapshot().index)
 		l.wipeNext.Store(true)
-		if p.strikes(8) {
+		if other := p.cutAtInstall.Load(); other != nil {
+			p.cutFor(cutBeforeWipe)
+			other.cut()
+		} else if p.strikes(8) {
 			p.cutWithSender(cutBeforeWipe)
 		}
 	}

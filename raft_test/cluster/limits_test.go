@@ -12,8 +12,8 @@ import (
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
-// These tests pin the faults of raft's that a monotonic store does not prevent.
-// mends_test.go plays the same scripts with the transport wrapper.
+// These scripts lead to faults of raft's that a monotonic store does not prevent. alone_test.go
+// plays them on the store alone, and mends_test.go with the transport wrapper.
 
 func TestHoldAtOneKeepsTheSnapshotFromADeposedLeaderAndHoldAtTwoDoesNot(t *testing.T) {
 	for holdAt, want := range map[uint64][]breach{1: {stuck}, 2: nil} {
@@ -43,7 +43,7 @@ func longerLogThanTheSnapshot(c *cluster) {
 // If the leader's term ends too, the snapshot is not sent again, and the follower
 // keeps its old entries below a gap.
 var powerCutBeforeTheWipe = uncommittedAfterASnapshot(func(c *cluster, f, a *node) {
-	f.setTrap(1, a.process)
+	f.cutAtInstall.Store(a.process)
 	c.network.heal()
 	c.until("the power fails", func() bool { return !f.alive() })
 	c.restart(a, f)
@@ -66,11 +66,7 @@ func unwipedEntriesOnALeader(c *cluster) {
 	c.compact(a)
 
 	c.partition(lagging, f)
-	// A call for votes gives F the new term, so that its next write is the wipe.
-	vote := &raft.RequestVoteRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, Addr: []byte(lagging.id)}, Term: a.raft.CurrentTerm()}
-	require.NoError(c.t, lagging.transport.RequestVote(f.id, "", vote, new(raft.RequestVoteResponse)))
-	require.Equal(c.t, vote.Term, f.raft.CurrentTerm())
-	f.setTrap(1, a.process)
+	f.cutAtInstall.Store(a.process)
 	c.partition(lagging)
 	c.until("the power fails", func() bool { return !f.alive() })
 	c.restart(a, f)
@@ -117,15 +113,15 @@ func diskFailsUnderADeposedLeader(meanwhile func(c *cluster, a, b *node)) func(*
 
 func runOn(c *cluster, _, _ *node) { c.pass(20 * time.Second) }
 
-// restartAfterOneRefusal is what a node can hope for that exits from Options.OnFailure.
-// B remembers how far it has backed off.
+// restartAfterOneRefusal is what a node can hope for that exits from Options.OnFailure, unless
+// its store ends the process first. B remembers how far it has backed off.
 func restartAfterOneRefusal(c *cluster, a, b *node) {
 	refusals := func() int { return c.network.trafficOn(link{b.id, a.id}).rejected }
-	for deadline := time.Now().Add(time.Minute); refusals() == 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(time.Minute); refusals() == 0 && a.alive() && time.Now().Before(deadline); {
 		c.pass(minLatency)
 	}
-	require.Equal(c.t, 1, refusals())
-	require.True(c.t, a.failed())
+	require.LessOrEqual(c.t, refusals(), 1)
+	require.True(c.t, !a.alive() || a.failed())
 	require.Empty(c.t, c.journal.failures(), "A's state machine is right until it restarts")
 	c.restart(a)
 }
@@ -149,4 +145,30 @@ func TestFailedStoreYieldsNothingBelowAnInstalledSnapshotAndLosesItsHoldAtOpen(t
 		c.restart(a)
 		require.Equal(c.t, []lowtide.Hold{{Name: holdName, Index: 2, Lost: true}}, a.lowtide.Holds())
 	}))
+}
+
+// Raft's fast path raises A's term while its loop still leads. The loop then gives a write
+// the index and the term of B's first entry.
+func writeAfterTheSuccessorsHeartbeat(c *cluster) {
+	a, b := c.lead(), c.nodes[1]
+	term := a.raft.CurrentTerm()
+	c.overthrow(a, b)
+	c.until("A hears of B", func() bool { return a.raft.CurrentTerm() > term })
+	c.write(a, 1)
+	c.pass(commitTimeout)
+	c.converge()
+}
+
+// A store alone sees a new term and then an entry of that term, as it does on any follower.
+func TestHeartbeatRaceOnAStoreAloneIsCountedApart(t *testing.T) {
+	s := voters(3, onLowtide)
+	s.fastHeartbeats = true
+	for s.seed = 1; s.seed <= 20; s.seed++ { // A's loop may wake first, to check its lease
+		j := simulate(t, s, live(), writeAfterTheSuccessorsHeartbeat)
+		if j.outcome() != fineOutcome {
+			require.Equal(t, racedOutcome, j.outcome(), "%v", j)
+			return
+		}
+	}
+	t.Fatal("the race never struck")
 }

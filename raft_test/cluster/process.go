@@ -59,18 +59,19 @@ type process struct {
 	installs atomic.Int32            // of snapshots
 	sender   atomic.Pointer[process] // of the latest entries or snapshot
 
-	aiming  *atomic.Bool              // the cluster's
-	struck  atomic.Bool               // by an aimed power cut
-	outages [outageKinds]atomic.Int64 // when each ends
-	ailment atomic.Pointer[ailment]
-	trap    atomic.Pointer[trap]
-	loseAll bool
-	cutting sync.Once
-	busy    chan struct{} // is full while the process opens or starts
-	off     chan struct{} // closed when the power goes
-	copied  chan struct{} // closed when the cut has copied the disk
-	halted  chan struct{} // closed when all of its goroutines have ended
-	remains *simdisk.Disk // what the next process finds; read it once halted
+	aiming       *atomic.Bool              // the cluster's
+	cutAtInstall atomic.Pointer[process]   // if set, that one loses power too
+	struck       atomic.Bool               // by an aimed power cut
+	outages      [outageKinds]atomic.Int64 // when each ends
+	ailment      atomic.Pointer[ailment]
+	trap         atomic.Pointer[trap]
+	loseAll      bool
+	cutting      sync.Once
+	busy         chan struct{} // is full while the process opens or starts
+	off          chan struct{} // closed when the power goes
+	copied       chan struct{} // closed when the cut has copied the disk
+	halted       chan struct{} // closed when all of its goroutines have ended
+	remains      *simdisk.Disk // what the next process finds; read it once halted
 }
 
 // boot makes n's next process, which has yet to open its stores and start raft.

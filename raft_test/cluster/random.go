@@ -155,6 +155,7 @@ func randomNode(d dice) nodeSpec {
 		separateStable: d.oneIn(4),
 		unmapped:       d.oneIn(3),
 		holdAt:         oneOf[uint64](d, 0, 0, 0, 0, 1, 2, 2, 10, 30),
+		attachDelay:    oneOf(d, 0, 0, maxLatency),
 		parked:         !d.oneIn(3),
 		follows:        d.oneIn(5),
 		wrapper:        &lowtide.TransportOptions{NoOverlap: d.oneIn(8), StallTimeout: oneOf(d, 0, electionTimeout, -1)},

@@ -1,9 +1,13 @@
 package cluster
 
 import (
+	"bytes"
+	"io"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 )
 
@@ -34,7 +38,7 @@ func survive(t *testing.T, s spec, script func(*cluster)) *journal {
 		script(c)
 		c.restartAll()
 	})
-	require.Contains(t, survivable, j.outcome(), "%v", j)
+	require.True(t, slices.Contains(survivable, j.outcome()), "%v", j)
 	return j
 }
 
@@ -102,6 +106,40 @@ func (c *cluster) strand(leader *node, count int, followers ...*node) {
 func (c *cluster) awaitInstall(n, from *node) {
 	c.t.Helper()
 	c.until(n.String()+" has the snapshot", func() bool { return n.newestSnapshot() == from.newestSnapshot() })
+}
+
+// hand gives n a request, whatever the state of the network, and waits for the answer.
+func (c *cluster) hand(n *node, request any, body []byte) {
+	answer := make(chan raft.RPCResponse, 1)
+	c.network.listener(n.id).inbox <- raft.RPC{Command: request, Reader: bytes.NewReader(body), RespChan: answer}
+	<-answer
+}
+
+// offer returns the request with which the leader would send its newest snapshot, and the state.
+func (c *cluster) offer(leader *node) (*raft.InstallSnapshotRequest, []byte) {
+	list, err := leader.snapshots.List()
+	require.NoError(c.t, err)
+	meta, source, err := leader.snapshots.Open(list[0].ID)
+	require.NoError(c.t, err)
+	defer source.Close()
+	state, err := io.ReadAll(source)
+	require.NoError(c.t, err)
+	return &raft.InstallSnapshotRequest{
+		RPCHeader: leader.header(), Leader: []byte(leader.id), Term: leader.raft.CurrentTerm(),
+		SnapshotVersion: meta.Version, LastLogIndex: meta.Index, LastLogTerm: meta.Term, Size: meta.Size,
+		Configuration: raft.EncodeConfiguration(meta.Configuration), ConfigurationIndex: meta.ConfigurationIndex,
+	}, state
+}
+
+// entries reads an inclusive range of n's log.
+func (c *cluster) entries(n *node, from, to uint64) (entries []*raft.Log) {
+	c.t.Helper()
+	for index := from; index <= to; index++ {
+		entry := new(raft.Log)
+		require.NoError(c.t, n.store.GetLog(index, entry), "%ventry %d of %v", c.journal, index, n)
+		entries = append(entries, entry)
+	}
+	return entries
 }
 
 // awaitAcceptance waits until n has taken entries or a snapshot from its new leader.

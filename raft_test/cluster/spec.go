@@ -89,6 +89,8 @@ type nodeSpec struct {
 	bare bool
 	// wrapper, if set, has raft's transport wrapped by the store.
 	wrapper *lowtide.TransportOptions
+	// attachDelay is the time from NewRaft to AttachRaft.
+	attachDelay time.Duration
 	// follows gives the node a reader that loops over Committed.
 	follows bool
 	// holdAt is where a reader's hold starts, or 0 for no reader. A reader that

@@ -182,6 +182,7 @@ func (p *process) newRaft(
 	if err == nil {
 		p.foundAtStart = last
 	}
+	defer p.sleep(p.spec.attachDelay, nil)
 	return raft.NewRaft(config, fsm, &logLayer{LogStore: logs, p: p}, &stableLayer{StableStore: stable, p: p}, snapshots, transport)
 }
 
