@@ -210,6 +210,7 @@ func TestCommittedYieldsNothingFromBeforeAnInstalledSnapshot(t *testing.T) {
 					}
 					require.NoError(t, m.StoreLogs(entriesAt(1, lastStale, 8)))
 					voters := raft.DecodeConfiguration(membershipAt(1, 1, "node0", "node1").Data)
+					require.NoError(t, m.SetUint64([]byte("CurrentTerm"), 2))
 					sink, err := m.snapshots.Create(raft.SnapshotVersionMax, snapshot, 2, voters, 1, leader)
 					require.NoError(t, err)
 					require.NoError(t, sink.Close())

@@ -25,7 +25,8 @@ var (
 	// ErrFailed is returned by every write after a write or a flush has failed,
 	// until the store is reopened. Reads go on.
 	ErrFailed = errs.ErrFailed
-	// ErrCorrupt is matched by every CorruptError.
+	// ErrCorrupt is matched by every CorruptError, and by the refusal of a node whose term,
+	// log and snapshots do not belong together.
 	ErrCorrupt = errs.ErrCorrupt
 	// ErrNotStore is returned by Open for a path that holds something else, such
 	// as a raft-boltdb file.

@@ -20,7 +20,9 @@ import (
 // hard minimum.
 type Retention struct {
 	// Snapshots is the store that raft keeps its snapshots in. Floors and holds
-	// need it, to tell which entries may never have been committed.
+	// need it, to tell which entries may never have been committed. With it, Open
+	// gives ErrCorrupt for a node that raft would start on an older state than it has
+	// acknowledged, as when its newest snapshot is damaged or its store was deleted.
 	Snapshots raft.SnapshotStore
 	// KeepForSnapshots is a floor at the oldest listed snapshot's own entry, so
 	// that raft can start from that one if the newest is damaged.
@@ -53,13 +55,19 @@ type Retention struct {
 // SetRetention replaces the policy of a live store. It takes effect with the
 // next DeleteRange or cleaning pass; call Purge to apply it at once. Floors need
 // Snapshots to be set in r. Holds do not: while there is one that is not lost, a
-// nil Snapshots leaves the present one in place.
+// nil Snapshots leaves the present one in place. A store that gets its Snapshots
+// here, before its log has changed, refuses the nodes that Open would.
 func (s *Store) SetRetention(r Retention) error {
 	policy := retention.Policy(r)
 	if err := policy.Validate(); err != nil {
 		return errs.Wrap(err)
 	}
-	return s.write(func(w *engine.Writer) error { return w.Retention.SetPolicy(policy) })
+	return s.write(func(w *engine.Writer) error {
+		if err := s.engine().CheckLateStart(w, policy.Snapshots); err != nil {
+			return err
+		}
+		return w.Retention.SetPolicy(policy)
+	})
 }
 
 // AttachRaft gives the store the raft that runs on it. Ceilings need that to ask for

@@ -1,12 +1,14 @@
 package lowtide
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
 )
 
 // The stable keys have files of their own (internal/meta), so a vote never queues
@@ -44,9 +46,13 @@ func (s *Store) SetUint64(key []byte, value uint64) error {
 	return s.Set(key, binary.BigEndian.AppendUint64(nil, value))
 }
 
-// GetUint64 returns what SetUint64 stored, or ErrKeyNotFound.
+// GetUint64 returns what SetUint64 stored, or ErrKeyNotFound. If raft's term is missing
+// although Retention.Snapshots has snapshots, it gives ErrCorrupt, so raft does not start.
 func (s *Store) GetUint64(key []byte) (uint64, error) {
 	value, err := s.Get(key)
+	if errors.Is(err, ErrKeyNotFound) && string(key) == format.TermKey {
+		return 0, cmp.Or(errs.Wrap(s.engine().CheckNoTerm()), err)
+	}
 	if err != nil {
 		return 0, err
 	}

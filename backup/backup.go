@@ -35,7 +35,7 @@ import (
 //
 // A snapshot of a snapstore.Store is copied as it is stored, compressed or encrypted. That
 // of any other store is copied as its Open yields it. If the newest snapshot is damaged, an
-// older one serves as long as the log reaches back to it.
+// older one serves as long as the log reaches back to it, and the store's Logger is warned.
 func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raft.SnapshotStore) error {
 	if w == nil || store == nil || snapshots == nil {
 		return wrap(errors.New("a writer, a store and a snapshot store are all needed"))
@@ -47,7 +47,11 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 		Open:      func() (*engine.Store, func(), error) { return (*engine.Store)(store), func() {}, nil },
 		Snapshots: recovery.SnapshotsOf(snapshots),
 	}
-	return wrap(b.Write(ctx, w))
+	err := b.Write(ctx, w)
+	for _, s := range b.Rejected {
+		(*engine.Store)(store).Logger().Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
+	}
+	return wrap(err)
 }
 
 // RestoreOptions says what node Restore makes.

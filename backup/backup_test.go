@@ -13,6 +13,7 @@ import (
 	"runtime/metrics"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -150,6 +151,20 @@ func TestABackupKeepsItsLogWhateverTheNodeDoesMeanwhile(t *testing.T) {
 		check(errors.Join(take(snapshots, last, bytes.NewReader(nil)), store.DeleteRange(1, last-1), store.Purge(t.Context())))
 		return stream.Write(p)
 	}), store, snapshots))
+	requireFilled(t, &stream, nil)
+}
+
+func TestTheStoresLoggerHearsOfASnapshotThatIsPassedOver(t *testing.T) {
+	var logged, stream bytes.Buffer
+	dir := t.TempDir()
+	store := openStore(t, dir, lowtide.Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &logged})})
+	snapshots := must(raft.NewFileSnapshotStore(dir, 2, io.Discard))
+	fill(store, snapshots)
+	require.NoError(t, take(snapshots, 15, bytes.NewReader(secret(15))))
+	id := must(snapshots.List())[0].ID
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "snapshots", id, "state.bin"), nil, 0o600))
+	require.NoError(t, backup.Write(t.Context(), &stream, store, snapshots))
+	assert.Contains(t, logged.String(), id)
 	requireFilled(t, &stream, nil)
 }
 

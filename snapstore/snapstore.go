@@ -38,7 +38,8 @@ type Options struct {
 	// index, term, size and membership stay readable. Snapshots that were taken without
 	// Keys stay plain until newer ones replace them.
 	Keys lowtide.KeyWrapper
-	// Logger receives warnings and errors. With nil nothing is logged.
+	// Logger receives warnings and errors. With nil they go to standard error, where
+	// raft's go by default. hclog.NewNullLogger silences them.
 	Logger hclog.Logger
 }
 
@@ -67,6 +68,9 @@ func Open(dir string, opts Options) (*Store, error) {
 // Create begins a snapshot. It exists, durably, once the sink's Close has returned nil.
 // After a failed Write or a Cancel, Close always returns an error, so raft never
 // compacts the log for a snapshot that was not stored.
+//
+// It refuses a snapshot that follows one of a later term, as a node takes whose store was
+// deleted. Raft would list that behind the older one, and compact the log for it all the same.
 func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
 	configurationIndex uint64, transport raft.Transport,
 ) (raft.SnapshotSink, error) {
@@ -82,9 +86,8 @@ func (s *Store) List() ([]*raft.SnapshotMeta, error) {
 	return listed, wrap(err)
 }
 
-// Open returns a snapshot's description and its state. The reader hands out only bytes
-// that have been checked, and io.EOF only after the last. A container is checked as it
-// is read, so a state machine's Restore must return the reader's errors.
+// Open returns a snapshot's description and its state. It first reads the whole file, and
+// fails if that is damaged, as raft's store does.
 func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	meta, state, err := s.dir().Open(id)
 	return meta, state, wrap(err)

@@ -164,8 +164,8 @@ func TestTheNewestByTermIndexAndAgeAreKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { // where the clock stands still
 		s := open(t, dir, snapstore.Options{Retain: 4})
 		take(t, s, 2, 8, nil)
-		laterTerm, ten, nine := take(t, s, 10, 5, nil), take(t, s, 2, 10, nil), take(t, s, 2, 9, nil)
-		again := take(t, s, 2, 10, nil)
+		ten, nine, again := take(t, s, 2, 10, nil), take(t, s, 2, 9, nil), take(t, s, 2, 10, nil)
+		laterTerm := take(t, s, 10, 5, nil)
 		assert.Equal(t, []string{laterTerm, again, ten, nine}, ids(s))
 		assert.ElementsMatch(t, ids(s), names(dir))
 	})

@@ -22,12 +22,31 @@ func checkNew(path string, snapshots raft.SnapshotStore) error {
 		return err
 	}
 	noEntry := func(uint64) (uint64, bool) { return 0, false }
-	return checkStart(path, logstate.Node{TermAt: noEntry, HasTerm: true}, snapshots, listed)
+	return judge(path, logstate.Node{TermAt: noEntry, HasTerm: true}, snapshots, listed)
 }
 
-// CheckStart refuses a node that raft would start on an older state than it has
+// CheckNoTerm is for a store that is asked for raft's term and has none. That shows it to be
+// raft's stable store, which Open cannot know, and so it has no excuse to lack the term.
+func (s *Store) CheckNoTerm() error {
+	w, ok := s.kind.(*Writer)
+	if !ok {
+		return nil
+	}
+	return checkNew(s.path, w.Retention.Snapshots())
+}
+
+// CheckLateStart is checkStart for a store that is given its snapshots only after Open. It
+// passes one whose log has moved since, as its node has started.
+func (s *Store) CheckLateStart(w *Writer, snapshots raft.SnapshotStore) error {
+	if w.Retention.Snapshots() != nil || s.log.Visible().Log.Last() != s.lastAtOpen {
+		return nil
+	}
+	return s.checkStart(snapshots)
+}
+
+// checkStart refuses a node that raft would start on an older state than it has
 // acknowledged. It passes nil snapshots, and a log that is not raft's.
-func (s *Store) CheckStart(snapshots raft.SnapshotStore) error {
+func (s *Store) checkStart(snapshots raft.SnapshotStore) error {
 	if snapshots == nil {
 		return nil
 	}
@@ -41,10 +60,10 @@ func (s *Store) CheckStart(snapshots raft.SnapshotStore) error {
 	if err != nil || !node.HasTerm && node.LastMembership == 0 {
 		return err
 	}
-	return checkStart(s.path, node, snapshots, listed)
+	return judge(s.path, node, snapshots, listed)
 }
 
-// CheckStartFrom is CheckStart for the one snapshot that raft is about to restore.
+// CheckStartFrom is checkStart for the one snapshot that raft is about to restore.
 func (s *Store) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
 	pin := s.log.Pin()
 	defer pin.Release()
@@ -98,9 +117,9 @@ func list(snapshots raft.SnapshotStore) ([]*raft.SnapshotMeta, error) {
 	return slices.DeleteFunc(slices.Clone(listed), func(meta *raft.SnapshotMeta) bool { return meta == nil }), nil
 }
 
-// checkStart applies the rule to the snapshot that raft would start from: the first listed
+// judge applies the rule to the snapshot that raft would start from: the first listed
 // that opens. To open one is to read it whole, so that is done only where it decides.
-func checkStart(path string, node logstate.Node, snapshots raft.SnapshotStore, listed []*raft.SnapshotMeta) error {
+func judge(path string, node logstate.Node, snapshots raft.SnapshotStore, listed []*raft.SnapshotMeta) error {
 	for _, meta := range listed {
 		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(meta))
 	}

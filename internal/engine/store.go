@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/errs"
@@ -28,6 +30,7 @@ type Store struct {
 	kind     kind
 	dir      io.Closer // the open directory, with its lock if the store writes
 	path     string
+	logger   hclog.Logger
 	metrics  metrics.Reporter
 	freeDisk func() (int64, error)
 	patrol   patrol
@@ -37,6 +40,8 @@ type Store struct {
 	opener func() sealing.Opener
 	// ringAtOpen is the key ring that a read-only store found.
 	ringAtOpen []byte
+	// lastAtOpen is the last index that a writable store found.
+	lastAtOpen uint64
 
 	life    context.Context // ends when Close begins
 	endLife context.CancelFunc
@@ -57,6 +62,9 @@ func (s *Store) Space() journal.Space { return s.kind.Space() }
 
 // Metrics reports under the store's name.
 func (s *Store) Metrics() metrics.Reporter { return s.metrics }
+
+// Logger is where the store's warnings and errors go.
+func (s *Store) Logger() hclog.Logger { return s.logger }
 
 // Done is closed when Close begins.
 func (s *Store) Done() <-chan struct{} { return s.life.Done() }

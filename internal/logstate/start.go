@@ -30,6 +30,16 @@ func (s Snapshot) Abandoned(among []Snapshot) bool {
 	return slices.ContainsFunc(among, func(other Snapshot) bool { return other.Term > s.Term && other.Index <= s.Index })
 }
 
+// Covered returns the highest index of the snapshots that are not abandoned.
+func Covered(snapshots []Snapshot) (index uint64) {
+	for _, s := range snapshots {
+		if !s.Abandoned(snapshots) {
+			index = max(index, s.Index)
+		}
+	}
+	return index
+}
+
 // Node is all that a node's files say about what it has acknowledged.
 type Node struct {
 	// Runs are the log, with a gap between any two.
@@ -198,7 +208,7 @@ func (n Node) Reach(from Snapshot) uint64 {
 // End returns the highest index that a node which starts from a snapshot ought to have.
 func (n Node) End(from Snapshot) uint64 {
 	// Only a snapshot moves a mark, so the marks tell of one that has left no other trace.
-	end := max(from.Index, n.Covered(), max(n.Marks.Requested, n.Barrier(), 1)-1)
+	end := max(from.Index, Covered(n.Snapshots), max(n.believe(n.Marks.Requested), n.Barrier(), 1)-1)
 	switch {
 	case len(n.Runs) == 0 && end == 0:
 		return n.LastMembership // the history outlasts a log that was compacted to nothing
@@ -208,30 +218,25 @@ func (n Node) End(from Snapshot) uint64 {
 	return max(end, n.last())
 }
 
-// Covered returns the highest index that a snapshot shows the node to have had.
-func (n Node) Covered() (index uint64) {
-	for _, s := range n.Snapshots {
-		if !s.Abandoned(n.Snapshots) {
-			index = max(index, s.Index)
-		}
-	}
-	return index
-}
-
 // Barrier returns the index below which the log may never have been committed, so that no
 // older snapshot may be continued through it. A store that is not given the snapshots
 // does not record all of that in its marks.
 func (n Node) Barrier() uint64 {
-	recorded, found := n.Marks.Barrier, uint64(0)
+	barrier := n.believe(n.Marks.Barrier)
 	for _, s := range n.Snapshots {
-		switch abandoned := s.Abandoned(n.Snapshots); {
-		case abandoned && recorded == s.Index+1:
-			recorded = 0
-		case !abandoned && n.replaces(s):
-			found = max(found, s.Index+1)
+		if !s.Abandoned(n.Snapshots) && n.replaces(s) {
+			barrier = max(barrier, s.Index+1)
 		}
 	}
-	return max(recorded, found)
+	return barrier
+}
+
+// believe returns a mark, or zero if it was set for a snapshot that has been abandoned.
+func (n Node) believe(mark uint64) uint64 {
+	if slices.ContainsFunc(n.Snapshots, func(s Snapshot) bool { return mark == s.Index+1 && s.Abandoned(n.Snapshots) }) {
+		return 0
+	}
+	return mark
 }
 
 // replaces reports whether the log has another term at a snapshot's index. The node then

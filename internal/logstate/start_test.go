@@ -47,6 +47,7 @@ func TestWhichNodesMayStart(t *testing.T) {
 		"a log right after the snapshot":   {log: log{{101, 120, 3}}, term: 3, from: at(100, 3)},
 		"a deposed leader's Restore":       {log: log{{51, 60, 3}}, term: 3, from: at(50, 3), others: snapshots{at(100, 2)}},
 		"the barrier of that Restore":      {log: log{{51, 60, 3}}, marks: marks{Barrier: 101}, term: 3, from: at(50, 3), others: snapshots{at(100, 2)}},
+		"the mark of that Restore":         {marks: marks{Requested: 101}, term: 3, from: at(50, 3), others: snapshots{at(100, 2)}},
 		"a log that has passed it":         {log: log{{51, 160, 3}}, term: 3, from: at(50, 3), others: snapshots{at(100, 2)}},
 		"a fallback that the log carries":  {log: log{{40, 100, 2}}, marks: marks{Requested: 90}, term: 2, from: at(40, 2), others: snapshots{at(100, 2)}},
 

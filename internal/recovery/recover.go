@@ -80,7 +80,7 @@ func Plan(ctx context.Context, fsys vfs.FS, survey *salvage.Survey, snapshots *s
 // doubtShortLog gives up a log that ends before a snapshot does. The node installed that
 // snapshot, and nothing shows which of its own entries were committed.
 func doubtShortLog(node *logstate.Node) {
-	if n := len(node.Runs); n > 0 && node.Runs[n-1].Last < node.Covered() {
+	if n := len(node.Runs); n > 0 && node.Runs[n-1].Last < logstate.Covered(node.Snapshots) {
 		node.Marks.Barrier = max(node.Marks.Barrier, node.Runs[n-1].Last+1)
 	}
 }

@@ -35,7 +35,7 @@ func (k *Keeper) wipeLocked(tx journal.Tx, d format.Deletion, out outside) error
 	if err := cmp.Or(err, k.clearOfHolds(max(last, last+1, barrier))); err != nil { // last+1 may overflow
 		return err
 	}
-	d.Revokes, d.Marks, k.wipedThrough = false, format.Marks{}, last
+	d.Revokes, d.Marks, k.wipedThrough = false, k.snapshots.marksAfterWipe(), last
 	return tx.Delete(d)
 }
 

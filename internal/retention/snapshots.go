@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
@@ -73,6 +74,19 @@ func (l snapshotList) barrier(s *logstate.State) (barrier uint64, err error) {
 	}
 	return barrier, nil
 }
+
+// marksAfterWipe returns the marks of a log that has been emptied for the newest snapshot.
+// Should that be lost, only they show that the node must not start from an older one.
+func (l snapshotList) marksAfterWipe() format.Marks {
+	covered := logstate.Covered(l.listed)
+	if covered == 0 {
+		return format.Marks{}
+	}
+	return format.Marks{Requested: covered + 1, Effective: covered + 1}
+}
+
+// Snapshots returns the policy's snapshot store, or nil.
+func (k *Keeper) Snapshots() raft.SnapshotStore { return k.policy.Load().Snapshots }
 
 // listSnapshotsLocked refreshes the list. It is not called on a timer, because raft's
 // file store logs a warning for each odd directory every time.

@@ -11,7 +11,9 @@ import (
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/pair"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapfile"
@@ -58,6 +60,9 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 	if err := s.remake(); err != nil {
 		return nil, err
 	}
+	if err := s.checkTerm(logstate.Snapshot{Index: index, Term: term}); err != nil {
+		return nil, err
+	}
 	// What a crash or a failed removal left behind may be the room that this one needs.
 	if err := s.tidy(true); err != nil {
 		return nil, err
@@ -75,6 +80,20 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 		return nil, k.abandonLocked(err) // nobody else has k yet
 	}
 	return k, nil
+}
+
+// checkTerm refuses a snapshot that goes on from one of a later term. One that is older in
+// both index and term passes, since a leader may send that.
+func (s *Store) checkTerm(next logstate.Snapshot) error {
+	found, err := snapfile.List(s.fs(), s.dir)
+	for _, snapshot := range found {
+		if next.Abandoned([]logstate.Snapshot{logstate.SnapshotOf(&snapshot.SnapshotMeta)}) {
+			return fmt.Errorf("a snapshot at index %d of term %d cannot follow %s, whose term is later: "+
+				"the node's store may have been deleted or replaced while its snapshots were kept. %s",
+				next.Index, next.Term, snapshot.Path, errs.Rejoin)
+		}
+	}
+	return err
 }
 
 // encodePeers lists the voters as raft's oldest protocol did. A leader still sends that.

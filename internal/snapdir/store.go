@@ -26,6 +26,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/logging"
 	"github.com/lowtide/lowtide/internal/pair"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapfile"
@@ -65,9 +66,7 @@ func Open(fsys vfs.FS, base string, opts Options) (*Store, error) {
 		return nil, fmt.Errorf("Retain is %d: at least one snapshot must be kept", opts.Retain) //nolint:staticcheck // a field's name
 	}
 	opts.Retain = cmp.Or(opts.Retain, defaultRetain)
-	if opts.Logger == nil {
-		opts.Logger = hclog.NewNullLogger()
-	}
+	opts.Logger = logging.OrStderr(opts.Logger)
 	s := &Store{
 		outer: fsys, dir: vfs.Absolute(fsys, filepath.Join(base, snapfile.Dir)), opts: opts,
 		writing: map[string]bool{}, damaged: map[string]error{}, reported: map[string]bool{},
@@ -197,7 +196,8 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 		return nil, nil, err
 	}
 	open, last := snapshot.Open, s.tried.Swap(nil)
-	if last != nil && last.id == id && time.Since(last.at) < triedFor {
+	justTried := last != nil && last.id == id && time.Since(last.at) < triedFor
+	if justTried {
 		open = snapshot.OpenAgain
 	}
 	state, err := open(s.opts.Keys)
@@ -205,7 +205,7 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 		return nil, nil, s.noteDamage(id, err)
 	}
 	snapshot.Size = state.Size
-	return &snapshot.SnapshotMeta, reader{state, s, id}, nil
+	return &snapshot.SnapshotMeta, reader{state, s, id, !justTried}, nil
 }
 
 // tried is the snapshot that Try has found sound, until the next Open.
@@ -224,10 +224,15 @@ func Try(store raft.SnapshotStore, id string) error {
 	if err != nil {
 		return err
 	}
-	if r, ok := state.(reader); ok {
-		r.store.tried.Store(&tried{r.id, time.Now()})
+	r, ok := state.(reader)
+	if !ok {
+		return state.Close()
 	}
-	return state.Close()
+	if !r.checked { // an earlier Try vouched for it, and no raft started
+		return errors.Join(r.Close(), Try(store, id))
+	}
+	r.store.tried.Store(&tried{r.id, time.Now()})
+	return r.Close()
 }
 
 // Stored describes a snapshot for a caller that copies its files as they are.
@@ -260,8 +265,9 @@ func (s *Store) noteDamage(id string, err error) error {
 // reader tells the store of the damage that it meets.
 type reader struct {
 	*snapfile.Reader
-	store *Store
-	id    string
+	store   *Store
+	id      string
+	checked bool // as a whole, by the Open that returned it
 }
 
 func (r reader) Read(p []byte) (int, error) {

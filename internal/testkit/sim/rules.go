@@ -27,12 +27,30 @@ func (w *world) rules() rules {
 func (r rules) barrier(s logState) uint64 {
 	first, _ := s.bounds()
 	barrier := s.barrier
-	for _, snapshot := range r.listed {
+	for _, snapshot := range r.current() {
 		if e := s.at(snapshot.Index); snapshot.Index >= first && (e == nil || e.Term != snapshot.Term) {
 			barrier = max(barrier, snapshot.Index+1)
 		}
 	}
 	return barrier
+}
+
+// current returns the listed snapshots, except those that follow one of a later term.
+func (r rules) current() []*raft.SnapshotMeta {
+	return slices.DeleteFunc(slices.Clone(r.listed), func(s *raft.SnapshotMeta) bool {
+		return slices.ContainsFunc(r.listed, func(o *raft.SnapshotMeta) bool { return o.Term > s.Term && o.Index <= s.Index })
+	})
+}
+
+// wiped returns s without its entries, and with its marks just past the snapshots.
+func (r rules) wiped(s logState) logState {
+	var mark uint64
+	for _, snapshot := range r.current() {
+		if snapshot.Index > 0 {
+			mark = max(mark, snapshot.Index+1)
+		}
+	}
+	return logState{history: s.history, requested: mark, effective: exactly(mark)}
 }
 
 // apply returns s with its marks moved.

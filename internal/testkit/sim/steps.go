@@ -112,7 +112,7 @@ func (w *world) delete(s step) error {
 	switch {
 	case len(log.entries) == 0 || from > to || to < first || from > last:
 	case from <= first && to >= last:
-		log, e.wipesBelow = logState{history: log.history}, max(last+1, w.rules().barrier(log))
+		log, e.wipesBelow = w.rules().wiped(log), max(last+1, w.rules().barrier(log))
 		w.wiped = last
 	case to >= last:
 		log = log.revoked(from, to).lowered(from)
@@ -186,7 +186,7 @@ func (w *world) setRetention() error {
 	if r, log := w.rules(), w.model.log(); r.barrier(log) > log.barrier {
 		e.byRules, e.wipesBelow = []logState{r.apply(log)}, r.barrier(log)
 	}
-	return w.call(e, func() error { return w.store.SetRetention(w.opts.Retention) }, nil)
+	return w.call(e, func() error { return w.store.SetAnyRetention(w.opts.Retention) }, nil)
 }
 
 // list notes that the store lists the snapshots.

@@ -12,6 +12,7 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/retention"
 )
 
 // Env is the world around a store. A zero field means the real thing.
@@ -60,6 +61,11 @@ func (s *Store) Flags() format.Flags { return s.Engine().Log().Meta().Flags() }
 // RaiseFlags is engine.Writer.RaiseFlags.
 func (s *Store) RaiseFlags(flags format.Flags) error {
 	return s.write(func(w *engine.Writer) error { return w.RaiseFlags(flags) })
+}
+
+// SetAnyRetention is SetRetention for a log that no node need be able to start from.
+func (s *Store) SetAnyRetention(r lowtide.Retention) error {
+	return s.write(func(w *engine.Writer) error { return w.Retention.SetPolicy(retention.Policy(r)) })
 }
 
 // Chores does the background work that is not cleaning: it prepares a spare and
