@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -100,17 +101,23 @@ func (p *process) aimAtRead() {
 	}
 }
 
-// suspect notes the uncommitted entries that a node without the wrapper has as a fault strikes
-// which its store cannot see. If state machines first differ on one of those, that is the cause.
-func (p *process) suspect(cause breach) {
+// suspect notes the uncommitted entries that a node without the wrapper has, or is about to store, as a
+// fault strikes that its store cannot see. If state machines first differ on one of those, that is the cause.
+func (p *process) suspect(cause breach, entries ...*raft.Log) {
 	if p.spec.wrapper != nil || !p.alive() {
 		return
 	}
+	entries = slices.Clone(entries)
 	first, last := p.bounds()
 	for index := max(first, 1); index <= last; index++ {
-		var entry raft.Log
-		if p.logs.GetLog(index, &entry) == nil && !p.ledger.isApplied(&entry) {
-			p.ledger.suspect(&entry, cause)
+		entry := new(raft.Log)
+		if p.logs.GetLog(index, entry) == nil {
+			entries = append(entries, entry)
+		}
+	}
+	for _, entry := range entries {
+		if !p.ledger.isApplied(entry) {
+			p.ledger.suspect(entry, cause)
 		}
 	}
 }

@@ -69,6 +69,7 @@ func (l *logLayer) DeleteRange(from, to uint64) error {
 	if truncating || wiping {
 		p.aimAtDeletion()
 	}
+	done := p.begin()
 	err := p.failWrite(failingDeletes)
 	if errors.Is(err, errAbove) {
 		p.suspect(divergedUnseen)
@@ -84,7 +85,7 @@ func (l *logLayer) DeleteRange(from, to uint64) error {
 		verb = "wipes"
 	}
 	first, last := p.bounds()
-	p.notef("%s %d-%d, and has %d-%d%s", verb, from, to, first, last, failure(err))
+	done("%s %d-%d, and has %d-%d%s", verb, from, to, first, last, failure(err))
 
 	if err != nil {
 		p.count(failedDelete)
@@ -98,20 +99,21 @@ func (l *logLayer) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.
 
 func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 	p, first, last := l.p, entries[0], entries[len(entries)-1]
+	if first.Term != p.stoodIn.Load() && raftCaller() == "dispatchLogs" {
+		p.notef("appends as leader in term %d, though it last stood in term %d", first.Term, p.stoodIn.Load())
+		p.count(forged)
+		p.suspect(divergedByHeartbeat, entries...)
+	}
 	_, end := p.bounds()
+	done := p.begin()
 	err := p.failWrite(failingAppends)
 	if err == nil {
 		err = l.LogStore.StoreLogs(entries)
 	}
-	p.notef("stores %d-%d of terms %d-%d%s%s", first.Index, last.Index, first.Term, last.Term, membersIn(entries), failure(err))
+	done("stores %d-%d of terms %d-%d%s%s", first.Index, last.Index, first.Term, last.Term, membersIn(entries), failure(err))
 	if err != nil {
 		p.count(failedAppend)
 		return err
-	}
-	if first.Term != p.stoodIn.Load() && raftCaller() == "dispatchLogs" {
-		p.notef("did that as leader, though it last stood in term %d", p.stoodIn.Load())
-		p.count(forged)
-		p.suspect(divergedByHeartbeat)
 	}
 	// A later snapshot would hide the hole, so the node has to show now whether it can start.
 	if first.Index > end+1 && p.alive() && first.Index > p.newestSnapshot().index+1 {

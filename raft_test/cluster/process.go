@@ -125,6 +125,17 @@ func (p *process) notef(format string, args ...any) {
 	}
 }
 
+// begin returns notef for the end of a call. It also notes a call that a power cut overtakes.
+func (p *process) begin() func(format string, args ...any) {
+	wasAlive := p.alive()
+	return func(format string, args ...any) {
+		if wasAlive && !p.alive() {
+			p.journal.notef("    "+string(p.id)+" lost power in this call: "+format, args...)
+		}
+		p.notef(format, args...)
+	}
+}
+
 func (p *process) count(e event) {
 	if p.alive() {
 		p.journal.count(e)
