@@ -31,3 +31,16 @@ func TestNoCommandPassesAStoreThatWasMadeAgainBesideItsSnapshots(t *testing.T) {
 		assertSame(t, before, n.dir)
 	}
 }
+
+func TestANodeThatInstalledASnapshotOverALongerLogStartsAfterARepair(t *testing.T) {
+	n := newNode(t, false, nil)
+	_, transport := raft.NewInmemTransport(self.Address)
+	sink, err := n.snapshots().Create(1, 200, nodeTerm, raft.Configuration{Servers: members[20]}, 20, transport)
+	require.NoError(t, err)
+	require.NoError(t, sink.Close())
+	run(t, exitFine, "verify", n.path, "--snapshots", n.dir)
+
+	n.flip(n.find(15))
+	run(t, exitFine, "repair", n.path, "--snapshots", n.dir, "--apply")
+	run(t, exitFine, "verify", n.path, "--snapshots", n.dir)
+}

@@ -153,11 +153,13 @@ func (n Node) CheckStart(from Snapshot) *Refusal {
 	if reach >= end {
 		return nil
 	}
+	// Name a gap if there is one, and otherwise all that the log cannot be trusted with.
+	first := reach + 1
 	for _, run := range n.Runs {
-		if run.First > reach+1 {
-			end = run.First - 1
-			break
+		if run.First > first {
+			return &Refusal{Reason: EntriesMissing, Missing: Range{first, run.First - 1}}
 		}
+		first = max(first, run.Last+1)
 	}
 	return &Refusal{Reason: EntriesMissing, Missing: Range{reach + 1, end}}
 }

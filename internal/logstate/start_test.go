@@ -59,7 +59,7 @@ func TestWhichNodesMayStart(t *testing.T) {
 		"a removed snapshot, by a barrier": {log: log{{1, 60, 2}}, marks: marks{Barrier: 101}, term: 3, from: at(40, 2), want: missing(41, 100)},
 		"no snapshot, and only a history":  {membership: 7, term: 3, want: missing(1, 7)},
 		"no snapshot, and a compacted log": {log: log{{40, 60, 2}}, term: elsewhere, want: missing(1, 39)},
-		"a gap past a superseded log":      {log: log{{1, 120, 2}, {201, 210, 3}}, term: 3, from: at(100, 3), want: missing(101, 200)},
+		"a gap past a superseded log":      {log: log{{1, 120, 2}, {201, 210, 3}}, term: 3, from: at(100, 3), want: missing(121, 200)},
 
 		"a new store":                   {from: at(100, 5), want: &Refusal{Reason: TermBehind, Snapshot: at(100, 5)}},
 		"a new store that has written":  {log: log{{101, 110, 1}}, term: 1, from: at(100, 5), want: &Refusal{Reason: TermBehind, Snapshot: at(100, 5), Term: 1}},
@@ -79,7 +79,7 @@ func TestWhichNodesMayStart(t *testing.T) {
 			}
 			return 0, false
 		})
-		node.LastMembership, node.Snapshots = c.membership, append(c.others, c.from)
+		node.LastMembership, node.Snapshots = c.membership, append(snapshots{c.from}, c.others...)
 		if c.term != elsewhere {
 			node.Term, node.HasTerm = c.term, true
 		}
