@@ -28,6 +28,10 @@ import (
 // They may leave gaps, and replace entries with the same index. They are
 // neither changed nor kept. They are durable when it returns, except on a leader that
 // uses Transport.
+//
+// In raft's log (see IsMonotonic), a gap before the batch means that a snapshot has
+// replaced the entries below, and they are deleted. After a truncation, a batch that
+// follows on from the deleted entries is refused.
 func (s *Store) StoreLogs(logs []*raft.Log) error {
 	return s.write(func(w *engine.Writer) error {
 		start := time.Now()
@@ -52,15 +56,18 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 }
 
 // commit writes a batch and waits for its flush, unless that can run beside the
-// followers'. Retention hears of the batch only if it does not continue the log, since
-// it may then skip entries that a hold waits for.
+// followers'. Retention hears of the batch only if it does not simply continue the log:
+// it then shows what a snapshot has replaced, and may skip entries that a hold waits for.
 func commit(w *engine.Writer, batch logstate.Batch) error {
+	if !w.Retention.AtRest(batch.Entries[0].Index) {
+		return w.Retention.Append(batch)
+	}
 	written, err := w.Journal.Append(batch)
 	switch {
 	case err == nil:
 		return w.Replication.Await(batch, written)
 	case errors.Is(err, journal.ErrJump):
-		return w.Retention.Jump(batch)
+		return w.Retention.Append(batch)
 	}
 	return err
 }
@@ -72,19 +79,16 @@ func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{l
 // raft.ErrLogNotFound. The result shares no memory with the store. It checks
 // the entry's checksum, allocates once, and never waits for a write.
 //
-// On a leader that uses Transport, it does not find entries below Stats.Barrier: they
-// may never have been committed, and raft would send them to followers.
+// In raft's log (see IsMonotonic) it does not find entries below a gap, unless the store
+// is read-only: they may never have been committed.
 func (s *Store) GetLog(index uint64, log *raft.Log) error {
 	if log == nil {
 		return errs.Wrap(errors.New("GetLog needs a raft.Log to fill"))
 	}
-	if s.engine().Withholds(index) {
-		return raft.ErrLogNotFound
-	}
 	if rand.Uint32()%1024 == 0 { // timing every read would cost more than the reads do
 		defer s.engine().Metrics().Since("getLog", time.Now())
 	}
-	err := s.engine().Read(index, log)
+	err := s.engine().ReadForRaft(index, log)
 	if err == nil || errors.Is(err, raft.ErrLogNotFound) {
 		return err // raft compares it with ==
 	}
@@ -95,7 +99,12 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 func (s *Store) FirstIndex() (uint64, error) { return s.unlessClosed(s.log().Visible().Log.First()) }
 
 // LastIndex returns the highest index in the log, or 0 if it is empty.
-func (s *Store) LastIndex() (uint64, error) { return s.unlessClosed(s.log().Visible().Log.Last()) }
+func (s *Store) LastIndex() (uint64, error) {
+	if w, _ := s.engine().Writer(); w != nil {
+		w.Replication.LookedUp()
+	}
+	return s.unlessClosed(s.log().Visible().Log.Last())
+}
 
 func (s *Store) unlessClosed(index uint64) (uint64, error) {
 	if err := s.log().Closed(); err != nil {
@@ -111,23 +120,37 @@ func (s *Store) unlessClosed(index uint64) (uint64, error) {
 // A range that starts at or below the first index or Stats.RequestedMark, and
 // ends before the last index, is raft's compaction. It moves the low water mark,
 // and Retention and holds may keep some of its entries for longer. Any other
-// range goes at once.
+// range goes at once, except for the wipe that follows IsMonotonic.
+//
+// If it fails to delete the last entry of raft's log, it ends the process with a panic,
+// unless raft uses Transport. Raft would go on, and apply entries that were never committed.
 func (s *Store) DeleteRange(from, to uint64) error {
-	return s.write(func(w *engine.Writer) error {
+	err := s.write(func(w *engine.Writer) error {
 		if from > to {
 			return nil
 		}
 		defer s.engine().Metrics().Since("deleteRange", time.Now())
 		return w.Retention.DeleteRange(from, to)
 	})
+	if err != nil {
+		s.engine().FailedToDelete(from, to, err)
+	}
+	return err
 }
 
-// IsMonotonic returns true, which makes raft wipe the log after it installs or
-// restores a snapshot. Otherwise raft keeps the old entries below a gap, and can
-// be led to apply entries above it that were never committed.
+// IsMonotonic returns true, and is for raft alone to call. Raft does so when it has
+// installed or restored a snapshot, and then deletes the whole log, though it may still
+// need part of it. So the store puts that DeleteRange off until the next append shows
+// whether the snapshot has replaced the log.
 //
-// The store accepts gaps all the same: a crash can come before the wipe.
-func (s *Store) IsMonotonic() bool { return true }
+// A log counts as raft's once it has been asked this, if the store has the key
+// CurrentTerm, or if it has had a configuration entry. Any other log is a plain map.
+func (s *Store) IsMonotonic() bool {
+	if w, _ := s.engine().Writer(); w != nil {
+		w.Retention.ExpectWipe()
+	}
+	return true
+}
 
 // Sync makes every earlier write durable. Under SyncAlways they already are.
 func (s *Store) Sync() error {

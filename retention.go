@@ -71,17 +71,12 @@ func (s *Store) SetRetention(r Retention) error {
 }
 
 // AttachRaft gives the store the raft that runs on it. Ceilings need that to ask for
-// snapshots, and so do Transport and Committed. Call it after raft.NewRaft. It
-// refuses a raft whose TrailingLogs is 0 while a floor or a hold is set.
+// snapshots, and so do Transport and Committed. Call it as soon as raft.NewRaft has
+// returned. It refuses a raft that has another store's log or Transport, and one whose
+// TrailingLogs is 0 while a floor or a hold is set.
 func (s *Store) AttachRaft(r *raft.Raft) error {
 	if r == nil {
 		return errs.Wrap(errors.New("AttachRaft needs a raft"))
 	}
-	return s.write(func(w *engine.Writer) error {
-		err := w.Retention.Attach(r)
-		if err == nil {
-			w.Replication.Attach(r)
-		}
-		return err
-	})
+	return s.write(func(w *engine.Writer) error { return w.Attach(r) })
 }

@@ -82,7 +82,10 @@ func (b *BoltStore) DeleteRange(from, to uint64) error {
 }
 
 // IsMonotonic returns true, unlike raft-boltdb: see lowtide.Store.IsMonotonic.
-func (b *BoltStore) IsMonotonic() bool { return true }
+func (b *BoltStore) IsMonotonic() bool {
+	store := b.Store()
+	return store == nil || store.IsMonotonic()
+}
 
 // StageCommitIndex sets the commit index that the next StoreLogs makes durable.
 // Releases of raft after v1.7.3 call it and GetCommitIndex, unless a raft.LogCache

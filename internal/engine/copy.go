@@ -66,7 +66,7 @@ func (w *Writer) AppendAt(entries []*raft.Log, stored time.Time) error {
 		return err
 	}
 	batch.NotAfter = int64(stored.Sub(time.Unix(0, 0))) // Sub saturates where UnixNano overflows
-	return w.Seal(batch, w.Retention.Jump)
+	return w.Seal(batch, w.Retention.Append)
 }
 
 // Close makes the copy durable.

@@ -53,6 +53,8 @@ type Env struct {
 	FS     vfs.FS
 	Now    func() time.Time
 	Random func() uint64
+	// Halt stands in for the end of the process, and does not return.
+	Halt func(error)
 	// Manual starts no background work and no timer. The owner does that work, so
 	// a run with a seeded Random replays exactly.
 	Manual bool

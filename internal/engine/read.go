@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -37,10 +38,20 @@ func (s *Store) Read(index uint64, entry *raft.Log) error {
 	return err
 }
 
-// Withholds reports whether raft must not find the entry at index, though the log may have it.
-func (s *Store) Withholds(index uint64) bool {
-	w, ok := s.kind.(*Writer)
-	return ok && w.Replication.Withholds(index)
+// ReadForRaft is Read, apart from what raft must not find, and the one entry that it may have to.
+func (s *Store) ReadForRaft(index uint64, entry *raft.Log) error {
+	w, writes := s.kind.(*Writer)
+	if !writes {
+		return s.Read(index, entry)
+	}
+	err := raft.ErrLogNotFound
+	if !w.Retention.Hides(index) {
+		err = s.Read(index, entry)
+	}
+	if err != nil && errors.Is(err, raft.ErrLogNotFound) {
+		return cmp.Or(s.log.Closed(), w.Replication.Missed(index, entry))
+	}
+	return err
 }
 
 // readOpened reports an entry that opener refuses as damage. opener may be nil.

@@ -34,6 +34,7 @@ type Store struct {
 	metrics  metrics.Reporter
 	freeDisk func() (int64, error)
 	patrol   patrol
+	halt     func(error) // nil for the real thing
 
 	// opener is nil if reads give the stored form: in a plain store that is open for
 	// writing, and in a Keyless one.

@@ -2,7 +2,6 @@ package replication
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -134,34 +133,29 @@ func TestWithSafeCommit(t *testing.T) {
 	}
 }
 
-func TestMend(t *testing.T) {
-	withRig(t, Options{}, func(t *testing.T, r *rig) {
-		assert.EqualValues(t, 10, r.mend(&raft.AppendEntriesRequest{PrevLogEntry: 10, PrevLogTerm: 1}).PrevLogEntry, "with no raft")
-		r.attach() // its snapshot ends with entry 10 of term 1
-		for name, c := range map[string]struct {
-			previous, previousTerm uint64
-			first, last            uint64 // of the log, or zero
-			checked                bool
-		}{
-			"the log starts after the snapshot": {10, 1, 11, 15, false},
-			"the log is empty":                  {10, 1, 0, 0, false},
-			"the log ends before the snapshot":  {10, 1, 2, 5, false},
-			"the log has the entry":             {10, 1, 10, 15, true},
-			"another term":                      {10, 2, 11, 15, true},
-			"before the snapshot":               {9, 1, 11, 15, true},
-			"after the snapshot":                {16, 1, 11, 15, true},
-		} {
-			r.setLog(c.first, c.last, 1)
-			req := request(c.previous, 2)
-			req.PrevLogTerm, req.LeaderCommitIndex = c.previousTerm, 99
-			sent, want := *req, *req
-			if want.LeaderCommitIndex = c.previous + 2; !c.checked {
-				want.PrevLogEntry, want.PrevLogTerm = 0, 0
-			}
-			assert.Equal(t, &want, r.mend(req), name)
-			assert.Equal(t, sent, *req, name)
+func TestSkipCovered(t *testing.T) {
+	snapshot := position{10, term}
+	for name, c := range map[string]struct {
+		previous, previousTerm, entries uint64
+		checked                         bool
+		first                           uint64 // of the entries that are left, or zero
+	}{
+		"it follows the snapshot":       {10, term, 2, false, 11},
+		"it reaches past the snapshot":  {8, 1, 4, false, 11},
+		"it ends before the snapshot":   {5, 1, 2, false, 0},
+		"another term at the snapshot":  {10, 1, 2, true, 11},
+		"a later term before it":        {5, term + 1, 0, true, 0},
+		"it starts after the snapshot":  {11, term, 2, true, 12},
+		"it starts at the log's origin": {0, 0, 12, false, 11},
+	} {
+		req := request(c.previous, c.entries)
+		req.PrevLogTerm = c.previousTerm
+		skipCovered(req, snapshot)
+		assert.Equal(t, c.checked, req.PrevLogEntry != 0, name)
+		if assert.Equal(t, c.first != 0, len(req.Entries) > 0, name) && c.first != 0 {
+			assert.Equal(t, c.first, req.Entries[0].Index, name)
 		}
-	})
+	}
 }
 
 func TestTheLastResortDoublesEachTimeItRunsOut(t *testing.T) {
@@ -186,56 +180,5 @@ func TestTheLastResortDoublesEachTimeItRunsOut(t *testing.T) {
 		_, ok := n.giveWayLocked("self", []raft.Server{voter("self"), voter("a"), voter("b")}, c.stalled, timeout)
 		assert.Equal(t, c.want, ok, "step %d", i)
 		assert.Equal(t, !ok, n.followers.byID["a"].reachable, "step %d: giving way outdates the held answers", i)
-	}
-}
-
-func TestIsPast(t *testing.T) {
-	withRig(t, Options{}, func(t *testing.T, r *rig) {
-		assert.False(t, r.isPast(&raft.InstallSnapshotRequest{Term: term, LastLogIndex: 5, LastLogTerm: 1}), "with no raft")
-		r.attach() // its snapshot ends with entry 10 of term 1
-		assert.False(t, r.isPast(&raft.InstallSnapshotRequest{Term: term - 1, LastLogIndex: 5, LastLogTerm: 1}), "from a deposed leader")
-		for name, c := range map[string]struct {
-			offered              position
-			first, last, logTerm uint64
-			want                 bool
-		}{
-			"an older snapshot":                    {position{5, 1}, 0, 0, 0, true},
-			"a lower index from a later Restore":   {position{5, 2}, 0, 0, 0, false},
-			"its own, and the log goes on from it": {position{10, 1}, 11, 15, 1, true},
-			"its own, with the wipe still to come": {position{10, 1}, 2, 5, 1, false},
-			"its own, and the log disagrees":       {position{10, 1}, 2, 15, 2, false},
-			"its own index in another term":        {position{10, 2}, 11, 15, 1, false},
-			"the log has its entry and later ones": {position{12, 1}, 11, 15, 1, true},
-			"the log has another term there":       {position{12, 2}, 11, 15, 1, false},
-			"the log ends with it":                 {position{15, 1}, 11, 15, 1, false},
-			"it is beyond the log":                 {position{20, 1}, 11, 15, 1, false},
-		} {
-			r.setLog(c.first, c.last, c.logTerm)
-			assert.Equal(t, c.want, r.isPast(&raft.InstallSnapshotRequest{Term: term, LastLogIndex: c.offered.index, LastLogTerm: c.offered.term}), name)
-		}
-	})
-}
-
-func TestWithholds(t *testing.T) {
-	// Raft starts from a snapshot of entry 10 in term 1. With another voter it commits
-	// entry 11, which is its own first, and has applied no more.
-	for name, c := range map[string]struct{ last, logTerm, barrier, withheldBelow uint64 }{
-		"the log leads up to the snapshot": {15, 1, 0, 0},
-		"the log ends before it":           {5, 1, 0, 11},
-		"the log disagrees with it":        {15, 2, 0, 11},
-		"an earlier gap":                   {15, 1, 7, 7},
-		"entries that raft has to apply":   {15, 1, 14, 12},
-	} {
-		withRig(t, Options{}, func(t *testing.T, r *rig) {
-			r.setLog(1, c.last, c.logTerm)
-			r.disk.visible.Marks.Barrier = c.barrier
-			r.attach(voter("a"))
-			synctest.Wait()
-			for i := uint64(1); i <= 15; i++ {
-				assert.Equal(t, i < c.withheldBelow, r.Withholds(i), "%s: entry %d", name, i)
-			}
-			assert.NoError(t, r.raft.Load().Shutdown().Error())
-			assert.False(t, r.Withholds(1), "%s: it no longer leads", name)
-		})
 	}
 }

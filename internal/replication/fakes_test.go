@@ -10,10 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/segment"
 )
 
 // fakeLog is a Log whose flushes end when the test says so. A position is an index.
@@ -58,7 +56,6 @@ func (l *fakeLog) flush(index int64, failure error) {
 type agreeable struct {
 	raft.Transport
 	requests chan raft.RPC // what the peers send
-	pipeline raft.AppendPipeline
 
 	mu        sync.Mutex
 	last      raft.AppendEntriesRequest
@@ -85,13 +82,6 @@ func (a *agreeable) AppendEntries(_ raft.ServerID, _ raft.ServerAddress, req *ra
 	return nil
 }
 
-func (a *agreeable) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
-	if a.pipeline == nil {
-		return nil, raft.ErrPipelineReplicationNotSupported
-	}
-	return a.pipeline, nil
-}
-
 // rig is a Node on a fakeLog. A test plays the parts of both raft and the store. The
 // attached raft, if there is one, has a log and a transport of its own.
 type rig struct {
@@ -101,6 +91,7 @@ type rig struct {
 	inner      *agreeable
 	wrapper    raft.Transport
 	closeStore func()
+	unwrapped  bool // the attached raft does not have the wrapper
 }
 
 // term is the one in which the attached raft leads.
@@ -122,32 +113,23 @@ func withRig(t *testing.T, opts Options, test func(*testing.T, *rig)) {
 // attach starts a raft from a snapshot of entry 10 in term 1, and waits for it to lead.
 func (r *rig) attach(others ...raft.Server) {
 	members := raft.Configuration{Servers: append(others, voter("self"))}
-	snapshots, store, transport := raft.NewInmemSnapshotStore(), raft.NewInmemStore(), newAgreeable()
-	sink, err := snapshots.Create(raft.SnapshotVersionMax, 10, 1, members, 1, transport)
+	snapshots, store, peers := raft.NewInmemSnapshotStore(), raft.NewInmemStore(), newAgreeable()
+	sink, err := snapshots.Create(raft.SnapshotVersionMax, 10, 1, members, 1, peers)
 	require.NoError(r.t, err)
 	require.NoError(r.t, sink.Close())
 	require.NoError(r.t, store.SetUint64([]byte("CurrentTerm"), term-1))
 
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger, config.NoSnapshotRestoreOnStart = "self", hclog.NewNullLogger(), true
-	node, err := raft.NewRaft(config, &raft.MockFSM{}, store, store, snapshots, transport)
+	node, err := raft.NewRaft(config, &raft.MockFSM{}, store, store, snapshots, peers)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { require.NoError(r.t, node.Shutdown().Error()) })
 	<-node.LeaderCh()
-	r.Attach(node)
-}
-
-// setLog replaces the log with entries of one term. With last zero it is empty.
-func (r *rig) setLog(first, last, term uint64) {
-	r.disk.entries, r.disk.visible.Log = raft.NewInmemStore(), index.Map{}
-	if last == 0 {
-		return
+	a := &Attachment{Raft: node, logs: r.disk.entries}
+	if !r.unwrapped {
+		a.wrapper = r.wrapper.(*transport)
 	}
-	for i := first; i <= last; i++ {
-		require.NoError(r.t, r.disk.entries.StoreLog(&raft.Log{Index: i, Term: term}))
-	}
-	table := &index.Table{Segment: new(segment.Segment)}
-	r.disk.visible.Log = index.NewMap([]index.Extent{{Table: table, First: first, Last: last, Count: uint32(last - first + 1)}})
+	require.NoError(r.t, r.Attach(a, func(uint64, uint64) error { return nil }))
 }
 
 // lead makes batches from entry 2 on overlap.

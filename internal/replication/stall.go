@@ -63,11 +63,11 @@ func (n *Node) giveWayLocked(self raft.ServerID, servers []raft.Server, stalled,
 // checkDisk returns an error if req must be withheld.
 func (t *transport) checkDisk(req *raft.AppendEntriesRequest) error {
 	n := t.node
-	stalled, r := n.log.WriteInProgress(), n.raft.Load()
-	overdue := t.stallTimeout > 0 && stalled >= t.stallTimeout && r != nil
+	stalled, a := n.log.WriteInProgress(), t.attachment()
+	overdue := t.stallTimeout > 0 && stalled >= t.stallTimeout && a != nil
 	var servers []raft.Server
 	if overdue {
-		servers = members(r)
+		servers = a.members()
 	}
 
 	var successor raft.Server

@@ -2,77 +2,179 @@ package retention
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"sort"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
-// When raft installs or restores a snapshot it wipes the log, and its next append jumps
-// to the entry after the snapshot.
-//
-// Raft v1.7.3 goes on believing in the last entry that it wiped. If the log reached past
-// the snapshot, it can then acknowledge entries that follow that one, with the entries
-// before them missing, and the node can never start again. The store prevents that as
-// far as it can tell where the snapshot ends.
+// This file carries out what belief.go decides: about wipes, and about the appends that
+// follow an installed snapshot or a truncation.
 
-// wipeLocked carries out d, which covers the whole log.
-func (k *Keeper) wipeLocked(tx journal.Tx, d format.Deletion, out outside) error {
-	s := tx.State()
-	last := s.Log.Last()
-	if installed := k.config.Cluster.Installing(); installed != 0 && installed+1 >= s.Log.First() && installed < last {
-		// The entries past the snapshot stay, since raft goes on believing in them.
-		// The leader replaces those that are wrong.
-		marks := s.Marks
-		marks.Requested, marks.Barrier = max(marks.Requested, installed+1), max(marks.Barrier, installed+1)
-		_, err := k.moveMarkLocked(tx, marks, out)
+// believe takes a step of the state machine.
+func (k *Keeper) believe(step func(belief) belief) {
+	for {
+		before := k.belief.Load()
+		after := step(*before)
+		if k.belief.CompareAndSwap(before, &after) {
+			return
+		}
+	}
+}
+
+// beliefAtOpen keeps B3. Only a gap that an append left counts, as the barrier shows.
+func (k *Keeper) beliefAtOpen() *belief {
+	if !k.IsRafts() {
+		return &belief{}
+	}
+	s := k.journal.Head()
+	return &belief{closesGaps: true, hidden: min(lastGapEnd(s), s.Marks.Barrier)}
+}
+
+// lastGapEnd returns the index that follows the log's last gap, or zero if it has none.
+func lastGapEnd(s *logstate.State) uint64 {
+	entries, last := s.Log.Entries(), s.Log.Last()
+	if s.Log.Empty() || entries-1 == last-s.Log.First() {
+		return 0
+	}
+	below := sort.Search(int(entries), func(n int) bool { return last-s.Log.AfterEntries(uint64(n)) == entries-uint64(n)-1 })
+	return s.Log.AfterEntries(uint64(below))
+}
+
+// IsRafts reports whether the log is raft's, and not a plain map.
+func (k *Keeper) IsRafts() bool {
+	if k.belief.Load().closesGaps || len(k.journal.Head().History.Items) > 0 {
+		return true
+	}
+	_, err := k.journal.Meta().Get(format.TermKey)
+	return err == nil
+}
+
+// ExpectWipe is called for IsMonotonic.
+func (k *Keeper) ExpectWipe() { k.believe(belief.askedIsMonotonic) }
+
+// Hides reports whether raft must not find the entry at index, though the log may have it.
+func (k *Keeper) Hides(index uint64) bool { return index < k.belief.Load().hidden }
+
+// AtRest reports whether a batch that starts at first may go straight to the journal, provided
+// that it continues the log. Any other must go through Append.
+func (k *Keeper) AtRest(first uint64) bool { return k.belief.Load().atRest(first) }
+
+// Append stores any batch, and waits until it is durable.
+func (k *Keeper) Append(b logstate.Batch) error {
+	first := b.Entries[0].Index
+	var snapshot uint64
+	plan := func(s *logstate.State) appendPlan {
+		plan := k.belief.Load().plan(first, bounds{s.Log.Last(), !s.Log.Empty()}, snapshot)
+		if plan == dropBelow {
+			k.believe(func(b belief) belief { return b.hiding(first) })
+		}
+		return plan
+	}
+	// Before any wait: a new leader reads entries for its followers during its first append.
+	plan(k.journal.Head())
+
+	prepare := func() {
+		if k.belief.Load().resumes(first) {
+			snapshot = k.newestSnapshotLocked()
+		}
+	}
+	return k.commit(prepare, func(tx journal.Tx, _ outside) error {
+		if err := k.makeWayLocked(tx, b, plan(tx.State())); err != nil {
+			return err
+		}
+		if err := tx.Append(b); err != nil {
+			k.believe(func(b belief) belief { return b.failedToAppend(first) })
+			return err
+		}
+		k.believe(func(b belief) belief { return b.appended(first) })
+		return nil
+	})
+}
+
+// makeWayLocked deletes what must go before b. That comes first, since b may need its space.
+func (k *Keeper) makeWayLocked(tx journal.Tx, b logstate.Batch, plan appendPlan) error {
+	s, first := tx.State(), b.Entries[0].Index
+	switch plan {
+	case refuse:
+		return fmt.Errorf("entry %d cannot be stored: raft has deleted the entry before it, and no snapshot is known to cover that", first)
+	case dropBelow:
+		if err := k.dropBelowLocked(tx, first); err != nil {
+			return err
+		}
+	case wipeFirst:
+		if err := k.wipeLocked(tx, format.Deletion{To: s.Log.Last()}); err != nil {
+			return err
+		}
+	}
+
+	s = tx.State()
+	gapEnd := b.GapEnd(s)
+	if !s.Log.Empty() && gapEnd == 0 {
+		return nil
+	}
+	if err := k.clearOfHolds(max(first, gapEnd)); err != nil {
 		return err
 	}
+	marks := s.Marks
+	if gapEnd == 0 || marks.Effective == marks.Requested {
+		return nil
+	}
+	// Even in a log that keeps its gaps, no floor keeps anything below one.
+	marks.Barrier, marks.Effective = max(marks.Barrier, gapEnd), marks.Requested
+	return tx.Delete(format.Deletion{To: marks.Effective - 1, Marks: marks})
+}
+
+// wipeLocked carries out d, which covers the whole log.
+func (k *Keeper) wipeLocked(tx journal.Tx, d format.Deletion) error {
+	s := tx.State()
+	last := s.Log.Last()
 	// Raft's next append comes after the snapshot. So a hold is lost if it is in the log,
 	// and also if it waits past the log's end for an entry that the snapshot covers.
 	barrier, err := k.snapshots.barrier(s)
 	if err := cmp.Or(err, k.clearOfHolds(max(last, last+1, barrier))); err != nil { // last+1 may overflow
 		return err
 	}
-	d.Revokes, d.Marks, k.wipedThrough = false, k.snapshots.marksAfterWipe(), last
-	return tx.Delete(d)
-}
-
-// Jump stores a batch that may not continue the log. What floors and holds keep before
-// a gap is given up first.
-func (k *Keeper) Jump(b logstate.Batch) error {
-	var refusal error
-	return k.commit(func() { refusal = k.checkResumeLocked(b.Entries[0].Index) }, func(tx journal.Tx, _ outside) error {
-		s := tx.State()
-		gapEnd := b.GapEnd(s)
-		if s.Log.Empty() || gapEnd > 0 {
-			if err := cmp.Or(refusal, k.clearOfHolds(max(b.Entries[0].Index, gapEnd))); err != nil {
-				return err
-			}
-		}
-		if marks := s.Marks; gapEnd > 0 && marks.Effective < marks.Requested {
-			marks.Barrier, marks.Effective = max(marks.Barrier, gapEnd), marks.Requested
-			if err := tx.Delete(format.Deletion{To: marks.Effective - 1, Marks: marks}); err != nil {
-				return err
-			}
-		}
-		err := tx.Append(b)
-		if err == nil {
-			k.wipedThrough = 0
-		}
+	d.Revokes, d.Marks = false, k.snapshots.marksAfterWipe()
+	if err := tx.Delete(d); err != nil {
 		return err
-	})
+	}
+	k.believe(func(b belief) belief { return b.wiped(last) })
+	return nil
 }
 
-// checkResumeLocked refuses an append that follows on from wiped entries which no
-// snapshot covers. The leader then backs off, and in the end sends a newer snapshot.
-func (k *Keeper) checkResumeLocked(first uint64) error {
-	if k.wipedThrough == 0 || first != k.wipedThrough+1 || !k.journal.Head().Log.Empty() {
+// dropBelowLocked deletes the entries below end, which a snapshot has replaced, whatever
+// floors and holds say.
+func (k *Keeper) dropBelowLocked(tx journal.Tx, end uint64) error {
+	s := tx.State()
+	if s.Log.Empty() || s.Log.First() >= end {
 		return nil
 	}
-	if covered := k.newestSnapshotLocked(); covered != 0 && covered < k.wipedThrough {
-		return fmt.Errorf("entry %d cannot be stored: raft has deleted entries %d-%d, and its snapshot does not cover them", first, covered+1, k.wipedThrough)
+	if err := k.clearOfHolds(end); err != nil {
+		return err
 	}
-	return nil
+	marks := format.Marks{Requested: max(s.Marks.Requested, end), Effective: end, Barrier: max(s.Marks.Barrier, end)}
+	return tx.Delete(format.Deletion{To: end - 1, Marks: marks})
+}
+
+// Supersede is told the last entry of the snapshot that raft goes on from. If the log does not
+// lead up to that entry, the snapshot is another node's, and the entries that it covers go.
+// Those past it stay, since raft believes in them. The leader replaces the ones that are wrong.
+func (k *Keeper) Supersede(index, term uint64) error {
+	return k.commit(func() {}, func(tx journal.Tx, _ outside) error {
+		var entry raft.Log
+		_, err := tx.State().Read(index, &entry)
+		if errors.Is(err, raft.ErrLogNotFound) || err == nil && entry.Term != term {
+			if err := k.dropBelowLocked(tx, max(index, index+1)); err != nil { // the sum may overflow
+				return err
+			}
+		}
+		k.believe(belief.superseded)
+		return nil
+	})
 }

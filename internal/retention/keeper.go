@@ -1,5 +1,5 @@
 // Package retention decides which entries the log keeps. The rules are pure
-// functions (rules.go, remedy.go). A [Keeper] gathers the facts for them and has the
+// functions (rules.go, remedy.go, belief.go). A [Keeper] gathers the facts for them and has the
 // journal record the outcome (mark.go). It owns the policy, the holds, the list of
 // raft's snapshots, and the requests for new ones.
 //
@@ -36,13 +36,9 @@ type Config struct {
 
 // Cluster is what the transport wrapper knows.
 type Cluster interface {
-	// Wrapped reports whether there is a wrapper.
-	Wrapped() bool
 	// Neediest returns the member that needs the oldest entry, of those that have been
 	// heard from within patience. The ID is empty if there is none.
 	Neediest(patience time.Duration) (id string, index uint64)
-	// Installing returns the index of the snapshot that raft is installing, or zero.
-	Installing() uint64
 }
 
 // Keeper applies a policy and the holds to one store's log.
@@ -53,12 +49,12 @@ type Keeper struct {
 	policy   atomic.Pointer[Policy]
 	raft     atomic.Pointer[raft.Raft]
 	keptBy   atomic.Pointer[Reason]
+	belief   atomic.Pointer[belief]
 	requests requests
 
-	mu           task.Lock
-	snapshots    snapshotList
-	wipedThrough uint64 // the last index that a wipe removed, until the next append
-	warnedOfOne  bool   // of a hold that keeps entry 1
+	mu          task.Lock
+	snapshots   snapshotList
+	warnedOfOne bool // of a hold that keeps entry 1
 }
 
 var errNoTrailing = errors.New("floors and holds need raft's TrailingLogs above 0: with none, every snapshot wipes the log")
@@ -68,6 +64,8 @@ func New(config Config) *Keeper {
 	k := &Keeper{config: config, cleaner: config.Cleaner, journal: config.Cleaner.Journal, mu: task.NewLock()}
 	k.policy.Store(&Policy{})
 	k.keptBy.Store(&Reason{})
+	k.belief.Store(&belief{})
+	k.belief.Store(k.beliefAtOpen())
 	return k
 }
 
@@ -90,12 +88,12 @@ func (k *Keeper) SetPolicy(p Policy) error {
 	}, k.settleLocked)
 }
 
-// Attach gives the Keeper the raft that runs on the store.
-func (k *Keeper) Attach(r *raft.Raft) error {
+// Attach gives the Keeper the raft that runs on the store. wrapped says whether that has the wrapper.
+func (k *Keeper) Attach(r *raft.Raft, wrapped bool) error {
 	if (k.policy.Load().hasFloor() || k.anyHoldBinds()) && !keepsTrailing(r) {
 		return errNoTrailing
 	}
-	if k.policy.Load().KeepForFollowers > 0 && !k.config.Cluster.Wrapped() {
+	if k.policy.Load().KeepForFollowers > 0 && !wrapped {
 		k.cleaner.Logger.Warn("KeepForFollowers keeps nothing: raft's transport did not come from Store.Transport")
 	}
 	k.raft.Store(r)

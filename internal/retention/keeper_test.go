@@ -22,18 +22,15 @@ import (
 type world struct {
 	*Keeper
 	raft.SnapshotStore
-	log        *journaltest.Journal
-	lines      bytes.Buffer
-	listed     []*raft.SnapshotMeta
-	follower   string
-	needs      uint64
-	installing uint64
+	log      *journaltest.Journal
+	lines    bytes.Buffer
+	listed   []*raft.SnapshotMeta
+	follower string
+	needs    uint64
 }
 
 func (w *world) List() ([]*raft.SnapshotMeta, error)     { return w.listed, nil }
-func (w *world) Wrapped() bool                           { return true }
 func (w *world) Neediest(time.Duration) (string, uint64) { return w.follower, w.needs }
-func (w *world) Installing() uint64                      { return w.installing }
 
 func newWorld(t *testing.T, p Policy) *world {
 	w := &world{log: journaltest.Open(t, simdisk.New())}
@@ -128,17 +125,6 @@ func TestAnInstallLosesAHoldThatWaitsBeyondTheLog(t *testing.T) {
 	require.True(t, w.log.Meta().Holds()[1].Lost)
 }
 
-func TestAWipeDuringAnInstallKeepsWhatIsPastTheSnapshot(t *testing.T) {
-	for installing, want := range map[uint64][2]uint64{0: {}, 12: {13, 20}, 20: {}, 25: {}} {
-		w := newWorld(t, Policy{MinEntries: 100})
-		require.NoError(t, w.Hold("feed", 5))
-		w.installing = installing
-		require.NoError(t, w.DeleteRange(1, 20))
-		require.Equal(t, want, w.log.Bounds(), "installing %d", installing)
-		require.True(t, w.log.Meta().Holds()[0].Lost)
-	}
-}
-
 func TestTheLogDoesNotResumeAfterWipedEntriesThatNoSnapshotCovers(t *testing.T) {
 	for _, c := range []struct {
 		snapshots []uint64
@@ -148,8 +134,8 @@ func TestTheLogDoesNotResumeAfterWipedEntriesThatNoSnapshotCovers(t *testing.T) 
 		w := newWorld(t, Policy{})
 		w.list(2, c.snapshots...)
 		require.NoError(t, w.DeleteRange(1, 20))
-		if err := w.Jump(journaltest.Batch(c.next, 2)); c.refused {
-			require.ErrorContains(t, err, "deleted entries 13-20")
+		if err := w.Append(journaltest.Batch(c.next, 2)); c.refused {
+			require.ErrorContains(t, err, "raft has deleted the entry before it")
 			require.Zero(t, w.log.Bounds())
 		} else {
 			require.NoError(t, err, "%v", c)

@@ -33,19 +33,33 @@ import (
 //     written. So no crash leaves a hold that looks honoured and is not.
 
 // DeleteRange deletes an inclusive range, or as much of it as may go now. Whatever it
-// deletes is one frame, from journal.Tx.Delete, and commit waits until that is durable.
+// deletes of that is one frame, from journal.Tx.Delete, and commit waits until it is durable.
 func (k *Keeper) DeleteRange(from, to uint64) error {
 	return k.commit(k.listSnapshotsLocked, func(tx journal.Tx, out outside) error {
-		s := tx.State()
+		s, believed := tx.State(), k.belief.Load()
 		first, last := s.Log.First(), s.Log.Last()
-		d := format.Deletion{From: from, To: to, Revokes: true, Marks: s.Marks}
-		switch {
-		case s.Log.Empty() || to < first || from > last:
+		if s.Log.Empty() || to < first || from > last {
 			return nil
-		case from <= first && to >= last: // a wipe
-			return k.wipeLocked(tx, d, out)
+		}
+		if err := k.dropBelowLocked(tx, believed.hidden); err != nil { // B3
+			return err
+		}
+		d := format.Deletion{From: from, To: to, Revokes: true, Marks: tx.State().Marks}
+		isWipe := from <= first && to >= last
+		switch {
+		case isWipe && believed.wipe == wipeExpected: // B1
+			if _, err := k.moveMarkLocked(tx, d.Marks, out); err != nil { // for the barrier
+				return err
+			}
+			k.believe(belief.putOffWipe)
+			return nil
+		case isWipe:
+			return k.wipeLocked(tx, d)
 		case to >= last: // a truncation
 			d.Marks = d.Marks.Lowered(from)
+			if k.IsRafts() {
+				k.believe(func(b belief) belief { return b.truncatedThrough(to) })
+			}
 		case from <= max(first, s.Marks.Requested): // a compaction
 			d.Marks.Requested = max(d.Marks.Requested, to+1)
 			_, err := k.moveMarkLocked(tx, d.Marks, out)

@@ -13,3 +13,13 @@ func (l Lock) Lock() { l <- struct{}{} }
 
 // Unlock frees the lock.
 func (l Lock) Unlock() { <-l }
+
+// TryLock takes the lock if it is free, and reports whether it was.
+func (l Lock) TryLock() bool {
+	select {
+	case l <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,208 @@
+package replication
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/errs"
+)
+
+// What raft v1.7.3 does wrong as a follower, and what the wrapper does about it:
+//
+//   - F1. It commits up to its own last entry. It gets a lower commit index (withSafeCommit).
+//   - F2. It looks for a request's previous entry only in its log, though its snapshot may have
+//     taken that entry's place. It gets the request without what the snapshot covers.
+//   - F3. It installs a snapshot that it is already past, and forgets what followed. As a
+//     candidate it installs one without becoming a follower. It is first asked whether it has
+//     the snapshot's last entry, which makes it a follower, and gets the snapshot only if not.
+//   - F4. It believes in entries that it has wiped after an install. The store puts the wipe
+//     off, and deletes only what the snapshot covers.
+//   - F5. It believes in entries that it has truncated, if it then fails to store the ones that
+//     replace them. The first of those is given to it again until it has stored that.
+
+var errUnsettled = errors.New("lowtide: this follower has truncated its log, and cannot yet store the entries that follow")
+
+type mends struct {
+	// installed is the last snapshot that raft installed. Raft forgets it if one of its own,
+	// which was begun earlier, ends later.
+	installed position
+	// unstored is the request that F5 replays, or nil.
+	unstored *raft.AppendEntriesRequest
+}
+
+// ownSnapshot returns the last entry of the snapshot that raft goes on from.
+func (t *transport) ownSnapshot(a *Attachment) position {
+	if own := a.snapshot(); own.index >= t.installed.index {
+		return own
+	}
+	return t.installed
+}
+
+// append hands raft a copy of req that it handles correctly. a may be nil.
+func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.RPCResponse {
+	mended := withSafeCommit(req)
+	if isHeartbeat(req) {
+		return t.ask(raft.RPC{Command: mended}, a.follows(req.Term))
+	}
+	// No second look is needed: req cannot be about entries that this node wrote after it came.
+	if err := t.node.flushOf(math.MaxUint64).wait(t.stop); err != nil { // O4
+		return failure(err)
+	}
+	if a == nil {
+		return t.ask(raft.RPC{Command: mended}, false)
+	}
+	if err := t.replay(a); err != nil {
+		return failure(err)
+	}
+	if req.PrevLogEntry <= a.AppliedIndex() { // or no snapshot reaches it
+		skipCovered(mended, t.ownSnapshot(a))
+	}
+	answer := t.ask(raft.RPC{Command: mended}, a.follows(req.Term))
+	if !accepted(answer) && len(req.Entries) > 0 {
+		t.unstored = t.findUnstored(a, req)
+	}
+	return answer
+}
+
+func accepted(answer raft.RPCResponse) bool {
+	switch resp := answer.Response.(type) {
+	case *raft.AppendEntriesResponse:
+		return answer.Error == nil && resp.Success
+	case *raft.InstallSnapshotResponse:
+		return answer.Error == nil && resp.Success
+	}
+	return false
+}
+
+// skipCovered keeps F2. If the snapshot shows that the log matches the leader's, it takes the
+// check of the previous entry out of req, together with the entries that the snapshot covers.
+func skipCovered(req *raft.AppendEntriesRequest, snapshot position) {
+	last, rest := position{req.PrevLogEntry, req.PrevLogTerm}, req.Entries
+	for ; len(rest) > 0 && rest[0].Index <= snapshot.index; rest = rest[1:] {
+		last = position{rest[0].Index, rest[0].Term}
+	}
+	if snapshot.covers(last) {
+		req.PrevLogEntry, req.PrevLogTerm, req.Entries = 0, 0, rest
+	}
+}
+
+// install keeps F3 and F4.
+func (t *transport) install(a *Attachment, req *raft.InstallSnapshotRequest, data io.Reader) raft.RPCResponse {
+	offered := position{req.LastLogIndex, req.LastLogTerm}
+	answer := t.append(a, &raft.AppendEntriesRequest{
+		RPCHeader: req.RPCHeader, Term: req.Term, Leader: req.Leader, PrevLogEntry: offered.index, PrevLogTerm: offered.term,
+	})
+	isPast, err := accepted(answer), answer.Error
+	if err == nil && !isPast && req.Term >= a.CurrentTerm() {
+		err = t.node.checkLacks(offered)
+	}
+
+	if err != nil || isPast {
+		_, drainErr := io.Copy(io.Discard, data)
+		answer = raft.RPCResponse{Response: &raft.InstallSnapshotResponse{Term: req.Term, Success: err == nil}, Error: cmp.Or(err, drainErr)}
+	} else {
+		answer = t.ask(raft.RPC{Command: req, Reader: data}, a.follows(req.Term))
+	}
+	if !accepted(answer) {
+		return answer
+	}
+	if !isPast {
+		t.installed = offered
+	}
+	// A store that has failed takes no entry until it is reopened, and Attach then does this.
+	own := t.ownSnapshot(a)
+	if err := a.supersede(own.index, own.term); !errors.Is(err, errs.ErrFailed) {
+		answer.Error = err
+	}
+	return answer
+}
+
+// checkLacks confirms that the log has no use of the entry at p. Raft takes any failure to read
+// it for that, though the next read may succeed.
+func (n *Node) checkLacks(p position) error {
+	has, err := n.has(p)
+	if has {
+		return fmt.Errorf("lowtide: raft failed to read entry %d", p.index)
+	}
+	return err
+}
+
+// has reports whether the log has the entry at p, undamaged.
+func (n *Node) has(p position) (bool, error) {
+	var entry raft.Log
+	err := n.log.Read(p.index, &entry)
+	if errors.Is(err, raft.ErrLogNotFound) || errors.Is(err, errs.ErrCorrupt) {
+		return false, nil
+	}
+	return err == nil && entry.Term == p.term, err
+}
+
+// findUnstored returns the request to replay if raft, in rejecting req, has truncated its log and
+// stored nothing. Otherwise it returns nil.
+func (t *transport) findUnstored(a *Attachment, req *raft.AppendEntriesRequest) *raft.AppendEntriesRequest {
+	last := t.node.log.Visible().Log.Last()
+	own := t.ownSnapshot(a) // after the log, which a new snapshot may have emptied
+	end := max(last, own.index)
+	if a.lastLog() <= end || end < req.PrevLogEntry || end >= lastCovered(req) {
+		return nil
+	}
+	previous, next := position{req.PrevLogEntry, req.PrevLogTerm}, end-req.PrevLogEntry
+	if next > 0 {
+		previous = position{end, req.Entries[next-1].Term}
+	}
+	if has, _ := t.node.has(previous); !has && previous != own {
+		return nil
+	}
+	return &raft.AppendEntriesRequest{
+		RPCHeader: raft.RPCHeader{ProtocolVersion: req.ProtocolVersion}, Entries: []*raft.Log{req.Entries[next]},
+	}
+}
+
+// nextReplay says when to replay unasked. If no leader is left, this node may be the only one
+// that can be elected, and it cannot lead before it knows where its log ends.
+func (t *transport) nextReplay() <-chan time.Time {
+	a := t.attachment()
+	if t.unstored == nil || a == nil {
+		return nil
+	}
+	return time.After(a.ReloadableConfig().HeartbeatTimeout / 2)
+}
+
+// replay keeps F5. It returns an error for as long as raft is wrong about its log.
+//
+// The entry follows on from the log in the log of the leader that sent it, so storing it is safe
+// in any later term. Raft stores it only in place of one that it finds, hence the stand-in.
+func (t *transport) replay(a *Attachment) error {
+	if t.unstored == nil || a == nil {
+		return nil
+	}
+	req := *t.unstored
+	req.Term = a.CurrentTerm()
+	if address, id := a.LeaderWithID(); address != "" { // or raft would forget its leader
+		req.ID, req.Addr = []byte(id), t.EncodePeer(id, address)
+	}
+	t.node.standIn.Store(req.Entries[0].Index)
+	defer t.node.standIn.Store(0)
+	if !accepted(t.ask(raft.RPC{Command: &req}, false)) {
+		return errUnsettled
+	}
+	t.unstored = nil
+	return nil
+}
+
+// Missed is called when the store's GetLog finds no entry. It gives raft.ErrLogNotFound, except
+// during a replay. It then sets entry to one of term 0, which conflicts with any other.
+func (n *Node) Missed(index uint64, entry *raft.Log) error {
+	n.LookedUp()
+	if index == 0 || index != n.standIn.Load() {
+		return raft.ErrLogNotFound
+	}
+	*entry = raft.Log{Index: index, Type: raft.LogNoop}
+	return nil
+}
