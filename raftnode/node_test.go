@@ -313,3 +313,35 @@ func TestCloseClosesTheTransportOfARaftThatShutItselfDown(t *testing.T) {
 	require.NoError(t, node.Close())
 	require.EqualValues(t, 1, transport.closes.Load())
 }
+
+func TestNoRequestReachesRaftBeforeTheStoreIsAttached(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := newTransport()
+		_, leader := raft.NewInmemTransport("b")
+		leader.Connect("a", transport)
+		answered := make(chan error, 1)
+		go func() {
+			header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("b"), Addr: []byte("b")}
+			request := &raft.AppendEntriesRequest{RPCHeader: header, Term: 5, Entries: logOf()}
+			answered <- leader.AppendEntries("a", "a", request, new(raft.AppendEntriesResponse))
+		}()
+
+		world := nodetest.World(transport, storetest.Env{FS: simdisk.New()})
+		var termBefore uint64
+		world.NewRaft = func(config *raft.Config, fsm raft.FSM, logs raft.LogStore, stable raft.StableStore,
+			snapshots raft.SnapshotStore, transport raft.Transport,
+		) (*raft.Raft, error) {
+			r, err := raft.NewRaft(config, fsm, logs, stable, snapshots, transport)
+			require.NoError(t, err)
+			synctest.Wait()
+			termBefore = r.CurrentTerm()
+			return r, nil
+		}
+		node, err := raftnode.Start(".", newConfig("a"), new(list), world, raftnode.Options{})
+		require.NoError(t, err)
+		defer node.Close()
+		require.Zero(t, termBefore)
+		require.NoError(t, <-answered)
+		require.EqualValues(t, 5, node.CurrentTerm())
+	})
+}
