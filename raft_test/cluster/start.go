@@ -20,11 +20,7 @@ import (
 // This file opens, starts and closes a process, in each of the ways that a program can.
 
 func (p *process) env() storetest.Env {
-	env := storetest.Env{FS: p.disk, Random: p.dice.Uint64}
-	if halt := reflect.ValueOf(&env).Elem().FieldByName("Halt"); halt.IsValid() {
-		halt.Set(reflect.ValueOf(p.stop))
-	}
-	return env
+	return storetest.Env{FS: p.disk, Random: p.dice.Uint64, Halt: p.stop}
 }
 
 // openStores opens the stores, unless they are open. A node on raftnode
