@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -98,7 +99,10 @@ func TestFeedResumesAtTheChangeThatFailed(t *testing.T) {
 func TestFeedStartsAgainWhenTheFSMIsRestoredPastIt(t *testing.T) {
 	n, r := caughtUp(t)
 	storeUncommitted(t, n)
-	require.NoError(t, n.restore(`{"b":"2"}`))
+	// Raft puts a restored snapshot past every entry that it has stored, and must be told of this one.
+	const data = `{"b":"2"}`
+	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: n.LastIndex() + 1, Size: int64(len(data))}
+	require.NoError(t, n.Restore(meta, strings.NewReader(data), 0))
 	require.NoError(t, n.set("c", "3"))
 	require.Equal(t, []string{"map[b:2]", "c=3"}, sent(t, n, r))
 }
