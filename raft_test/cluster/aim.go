@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -94,6 +95,13 @@ func (p *process) aimAfterDeletion(truncated bool) {
 	}
 }
 
+// aimAtAppend picks a leader's changes of members, which raft adopts even if it cannot store them.
+func (p *process) aimAtAppend(first *raft.Log) {
+	if first.Type == raft.LogConfiguration && p.strikes(8) && raftCaller() == "dispatchLogs" {
+		p.suffer(oneOf(p.dice, fullDisk, failingAppends), p.dice.upTo(electionTimeout))
+	}
+}
+
 // aimAtRead picks the reads with which a follower compares its log with the leader's.
 func (p *process) aimAtRead() {
 	if p.strikes(60) && raftCaller() == "appendEntries" {
@@ -109,6 +117,9 @@ func (p *process) suspect(cause breach, entries ...*raft.Log) {
 	}
 	entries = slices.Clone(entries)
 	first, last := p.bounds()
+	if p.spec.logCache > 0 { // which may still have older ones
+		first = 1
+	}
 	for index := max(first, 1); index <= last; index++ {
 		entry := new(raft.Log)
 		if p.logs.GetLog(index, entry) == nil {
@@ -119,6 +130,14 @@ func (p *process) suspect(cause breach, entries ...*raft.Log) {
 		if !p.ledger.isApplied(entry) {
 			p.ledger.suspect(entry, cause)
 		}
+	}
+}
+
+// noteStaleRead is suspect for an entry that a LogCache gives raft, though the store has dropped it.
+func (p *process) noteStaleRead(index uint64) {
+	if errors.Is(p.store.GetLog(index, new(raft.Log)), raft.ErrLogNotFound) {
+		p.notef("reads %d from a LogCache that missed its wipe", index)
+		p.suspect(divergedUnseen)
 	}
 }
 

@@ -44,6 +44,8 @@ type logLayer struct {
 	p *process
 	// wipeNext is set from an installed snapshot until raft's next deletion.
 	wipeNext atomic.Bool
+	// unwiped is set while a LogCache has missed a wipe, which failed above it.
+	unwiped atomic.Bool
 }
 
 // IsMonotonic is raft's first call after it has installed a snapshot.
@@ -73,8 +75,10 @@ func (l *logLayer) DeleteRange(from, to uint64) error {
 	err := p.failWrite(failingDeletes)
 	if errors.Is(err, errAbove) {
 		p.suspect(divergedUnseen)
+		l.unwiped.CompareAndSwap(false, wiping && p.spec.logCache > 0)
 	}
 	if err == nil {
+		l.unwiped.Store(false)
 		err = l.LogStore.DeleteRange(from, to)
 	}
 	verb := "compacts"
@@ -104,6 +108,7 @@ func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 		p.count(forged)
 		p.suspect(divergedByHeartbeat, entries...)
 	}
+	p.aimAtAppend(first)
 	_, end := p.bounds()
 	done := p.begin()
 	err := p.failWrite(failingAppends)
@@ -132,6 +137,9 @@ func (l *logLayer) GetLog(index uint64, entry *raft.Log) error {
 	}
 	if err == nil {
 		p.noteLeftover(entry)
+		if l.unwiped.Load() {
+			p.noteStaleRead(index)
+		}
 		return nil
 	}
 
@@ -198,7 +206,7 @@ func failure(err error) string {
 func membersIn(entries []*raft.Log) (text string) {
 	for _, entry := range entries {
 		if entry.Type == raft.LogConfiguration {
-			text += fmt.Sprintf(", members at %d %v", entry.Index, raft.DecodeConfiguration(entry.Data).Servers)
+			text += fmt.Sprintf(", members at %d %.8v", entry.Index, raft.DecodeConfiguration(entry.Data).Servers)
 		}
 	}
 	return text

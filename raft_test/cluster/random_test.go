@@ -82,6 +82,8 @@ type tally struct {
 	runs   int
 	seeds  map[*outcome][]uint64
 	events map[event]int
+	// lasted counts the runs that no divergence or failed start cut short, and troubled those with a panic or a stall.
+	lasted, troubled int
 }
 
 func (s *tally) add(seed uint64, j *journal) {
@@ -89,10 +91,18 @@ func (s *tally) add(seed uint64, j *journal) {
 	defer s.mu.Unlock()
 	s.runs++
 	s.seeds[j.outcome()] = append(s.seeds[j.outcome()], seed)
+	if slices.Contains(survivable, j.outcome()) {
+		s.lasted++
+		if j.outcome() != fineOutcome {
+			s.troubled++
+		}
+	}
 	for e, n := range j.counts {
 		s.events[e] += n
 	}
 }
+
+func (s *tally) troubledShare() float64 { return float64(s.troubled) / float64(max(s.lasted, 1)) }
 
 func TestRandomClusters(t *testing.T) {
 	var tallies []*tally
@@ -108,6 +118,18 @@ func TestRandomClusters(t *testing.T) {
 	printTable(tallies)
 	for _, sum := range tallies {
 		checkThatFaultsStruck(t, sum)
+	}
+	compareWithBolt(t, tallies)
+}
+
+// compareWithBolt requires of a long run that panics and stalls are about as rare as on raft-boltdb, or rarer.
+func compareWithBolt(t *testing.T, tallies []*tally) {
+	i := slices.IndexFunc(tallies, func(sum *tally) bool { return sum.kind == boltKind })
+	if i < 0 || tallies[i].runs < 1000 {
+		return
+	}
+	for _, sum := range tallies {
+		require.LessOrEqual(t, sum.troubledShare(), 1.5*tallies[i].troubledShare(), "panics and stalls of %s", sum.kind.name)
 	}
 }
 
@@ -174,6 +196,7 @@ func printTable(tallies []*tally) {
 	for _, o := range outcomes {
 		row("  "+o.name, func(s *tally) string { return fmt.Sprint(len(s.seeds[o])) })
 	}
+	row("panics and stalls, of the runs with nothing worse", func(s *tally) string { return fmt.Sprintf("%.1f%%", 100*s.troubledShare()) })
 	row("", func(s *tally) string { return s.took.Round(time.Second).String() })
 	events := map[event]int{}
 	for _, sum := range tallies {
