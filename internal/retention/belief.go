@@ -124,6 +124,6 @@ func (b belief) appended(first uint64) belief {
 
 // failedToAppend notes that a wipe which was to be followed by an overwrite was a truncation.
 func (b belief) failedToAppend(first uint64) belief {
-	b.truncated = b.truncated || b.closesGaps && b.deleted != 0 && first <= b.deleted
+	b.truncated = b.truncated || b.deleted != 0 && first <= b.deleted
 	return b
 }

@@ -48,7 +48,7 @@ func lastGapEnd(s *logstate.State) uint64 {
 
 // IsRafts reports whether the log is raft's, and not a plain map.
 func (k *Keeper) IsRafts() bool {
-	if k.belief.Load().closesGaps || len(k.journal.Head().History.Items) > 0 {
+	if k.belief.Load().closesGaps || len(k.journal.Visible().History.Items) > 0 {
 		return true
 	}
 	_, err := k.journal.Meta().Get(format.TermKey)
@@ -84,17 +84,20 @@ func (k *Keeper) Append(b logstate.Batch) error {
 			snapshot = k.newestSnapshotLocked()
 		}
 	}
-	return k.commit(prepare, func(tx journal.Tx, _ outside) error {
+	err := k.commit(prepare, func(tx journal.Tx, _ outside) error {
 		if err := k.makeWayLocked(tx, b, plan(tx.State())); err != nil {
 			return err
 		}
 		if err := tx.Append(b); err != nil {
-			k.believe(func(b belief) belief { return b.failedToAppend(first) })
 			return err
 		}
 		k.believe(func(b belief) belief { return b.appended(first) })
 		return nil
 	})
+	if err != nil && k.IsRafts() {
+		k.believe(func(b belief) belief { return b.failedToAppend(first) })
+	}
+	return err
 }
 
 // makeWayLocked deletes what must go before b. That comes first, since b may need its space.

@@ -44,6 +44,9 @@ func (k *Keeper) DeleteRange(from, to uint64) error {
 		if err := k.dropBelowLocked(tx, believed.hidden); err != nil { // B3
 			return err
 		}
+		if to < tx.State().Log.First() {
+			return nil
+		}
 		d := format.Deletion{From: from, To: to, Revokes: true, Marks: tx.State().Marks}
 		isWipe := from <= first && to >= last
 		switch {
@@ -60,7 +63,7 @@ func (k *Keeper) DeleteRange(from, to uint64) error {
 			if k.IsRafts() {
 				k.believe(func(b belief) belief { return b.truncatedThrough(to) })
 			}
-		case from <= max(first, s.Marks.Requested): // a compaction
+		case from <= max(first, d.Marks.Requested): // a compaction
 			d.Marks.Requested = max(d.Marks.Requested, to+1)
 			_, err := k.moveMarkLocked(tx, d.Marks, out)
 			return err
