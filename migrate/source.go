@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"time"
 
@@ -76,7 +77,7 @@ func foreignSource(ctx context.Context, logs raft.LogStore, stable raft.StableSt
 	before, err := readForeign(logs, stable, opts)
 	return source{
 		walk: func(from uint64, visit func(*raft.Log) error) error {
-			return walkForeign(ctx, logs, max(from, before.first), before.last, visit)
+			return walkForeign(ctx, readerOf(logs), max(from, before.first), before.last, visit)
 		},
 		keys:    func() (map[string][]byte, error) { return before.keys, nil },
 		entries: before.last - before.first + 1,
@@ -117,11 +118,30 @@ func readForeign(logs raft.LogStore, stable raft.StableStore, opts Options) (f f
 	return f, nil
 }
 
+// readerOf returns GetLog, or for a lowtide store a read that also finds what that hides from raft.
+func readerOf(logs raft.LogStore) func(uint64, *raft.Log) error {
+	store, _ := logs.(*lowtide.Store)
+	if dropIn, ok := logs.(interface{ Store() *lowtide.Store }); ok && isDropIn(logs) {
+		store = dropIn.Store()
+	}
+	if store == nil {
+		return logs.GetLog
+	}
+	return (*engine.Store)(store).Read
+}
+
+// isDropIn reports whether logs is raftboltdb's own type, which imports this package. A type that
+// embeds it may change entries as it reads them.
+func isDropIn(logs raft.LogStore) bool {
+	kind := reflect.TypeOf(logs)
+	return kind.Kind() == reflect.Pointer && kind.Elem().PkgPath() == reflect.TypeFor[lowtide.Store]().PkgPath()+"/raftboltdb"
+}
+
 // walkForeign has to ask for every index, those in gaps too.
-func walkForeign(ctx context.Context, logs raft.LogStore, first, last uint64, visit func(*raft.Log) error) error {
+func walkForeign(ctx context.Context, read func(uint64, *raft.Log) error, first, last uint64, visit func(*raft.Log) error) error {
 	for index := first; index <= last; index++ {
 		entry := new(raft.Log)
-		err := logs.GetLog(index, entry)
+		err := read(index, entry)
 		switch {
 		case errors.Is(err, raft.ErrLogNotFound) && (index < last || last == 0):
 			err = ctx.Err()
