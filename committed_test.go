@@ -249,7 +249,7 @@ func TestCommittedYieldsNothingFromBeforeAnInstalledSnapshot(t *testing.T) {
 					restart()
 					commit("b")
 					requireOnly("a b")
-					require.EqualValues(t, 1, m.Stats().FirstIndex, "the stale entries are still there")
+					require.EqualValues(t, snapshot+1, m.Stats().FirstIndex, "the stale entries have gone")
 				})
 			})
 		}

@@ -71,11 +71,11 @@ func sealedStore(t testing.TB) string {
 }
 
 func TestEncryptedEntriesOfEveryShapeComeBack(t *testing.T) {
-	entries := []*raft.Log{membershipAt(1, 1, "visible")}
+	entries := []*raft.Log{membershipAt(1<<32-5, 1, "visible")}
 	for _, data := range [][]byte{nil, {}, []byte("secret data")} {
 		for _, extensions := range [][]byte{nil, {}, []byte("secret extensions")} {
 			entries = append(entries, &raft.Log{
-				Index: uint64(len(entries)) << 21, Term: 2, Type: raft.LogType(len(entries) % 2), Data: data, Extensions: extensions, AppendedAt: time.Unix(5, 6),
+				Index: entries[0].Index + uint64(len(entries)), Term: 2, Type: raft.LogType(len(entries) % 2), Data: data, Extensions: extensions, AppendedAt: time.Unix(5, 6),
 			})
 		}
 	}

@@ -35,11 +35,7 @@ func TestSealedFixtureOpensWhole(t *testing.T) {
 	require.NoError(t, os.CopyFS(path, os.DirFS(sealedFixture)))
 	for i, opts := range []lowtide.Options{{ReadOnly: true, Keys: keysOf(t, 1)}, {Keys: keysOf(t, 2, 1)}, {Keys: keysOf(t, 2)}} {
 		store := openIn(t, path, opts, storetest.Env{})
-		for _, want := range sealedFixtureEntries() {
-			var got raft.Log
-			require.NoError(t, store.GetLog(want.Index, &got))
-			require.Equal(t, *want, got)
-		}
+		requireWhole(t, store, sealedFixtureEntries(), 1<<33)
 		keys, err := store.Keys()
 		require.NoError(t, err)
 		require.Equal(t, map[string][]byte{"before": []byte("plain"), "after": []byte("sealed"), "LastVoteCand": []byte("a")}, keys)

@@ -60,20 +60,42 @@ func TestFixtureOpensWhole(t *testing.T) {
 				require.Equal(t, name == "crashed", store.Stats().DroppedTailBytes > 0)
 				want = append(want, entryAt(1<<40+1, 10))
 				require.NoError(t, errors.Join(store.StoreLog(want[len(want)-1]), store.Close()))
-				requireFixture(t, openIn(t, path, lowtide.Options{}, storetest.Env{}), want)
+				for _, opts := range []lowtide.Options{{}, {ReadOnly: true}} {
+					store = openIn(t, path, opts, storetest.Env{})
+					requireFixture(t, store, want)
+					require.NoError(t, store.Close())
+				}
 			})
 		}
 	}
 }
 
-func requireFixture(t *testing.T, store *storetest.Store, want []*raft.Log) {
+// requireWhole checks that the log is want, and that GetLog finds all of it, except that a
+// writable store hides what lies below gapEnd.
+func requireWhole(t *testing.T, store *storetest.Store, want []*raft.Log, gapEnd uint64) {
 	t.Helper()
-	var got []*raft.Log
+	var walked []*raft.Log
 	require.NoError(t, store.Walk(0, math.MaxUint64, func(entry *raft.Log, _ time.Time) error {
-		got = append(got, entry)
+		walked = append(walked, entry)
 		return nil
 	}))
-	require.Equal(t, want, got)
+	require.Equal(t, want, walked)
+	_, readOnly := store.Engine().Writer()
+	for _, entry := range want {
+		var got raft.Log
+		err := store.GetLog(entry.Index, &got)
+		if readOnly == nil && entry.Index < gapEnd {
+			require.Same(t, raft.ErrLogNotFound, err, "entry %d", entry.Index)
+			continue
+		}
+		require.NoError(t, err)
+		require.Equal(t, *entry, got)
+	}
+}
+
+func requireFixture(t *testing.T, store *storetest.Store, want []*raft.Log) {
+	t.Helper()
+	requireWhole(t, store, want, 1<<40)
 	require.Equal(t, []string{"1/1/a", "6/1/ab", "1099511627776/3/abc"}, historyOf(t, store.Store))
 	require.Equal(t, []lowtide.Hold{{Name: "audit", Index: 1 << 40}, {Name: "feed", Index: 3, Lost: true}}, store.Holds())
 	keys, err := store.Keys()

@@ -62,19 +62,19 @@ func newSpecimen(t *testing.T, term uint64) specimen {
 	s := specimen{disk: simdisk.New()}
 	for _, session := range []func(*storetest.Store) error{
 		func(store *storetest.Store) error {
+			// The deletions come first: once the store is reopened, they would take along all below a gap.
 			return errors.Join(
 				store.StoreLogs(span(1, 2, term, 9)), store.StoreLogs([]*raft.Log{membership(3), entry(6, term, 9)}),
+				// The entry of zeros starts a segment that has few bytes in use.
+				store.StoreLog(&raft.Log{Index: 7, Data: make([]byte, segmentSize)}), store.DeleteRange(7, 7), store.DeleteRange(1, 1),
 				store.SetUint64(termKey, term), store.Set([]byte("key"), []byte("first")))
 		},
 		func(store *storetest.Store) error {
-			// The entry of zeros starts a segment that has few bytes in use.
-			return errors.Join(
-				store.StoreLog(&raft.Log{Index: 7, Data: make([]byte, segmentSize)}), store.DeleteRange(7, 7),
-				store.StoreLogs(span(7, 8, term, 9)), store.RestoreHolds([]format.Hold{{Name: "feed", Index: 12}}))
+			return errors.Join(store.StoreLogs(span(7, 8, term, 9)), store.RestoreHolds([]format.Hold{{Name: "feed", Index: 12}}))
 		},
 		func(store *storetest.Store) error {
 			return errors.Join(
-				store.StageCommitIndex(8), store.StoreLogs([]*raft.Log{membership(9), entry(12, term, 9)}), store.DeleteRange(1, 1),
+				store.StageCommitIndex(8), store.StoreLogs([]*raft.Log{membership(9), entry(12, term, 9)}),
 				store.SetUint64(termKey, term+1), store.Set([]byte("key"), fmt.Append(nil, term)))
 		},
 	} {

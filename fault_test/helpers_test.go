@@ -90,7 +90,11 @@ func readLog(store *storetest.Store) (entries []*raft.Log, err error) {
 	}
 	for n := range last - first + 1 {
 		got := new(raft.Log)
-		if err := store.GetLog(first+n, got); err == nil {
+		err := store.GetLog(first+n, got)
+		if errors.Is(err, raft.ErrLogNotFound) {
+			err = store.Engine().Read(first+n, got) // it may be hidden from raft
+		}
+		if err == nil {
 			entries = append(entries, got)
 		} else if !errors.Is(err, raft.ErrLogNotFound) {
 			return nil, err

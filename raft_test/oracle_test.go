@@ -61,6 +61,9 @@ func TestAnswersAsRaftBoltDBDoes(t *testing.T) {
 	require.Greater(t, mostSegments, 2, "the calls must make the store roll")
 }
 
+// plainKeys lacks the term, with which the log would be raft's and no longer a plain map.
+var plainKeys = slices.DeleteFunc(slices.Clone(stableKeys), func(key string) bool { return key == "CurrentTerm" })
+
 // pair is a lowtide store and a raft-boltdb store that get the same calls.
 type pair struct {
 	dir         string
@@ -126,6 +129,9 @@ func (p *pair) storeLogs(t *rapid.T, indexes []uint64) {
 			Data:       payloads.Draw(t, "data"),
 			Extensions: payloads.Draw(t, "extensions"),
 		}
+		if e.Type == raft.LogConfiguration { // one that decodes would make the log raft's
+			e.Data = append([]byte{0xc1}, e.Data...)
+		}
 		if rapid.Bool().Draw(t, "timed") {
 			e.AppendedAt = time.Unix(rapid.Int64Range(-1<<40, 1<<40).Draw(t, "s"), rapid.Int64Range(0, 1e9-1).Draw(t, "ns"))
 		}
@@ -160,7 +166,7 @@ func (p *pair) truncate(t *rapid.T) { p.both(t, del(p.index(t), p.last)) }
 func (p *pair) delete(t *rapid.T)   { p.both(t, del(p.index(t), p.index(t))) }
 
 func (p *pair) set(t *rapid.T) {
-	key := []byte(rapid.SampledFrom(stableKeys).Draw(t, "key"))
+	key := []byte(rapid.SampledFrom(plainKeys).Draw(t, "key"))
 	if string(key) == "LastVoteTerm" { // lowtide empties the candidate until raft has set the next
 		defer p.both(t, func(s store) error { return s.Set([]byte("LastVoteCand"), []byte("next")) })
 	}

@@ -30,6 +30,10 @@ type world struct {
 	log            map[uint64]string
 	last, snapshot uint64
 	written        int
+
+	// Once the store is reopened its log is raft's, which gives up what lies below a gap.
+	closesGaps        bool
+	hidden, truncated uint64
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
@@ -47,6 +51,9 @@ func (w *world) open() (err error) {
 }
 
 func (w *world) append(first uint64, n, size int) {
+	if _, continues := w.log[first-1]; w.closesGaps && !continues {
+		clear(w.log)
+	}
 	var batch []*raft.Log
 	for i := range uint64(n) {
 		w.written++
@@ -59,8 +66,13 @@ func (w *world) append(first uint64, n, size int) {
 
 func (w *world) delete(from, to uint64) {
 	require.NoError(w.t, w.store.DeleteRange(from, to))
+	before := len(w.log)
 	maps.DeleteFunc(w.log, func(index uint64, _ string) bool { return from <= index && index <= to })
+	if len(w.log) < before {
+		maps.DeleteFunc(w.log, func(index uint64, _ string) bool { return index < w.hidden })
+	}
 	if to >= w.last {
+		w.truncated = max(w.truncated, to)
 		w.last = max(from, w.snapshot+1) - 1
 	}
 }
@@ -75,7 +87,7 @@ func (w *world) live(steps int) {
 			w.snapshot += 1 + w.rng.Uint64N(ahead)
 			w.delete(0, w.snapshot-min(w.snapshot, w.rng.Uint64N(200)))
 		case n < 15: // a snapshot from the leader
-			w.snapshot = w.last + 1 + w.rng.Uint64N(20)
+			w.snapshot = max(w.last, w.truncated) + 1 + w.rng.Uint64N(20)
 			w.last = w.snapshot
 		case n < 17:
 			require.NoError(w.t, w.store.Purge(w.t.Context()))
@@ -84,6 +96,12 @@ func (w *world) live(steps int) {
 		case n < 26:
 			require.NoError(w.t, w.store.Close())
 			require.NoError(w.t, w.open())
+			w.closesGaps = true
+			for index := range w.log {
+				if _, follows := w.log[index-1]; !follows {
+					w.hidden = max(w.hidden, index)
+				}
+			}
 		default:
 			w.append(w.last+1, 1+w.rng.IntN(8), w.rng.IntN(1500))
 		}
@@ -142,7 +160,7 @@ func (w *world) reopened() (indexes []uint64) {
 	stats := w.store.Stats()
 	for index := stats.FirstIndex; index <= stats.LastIndex; index++ {
 		var entry raft.Log
-		if err := w.store.GetLog(index, &entry); err != raft.ErrLogNotFound { //nolint:errorlint // never wrapped
+		if err := w.store.Engine().Read(index, &entry); err != raft.ErrLogNotFound { //nolint:errorlint // never wrapped
 			require.NoError(w.t, err)
 			require.Equal(w.t, w.log[index], string(entry.Data), "entry %d", index)
 			indexes = append(indexes, index)

@@ -92,9 +92,13 @@ func (s state) requireIn(t *testing.T, store anyStore) {
 	got[0], _ = store.FirstIndex()
 	got[1], _ = store.LastIndex()
 	require.Equal(t, want, got)
+	read := store.GetLog
+	if own, ok := store.(*storetest.Store); ok {
+		read = own.Engine().Read // GetLog hides what lies below a gap
+	}
 	for _, want := range s.entries {
 		var got raft.Log
-		require.NoError(t, store.GetLog(want.Index, &got))
+		require.NoError(t, read(want.Index, &got))
 		require.True(t, got.AppendedAt.Equal(want.AppendedAt), "entry %d is of %v", want.Index, got.AppendedAt)
 		got.AppendedAt = want.AppendedAt
 		require.Equal(t, *want, got)

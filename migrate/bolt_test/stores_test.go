@@ -16,6 +16,7 @@ import (
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
+	"github.com/lowtide/lowtide/raftboltdb"
 )
 
 // inMemory returns a store that keeps numbers apart from other keys.
@@ -41,6 +42,20 @@ func TestFromStoresCopiesGapsNumbersAndNamedKeys(t *testing.T) {
 	require.ErrorIs(t, err, lowtide.ErrKeyNotFound)
 	s.requireIn(t, store)
 	require.Equal(t, []string{"raft.db"}, namesAround(t, path))
+}
+
+func TestFromStoresCopiesWhatAWritableStoreHidesFromRaft(t *testing.T) {
+	s := plain(50, 10)
+	s.entries = slices.Concat(s.entries[4:10], s.entries[30:])
+	dropIn, err := raftboltdb.NewBoltStore(s.inStore(t))
+	require.NoError(t, err)
+	defer dropIn.Close()
+	require.ErrorIs(t, dropIn.GetLog(5, new(raft.Log)), raft.ErrLogNotFound)
+	for _, old := range []anyStore{dropIn, dropIn.Store()} {
+		path := newPath(t)
+		require.NoError(t, migrate.FromStores(t.Context(), path, old, old, migrate.Options{}))
+		s.requireIn(t, openStore(t, path))
+	}
 }
 
 func TestFromStoresCopiesAnEmptyStore(t *testing.T) {

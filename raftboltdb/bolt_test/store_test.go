@@ -37,14 +37,14 @@ type store interface {
 
 func newPath(t *testing.T) string { return filepath.Join(t.TempDir(), "raft.db") }
 
-// boltFile returns a file that the real raft-boltdb wrote.
+// boltFile returns a file that the real raft-boltdb wrote. Without raft's term, its log is a plain map.
 func boltFile(t *testing.T) string {
 	path := newPath(t)
 	old, err := v2.NewBoltStore(path)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(
 		old.StoreLogs([]*raft.Log{{Index: 3, Term: 1, Data: []byte("three")}, {Index: 1 << 50, Term: 2, Extensions: []byte{}}}),
-		old.SetUint64([]byte("CurrentTerm"), 2), old.Set([]byte("app"), []byte("x")), old.Set([]byte("empty"), []byte{}), old.Close()))
+		old.SetUint64([]byte("LastVoteTerm"), 2), old.Set([]byte("app"), []byte("x")), old.Set([]byte("empty"), []byte{}), old.Close()))
 	return path
 }
 
@@ -83,7 +83,7 @@ func transcript(s store, notFound error) (lines []string) {
 			value, err := s.Get([]byte(key))
 			say(value, fmt.Sprint(err), err == notFound) //nolint:errorlint // callers use ==
 		}
-		for _, key := range []string{"CurrentTerm", "missing"} {
+		for _, key := range []string{"CurrentTerm", "LastVoteTerm", "missing"} {
 			value, err := s.GetUint64([]byte(key))
 			say(value, fmt.Sprint(err), err == notFound) //nolint:errorlint // callers use ==
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
 const (
@@ -17,8 +18,20 @@ const (
 	holdName   = "reader"
 )
 
-// keyNames are a key of raft's and another, since they live in different files.
-var keyNames = [...]string{"CurrentTerm", "another key"}
+// keyCount counts a key of raft's and another, since they live in different files.
+const keyCount = 2
+
+// keyName returns one of those. The term makes the log raft's, which has one writer. With
+// several it stays a plain map, and keeps the gaps that they leave.
+func (r *run) keyName(key int) []byte {
+	switch {
+	case key > 0:
+		return []byte("another key")
+	case r.writers == 1:
+		return []byte("CurrentTerm")
+	}
+	return []byte("LastVoteCand")
+}
 
 // entryAt returns the entry that the call with the given term stores at index.
 func entryAt(index, term uint64) *raft.Log {
@@ -84,6 +97,11 @@ func (r *run) writeBlock() bool {
 	more := len(r.blocks) < blocksPerRun
 	r.mu.Unlock()
 
+	// Raft's wipe must delete nothing, since the block continues the log.
+	if r.writers == 1 && r.pick(8) == 0 && r.store.IsMonotonic() && !r.truncate(r.begin(&r.wipes), 0, b.first-1) {
+		return false
+	}
+
 	size, terms := int(b.size), make([]uint64, b.size)
 	for filled := 0; filled < size || r.pick(3) == 0; {
 		from, truncate := filled, false
@@ -112,7 +130,13 @@ func (r *run) writeBlock() bool {
 }
 
 func (r *run) truncate(c *call, from, to uint64) bool {
-	return r.do(c, fmt.Sprintf("DeleteRange(%d, %d)", from, to), func() error { return r.store.DeleteRange(from, to) })
+	return r.do(c, fmt.Sprintf("DeleteRange(%d, %d)", from, to), func() error {
+		halted, err := storetest.Halts(func() error { return r.store.DeleteRange(from, to) })
+		if halted && r.writers > 1 {
+			r.report(fmt.Errorf("a plain map ends the process: %w", err))
+		}
+		return err
+	})
 }
 
 // storeLogs stores an entry for each of terms, from first on, and notes the term.
@@ -171,7 +195,7 @@ func (r *run) moveHold() {
 func (r *run) set(key int) {
 	c := r.begin(&r.keys[key])
 	c.value = uint64(c.start)
-	r.do(c, fmt.Sprintf("SetUint64(%q, %d)", keyNames[key], c.value), func() error { return r.store.SetUint64([]byte(keyNames[key]), c.value) })
+	r.do(c, fmt.Sprintf("SetUint64(%q, %d)", r.keyName(key), c.value), func() error { return r.store.SetUint64(r.keyName(key), c.value) })
 }
 
 func (r *run) sync() { r.do(r.begin(&r.syncs), "Sync", r.store.Sync) }

@@ -16,7 +16,7 @@ import (
 type state struct {
 	terms                       []uint64 // by index; zero where there is no entry
 	first, requested, effective uint64
-	keys                        [len(keyNames)]uint64
+	keys                        [keyCount]uint64
 	hold                        lowtide.Hold
 }
 
@@ -89,7 +89,7 @@ func (r *run) checkImage(img image, damaged string) error {
 	if err := r.staysRecovered(img.disk, found); err != nil {
 		return err
 	}
-	return worksWhenFull(store, img.disk, found)
+	return r.worksWhenFull(store, img.disk, found)
 }
 
 func activeFile(store *storetest.Store) string {
@@ -116,8 +116,8 @@ func (r *run) recover(disk *simdisk.Disk) (*storetest.Store, state, error) {
 	for index := stats.FirstIndex; index <= stats.LastIndex && err == nil; index++ {
 		found.terms[index], err = termAt(store.Store, index)
 	}
-	for key := 0; key < len(keyNames) && err == nil; key++ {
-		if found.keys[key], err = store.GetUint64([]byte(keyNames[key])); errors.Is(err, lowtide.ErrKeyNotFound) {
+	for key := 0; key < keyCount && err == nil; key++ {
+		if found.keys[key], err = store.GetUint64(r.keyName(key)); errors.Is(err, lowtide.ErrKeyNotFound) {
 			err = nil
 		}
 	}
@@ -145,9 +145,9 @@ func (r *run) staysRecovered(disk *simdisk.Disk, found state) error {
 
 // worksWhenFull checks guarantee 5: with no room the store votes and deletes, and
 // with room again it appends.
-func worksWhenFull(store *storetest.Store, disk *simdisk.Disk, found state) error {
+func (r *run) worksWhenFull(store *storetest.Store, disk *simdisk.Disk, found state) error {
 	disk.SetCapacity(disk.Used())
-	err := errors.Join(store.SetUint64([]byte(keyNames[0]), never), store.DeleteRange(found.first+1, never))
+	err := errors.Join(store.SetUint64(r.keyName(0), never), store.DeleteRange(found.first+1, never))
 	if err != nil {
 		return fmt.Errorf("on a full disk: %w", err)
 	}

@@ -125,7 +125,7 @@ func newRun(seed uint64) *run {
 // work runs the crowd until the writers are done or the store has failed.
 func (r *run) work(wrap func(vfs.File) vfs.File) (err error) {
 	r.disk.SetHook(r.beforeOperation)
-	r.store, err = storetest.Open(path, r.opts, storetest.Env{FS: slowDisk{r.disk, r, wrap}})
+	r.store, err = storetest.Open(path, r.opts, storetest.Env{FS: slowDisk{r.disk, r, wrap}, Halt: storetest.Halt})
 	if err != nil {
 		return err
 	}

@@ -84,8 +84,8 @@ func (r *run) judgeKeys(found state, time int) error {
 		return outcomeOf(fmt.Sprintf("%s is %d", what, value), calls.begunBy(time), func(c *call) bool { return c.value == value }).judge(time)
 	}
 	err := judge("the hold", r.holds, found.hold.Index)
-	for key, name := range keyNames {
-		err = errors.Join(err, judge(name, r.keys[key], found.keys[key]))
+	for key := range keyCount {
+		err = errors.Join(err, judge(string(r.keyName(key)), r.keys[key], found.keys[key]))
 	}
 	switch {
 	case err != nil:

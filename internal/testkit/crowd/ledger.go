@@ -44,10 +44,11 @@ type ledger struct {
 
 	blocks      []*block
 	compactions series
+	wipes       series
 	syncs       series
 	purges      series
 	holds       series
-	keys        [len(keyNames)]series
+	keys        [keyCount]series
 }
 
 func (l *ledger) tick() int {

@@ -208,6 +208,10 @@ func (w *world) recover() (opened bool, err error) {
 	m.durable, m.historyLost = m.now, false
 	m.recorded()
 	w.created, w.opening, w.stranded, w.unsaved = true, false, false, !w.hasHistory()
+	w.believeAnew()
+	if err := w.checkHidden(); err != nil {
+		return false, err
+	}
 
 	// A staged index beyond the log's end is hidden, so only a lower one is known.
 	w.staged = m.log().commit
@@ -231,7 +235,7 @@ func (w *world) hasHistory() bool {
 }
 
 func (w *world) env() storetest.Env {
-	return storetest.Env{FS: w.disk, Now: func() time.Time { return w.now }, Random: w.rng.Uint64, Manual: true}
+	return storetest.Env{FS: w.disk, Now: func() time.Time { return w.now }, Random: w.rng.Uint64, Halt: storetest.Halt, Manual: true}
 }
 
 // checkReadOnly confirms that a reader, which cannot mend anything, finds a

@@ -13,6 +13,7 @@ const (
 	overwriting
 	compacting
 	revoking
+	installing
 	setting
 	retaining
 	holding
@@ -27,12 +28,13 @@ const (
 // taste gives each activity a weight. Every seed has its own, with some left
 // out, since a rare state is easier to reach when little else is going on.
 type taste struct {
-	weights [activities]int
-	size    uint64 // of a typical entry
-	keyOdds int    // one in how many opens brings a new key, or zero for none
+	weights  [activities]int
+	size     uint64 // of a typical entry
+	keyOdds  int    // one in how many opens brings a new key, or zero for none
+	plainMap bool   // nothing makes the log raft's
 }
 
-var plainTaste = taste{weights: [activities]int{30, 5, 8, 5, 5, 3, 4, 8, 8, 4, 3, 7}, size: 1500}
+var plainTaste = taste{weights: [activities]int{30, 5, 8, 5, 3, 5, 3, 4, 8, 8, 4, 3, 7}, size: 1500}
 
 func randomTaste(rng *rand.Rand) taste {
 	t := plainTaste
@@ -41,6 +43,10 @@ func randomTaste(rng *rand.Rand) taste {
 	}
 	t.weights[compacting] += 4 // keeps the log short, and so the checks quick
 	t.size = []uint64{100, 1500, 6000}[rng.IntN(3)]
+	t.plainMap = rng.IntN(3) == 0
+	if t.plainMap {
+		t.weights[installing] = 0
+	}
 	return t
 }
 
@@ -95,9 +101,24 @@ func (w *world) randomSteps(a activity) []step {
 		}[w.upTo(1):]
 	case revoking:
 		to := []uint64{last, last, within + w.upTo(4), within - 1, math.MaxUint64}[w.upTo(4)]
-		return []step{{verb: "delete", args: args{"from": within - w.maybe(5, within), "to": to}}}
+		steps := []step{{verb: "delete", args: args{"from": within - w.maybe(5, within), "to": to}}}
+		if w.oneIn(4) { // as if the append that replaces them had failed
+			steps = append(steps, w.randomAppend(last+1))
+		}
+		return steps
+	case installing: // a crash can come after any of these
+		at := within + w.maybe(2, last-within+w.upTo(5))
+		return []step{
+			{verb: "snapshot", args: args{"at": at, "foreign": w.upTo(1)}},
+			{verb: "monotonic"},
+			{verb: "delete", args: args{"from": first, "to": last}},
+			w.randomAppend(at + 1),
+		}[:2+w.upTo(2)]
 	case setting:
 		key := w.oneOf("CurrentTerm", "CurrentTerm", "LastVoteCand", "a", "b")
+		if w.taste.plainMap && key == "CurrentTerm" {
+			key = "LastVoteCand"
+		}
 		if w.oneIn(12) { // makes a values file, and the second value has it written afresh
 			return []step{{verb: "set", word: key, args: args{"size": 270_000}}, {verb: "set", word: key}}
 		}
@@ -145,6 +166,9 @@ func (w *world) randomAppend(at uint64) step {
 	a := args{
 		"at": at, "n": 1 + w.maybe(2, w.upTo(6)), "size": w.upTo(2 * w.taste.size),
 		"gap": w.maybe(12, 1+w.upTo(2)), "back": w.maybe(12, 1), "member": w.maybe(8, 1+w.maybe(6, 1)),
+	}
+	if w.taste.plainMap && a["member"] == 1 {
+		a["member"] = 2
 	}
 	if w.oneIn(30) {
 		a["n"], a["size"] = 1, 20_000+w.upTo(60_000) // may outgrow a segment

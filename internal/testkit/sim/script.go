@@ -35,6 +35,8 @@ func lookUp(name string) (verb, bool) {
 		return verb{(*world).stage, "at"}, true
 	case "delete":
 		return verb{(*world).delete, "from to"}, true
+	case "monotonic":
+		return verb{(*world).monotonic, ""}, true
 	case "set":
 		return verb{(*world).set, "size"}, true
 	case "hold":

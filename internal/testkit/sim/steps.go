@@ -13,6 +13,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
 // open closes the store if it is open, and opens it with new options. lazy is
@@ -64,19 +65,47 @@ func (w *world) append(s step) error {
 		slices.Reverse(logs)
 	}
 
-	e, log := effect{needsRoom: true}, w.model.log()
-	behind := func(snapshot *raft.SnapshotMeta) bool { return snapshot.Index < w.wiped }
-	if len(log.entries) == 0 && batch[0].Index == w.wiped+1 && slices.ContainsFunc(slices.Concat(w.snapshots, w.listed), behind) {
-		return nil // the store refuses to go on from wiped entries that no snapshot covers
+	first := batch[0].Index
+	if w.refuses(first) {
+		if w.store.StoreLogs(logs) == nil {
+			return fmt.Errorf("entry %d follows on from deleted entries, and is accepted", first)
+		}
+		return w.call(effect{}, func() error { return nil }, nil) // nothing has changed
+	}
+
+	e, log, wipes := effect{needsRoom: true}, w.model.log(), false
+	_, last := log.bounds()
+	switch {
+	case len(log.entries) == 0:
+	case w.belief.closesGaps && first > last+1:
+		w.belief.hidden = max(w.belief.hidden, first)
+		log, e.wipesBelow = log.givenUpBelow(first), first
+		e.byRules = []logState{log}
+	case w.belief.putOff && first <= last:
+		log, e.wipesBelow, wipes = w.rules().wiped(log), max(last+1, w.rules().barrier(log)), true
+		e.byRules = []logState{log}
 	}
 	if end := log.gapEnd(batch); end != 0 && log.effective.lo < log.requested {
 		// What only floors and holds keep goes before a gap opens.
 		log.barrier = max(log.barrier, end)
 		log = rules{holds: w.model.stable().holds}.apply(log)
+		if len(log.entries) == 0 {
+			log.effective = exactly(log.requested)
+		}
 		log = log.marked(log.effective.lo)
-		e.byRules = []logState{log}
+		e.byRules = append(e.byRules, log)
 	}
 	e.logs = []logState{log.appended(batch, w.staged)}
+	e.believe = func(b *belief, succeeded bool) {
+		if succeeded {
+			*b = belief{closesGaps: b.closesGaps, hidden: min(b.hidden, first)}
+			return
+		}
+		if wipes && len(w.model.log().entries) == 0 {
+			b.wiped(last)
+		}
+		b.truncated = b.truncated || w.isRafts() && b.deleted != 0 && first <= b.deleted
+	}
 	return w.call(e, func() error { return w.store.StoreLogs(logs) }, nil)
 }
 
@@ -101,21 +130,56 @@ func (w *world) stage(s step) error {
 	return w.store.StageCommitIndex(w.staged)
 }
 
-// delete calls DeleteRange.
+// delete calls DeleteRange. If that fails on the end of raft's log, the process must end.
 func (w *world) delete(s step) error {
 	from, to, log := s.args["from"], s.args["to"], w.model.log()
-	first, last := log.bounds()
 	if from <= to {
 		w.list()
 	}
-	var e effect
+	_, last := log.bounds()
+	store, fatal := w.store, w.isRafts() && len(log.entries) > 0 && from <= last && last <= to
+	var halted bool
+	var callErr error
+	err := w.call(w.deletion(from, to), func() error {
+		halted, callErr = storetest.Halts(func() error { return store.DeleteRange(from, to) })
+		return callErr
+	}, nil)
 	switch {
-	case len(log.entries) == 0 || from > to || to < first || from > last:
-	case from <= first && to >= last:
-		log, e.wipesBelow = w.rules().wiped(log), max(last+1, w.rules().barrier(log))
-		w.wiped = last
+	case err != nil:
+		return err
+	case halted != (fatal && callErr != nil):
+		return fmt.Errorf("the process ends (%t) after a deletion that gave %w", halted, callErr)
+	case halted && w.store == store:
+		return w.restart(w.randomCrash())
+	}
+	return nil
+}
+
+// deletion returns what DeleteRange should do.
+func (w *world) deletion(from, to uint64) (e effect) {
+	log := w.model.log()
+	first, last := log.bounds()
+	if len(log.entries) == 0 || from > to || to < first || from > last {
+		return effect{logs: []logState{log}}
+	}
+	if first < w.belief.hidden {
+		log, e.wipesBelow = log.givenUpBelow(w.belief.hidden), w.belief.hidden
+		e.byRules = []logState{log}
+	}
+	after, rafts := w.belief, w.isRafts()
+	firstLeft, lastLeft := log.bounds()
+	switch whole := from <= first && to >= last; {
+	case to < firstLeft:
+	case whole && after.asked:
+		log, after.asked, after.putOff = w.rules().apply(log), false, true
+	case whole:
+		log, e.wipesBelow = w.rules().wiped(log), max(e.wipesBelow, lastLeft+1, w.rules().barrier(log))
+		after.wiped(lastLeft)
 	case to >= last:
 		log = log.revoked(from, to).lowered(from)
+		if rafts {
+			after.asked, after.putOff, after.deleted, after.truncated = false, false, to, true
+		}
 	case from <= max(first, log.requested):
 		log.requested = max(log.requested, to+1)
 		log = w.rules().apply(log)
@@ -123,7 +187,12 @@ func (w *world) delete(s step) error {
 		log = log.revoked(from, to)
 	}
 	e.logs = []logState{log}
-	return w.call(e, func() error { return w.store.DeleteRange(from, to) }, nil)
+	e.believe = func(b *belief, succeeded bool) {
+		if succeeded {
+			*b = after
+		}
+	}
+	return e
 }
 
 // set gives the key in the step's word a new value.

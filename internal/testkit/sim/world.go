@@ -43,8 +43,7 @@ type world struct {
 	serial            uint64 // of the last entry or value
 	staged            uint64
 	snapshots, listed []*raft.SnapshotMeta
-	// wiped is where the log ended when it was last wiped.
-	wiped uint64
+	belief            belief
 
 	key       uint64 // the current one, or zero for none
 	storedKey uint64 // that of the last Open which succeeded
@@ -125,6 +124,8 @@ type effect struct {
 	wipesBelow uint64
 	// needsRoom is set if a full disk may refuse the call.
 	needsRoom bool
+	// believe, if it is set, notes what the call has shown of raft's idea of the log.
+	believe func(b *belief, succeeded bool)
 }
 
 // call makes one call on the store and checks its outcome. If it succeeds, then
@@ -154,6 +155,12 @@ func (w *world) call(e effect, do, then func() error) error {
 	}
 
 	m.resolve()
+	if e.believe != nil {
+		e.believe(&w.belief, callErr == nil)
+	}
+	if err := w.checkHidden(); err != nil {
+		return err
+	}
 	if s.stats.Flushes > flushes {
 		m.witnessed, m.durable = m.durable, before
 	}
@@ -263,7 +270,8 @@ func (w *world) outliveFailure() error {
 	if !w.injected {
 		return fmt.Errorf("the store failed without cause: %w", w.store.Err())
 	}
-	refusals := []error{w.store.StoreLog(&raft.Log{}), w.store.DeleteRange(0, 1), w.store.Set([]byte("k"), nil), w.store.Sync()}
+	_, deleteErr := storetest.Halts(func() error { return w.store.DeleteRange(0, 1) })
+	refusals := []error{w.store.StoreLog(&raft.Log{}), deleteErr, w.store.Set([]byte("k"), nil), w.store.Sync()}
 	if slices.ContainsFunc(refusals, func(err error) bool { return !errors.Is(err, lowtide.ErrFailed) }) {
 		return fmt.Errorf("a failed store answers writes with %v", refusals)
 	}
