@@ -75,7 +75,8 @@ func (c *cluster) stalledByBolt() bool {
 		return n.installs.Load() > 0
 	}
 	seen := c.network.trafficOn(link{leader.id, n.id})
-	return seen.lastRejection.After(time.Now().Add(-patience/3)) && seen.lowestRejected <= n.newestSnapshot().index
+	rejecting := seen.rejected > 0 || time.Since(seen.lastRejection) < patience/3
+	return rejecting && seen.lowestRejected <= n.newestSnapshot().index
 }
 
 func (c *cluster) checkMembers() {
