@@ -89,7 +89,8 @@ func TestVerifyEndsWithItsContext(t *testing.T) {
 	disk := simdisk.New()
 	store := openSim(t, disk, lowtide.Options{SegmentSize: smallSegment})
 	appendEach(t, store, 1, 20, smallSegment/2)
-	store.Chores() // so that each segment's first read maps an index file
+	require.NoError(t, store.Close())
+	store = openSim(t, disk, lowtide.Options{}) // so that each segment's first read maps its files
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	ops := 0
@@ -99,7 +100,7 @@ func TestVerifyEndsWithItsContext(t *testing.T) {
 		return simdisk.Fault{}
 	})
 	require.ErrorIs(t, store.Verify(ctx), context.Canceled)
-	require.Equal(t, 1, ops, "it maps the first index file, and goes no further")
+	require.Equal(t, 2, ops, "it maps the first segment and its index file, and goes no further")
 }
 
 func TestDiskBytesIsTheSizeOfTheFiles(t *testing.T) {

@@ -39,7 +39,13 @@ func (t *Table) Save(closing Closing) error {
 		t.fileSize.Store(0)
 		return errors.Join(err, vfs.Discard(fs, t.path))
 	}
-	t.useFile(int64(len(contents)))
+	t.fileSize.Store(int64(len(contents)))
+	// Raft is about to apply the segment's last entries, and must not lack a descriptor for that.
+	file := t.Segment.Dir.Mappings.Index(t.path, int64(len(contents)))
+	if err := file.Map(nil); vfs.Exhausted(err) {
+		return err
+	}
+	t.source.Store(&source{file: file})
 	return nil
 }
 

@@ -60,16 +60,12 @@ func OpenTable(seg *segment.Segment, ref format.SegmentRef, fileSize int64, rebu
 	t := NewTable(seg, ref.Residue, rebuilt)
 	t.length.Store(ref.Length)
 	t.count.Store(ref.Count)
-	t.useFile(fileSize)
+	t.fileSize.Store(fileSize)
+	t.source.Store(&source{file: seg.Dir.Mappings.Index(t.path, fileSize)})
 	return t
 }
 
 func pathOf(seg *segment.Segment) string { return filepath.Join(seg.Dir.Path, seg.File.IndexName()) }
-
-func (t *Table) useFile(size int64) {
-	t.fileSize.Store(size)
-	t.source.Store(&source{file: t.Segment.Dir.Mappings.Index(t.path, size)})
-}
 
 // Ref describes the segment as far as it is written.
 func (t *Table) Ref() format.SegmentRef {
@@ -183,11 +179,13 @@ func (t *Table) mend(failed *source) error {
 func (t *Table) rebuildLocked() error {
 	var heap chunks
 	var n uint32
-	err := t.Segment.Scan(t.length.Load(), func(frame *segment.Frame) error {
+	add := func(frame *segment.Frame) error {
 		heap = heap.put(t.Segment.Salt, n, frame.Slots...)
 		n += uint32(len(frame.Slots))
 		return nil
-	})
+	}
+	// A scan that finds no descriptor has visited no frame.
+	err := t.Segment.Dir.Mappings.Spare.Insist(func() error { return t.Segment.Scan(t.length.Load(), add) })
 	if err == nil && n != t.count.Load() {
 		err = errs.Corrupt(t.Segment.Path, t.length.Load(), "it has not as many records as the checkpoint says")
 	}

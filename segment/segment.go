@@ -133,10 +133,6 @@ func (s *Segment) ReadBefore(index uint64, start, next uint32, entry *raft.Log) 
 		format.DecodeRecord(span[:size:size], format.Seed(s.Salt, int64(start)), index, entry) == nil
 }
 
-// Map maps the file now if it can, so that reading the newest entries needs no
-// new file descriptor.
-func (s *Segment) Map() { _ = s.reader.View(0, 0, func([]byte) {}) }
-
 func (s *Segment) copyOut(offset int64, n int) (copied []byte, err error) {
 	err = s.reader.View(offset, n, func(b []byte) {
 		// Loading both ends first lets memory answer during the allocation, which

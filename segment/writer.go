@@ -70,6 +70,10 @@ func (s *Segment) Begin(file vfs.File, nonce uint64, checkpoint Op, op *Op) (*Wr
 	return w, &w.frame, nil
 }
 
+// Map maps the segment through the writer's file if it can, so that reading the newest
+// entries needs no free descriptor.
+func (w *Writer) Map() { _ = w.segment.reader.Map(w.file) }
+
 // Room is how many more bytes of frames the segment takes.
 func (w *Writer) Room() int64 { return w.segment.Size - w.end }
 

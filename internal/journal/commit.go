@@ -95,7 +95,7 @@ func (tx Tx) Append(b logstate.Batch) error {
 	return j.writeLocked(segment.Op{Kind: format.KindBatch, Entries: b.Entries, Clock: max(head.Clock, min(now, b.NotAfter)), Commit: j.staged.Load()})
 }
 
-// Delete writes a deletion. It works on a full disk.
+// Delete writes a deletion. It works on a full disk, and with no free descriptor.
 func (tx Tx) Delete(d format.Deletion) error {
 	head := tx.State()
 	if d.From > head.Log.First() && d.From <= d.To && d.To < head.Log.Last() {
@@ -104,7 +104,13 @@ func (tx Tx) Delete(d format.Deletion) error {
 			return err
 		}
 	}
-	return tx.j.writeLocked(segment.Op{Kind: format.KindDeletion, Message: d.Append(nil), Clock: head.Clock, Commit: head.Commit})
+	op := segment.Op{Kind: format.KindDeletion, Message: d.Append(nil), Clock: head.Clock, Commit: head.Commit}
+	return tx.j.dir.Mappings.Spare.Insist(func() error {
+		if err := tx.j.Writable(); err != nil { // it may have changed since the last try
+			return err
+		}
+		return tx.j.writeLocked(op)
+	})
 }
 
 // Move writes a frame that gives live entries a new place.

@@ -180,6 +180,7 @@ func (j *Journal) recordCleanEndLocked() error {
 
 // release closes what is open. It also serves an Open that failed half way.
 func (j *Journal) release() (err error) {
+	j.dir.Mappings.Spare.Close()
 	head := j.head.Load()
 	if head.writer != nil {
 		err = head.writer.Close()

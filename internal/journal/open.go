@@ -44,6 +44,7 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j.clock.nanos = max(head.Clock, j.clock.last.UnixNano())
 	j.lastAppend.Store(j.Now())
 	j.staged.Store(head.Commit)
+	j.dir.Mappings.Spare.Keep(config.FS)
 	return j, nil
 }
 
@@ -59,7 +60,7 @@ func (j *Journal) resume(found *recovery, head *written) (err error) {
 		if j.config.Sync == SyncAlways {
 			head.writer.FillAhead()
 		}
-		head.Active.Segment.Map()
+		head.writer.Map()
 	}
 	if torn := found.tail.Torn; torn != nil {
 		if j.droppedTail = torn.Dropped; torn.Dropped > 0 {

@@ -91,7 +91,7 @@ func (j *Journal) finishRollLocked(old, next *written) {
 		next.Tables = slices.DeleteFunc(next.Tables, func(table *index.Table) bool { return table == old.Active })
 		defer old.Active.Close() // so that Verify does not take the file's next use for damage
 	}
-	next.Active.Segment.Map()
+	next.writer.Map()
 	j.commit.gapped = tablesWithGaps(&old.Log)
 
 	// Under the flush lock, so that no flush finds a head that is durable already.
@@ -109,6 +109,7 @@ func (j *Journal) finishRollLocked(old, next *written) {
 	if old.writer != nil {
 		_ = old.writer.Close() // flushed, so closing it can lose nothing
 	}
+	j.dir.Mappings.Spare.Refill()
 	j.indexer.Kick()
 }
 

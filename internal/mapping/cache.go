@@ -14,6 +14,9 @@ const maxFiles = 256
 
 // Cache bounds the mappings of one store.
 type Cache struct {
+	// Spare serves the reads of unmapped files while the process has no free descriptor.
+	Spare vfs.Spare
+
 	fs       vfs.FS
 	maxBytes int64
 	bytes    atomic.Int64

@@ -38,7 +38,7 @@ func (f *File) View(offset int64, n int, read func([]byte)) error {
 	pin := f.mu.pin()
 	if f.mapping == nil {
 		pin.RUnlock()
-		return f.viewUnmapped(offset, n, read)
+		return f.cache.Spare.Insist(func() error { return f.viewUnmapped(offset, n, read) })
 	}
 	err := f.viewMapped(offset, n, read)
 	pin.RUnlock()
@@ -65,11 +65,7 @@ func (f *File) viewMapped(offset int64, n int, read func([]byte)) error {
 }
 
 func (f *File) viewUnmapped(offset int64, n int, read func([]byte)) error {
-	f.mu.Lock()
-	if f.mapping == nil && !f.retired {
-		f.tryMapLocked()
-	}
-	f.mu.Unlock()
+	_ = f.Map(nil) // if the cause is more than a lack of address space, viewCopy meets it
 
 	defer f.mu.pin().RUnlock()
 	switch {
@@ -81,18 +77,22 @@ func (f *File) viewUnmapped(offset int64, n int, read func([]byte)) error {
 	return f.viewCopy(offset, n, read)
 }
 
-// tryMapLocked leaves the file unmapped on any error. If the cause is more than a
-// lack of address space, viewCopy meets and reports it.
-func (f *File) tryMapLocked() {
-	if !f.cache.admit(f) {
-		return
+// Map maps the file now, if the cache has room, so that reading it needs no descriptor.
+// Nor does Map, if it is given the file as it is open. After an error it can still be read.
+func (f *File) Map(open vfs.File) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.mapping != nil || f.retired || !f.cache.admit(f) {
+		return nil
 	}
-	mapping, err := f.cache.fs.Map(f.name)
+	mapping, err := vfs.MapOpen(f.cache.fs, f.name, open)
 	if err != nil {
 		f.cache.forget(f)
-		return
+		return err
 	}
 	f.mapping, f.data, f.resident = mapping, mapping.Bytes(), newResidency(mapping)
+	f.used.Store(true)
+	return nil
 }
 
 func (f *File) viewCopy(offset int64, n int, read func([]byte)) error {

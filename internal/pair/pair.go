@@ -170,10 +170,13 @@ func (f *File) replace(capacity int64, payload []byte) error {
 		err = nil
 		_ = vfs.Discard(fsys, temp) // it only takes room, until the next Open
 	} else if err == nil {
-		err = fsys.SyncDir(filepath.Dir(target), vfs.FlushPairName)
+		err = vfs.AwaitDescriptor(func() error { return fsys.SyncDir(filepath.Dir(target), vfs.FlushPairName) })
 	}
-	if err == nil {
-		f.file, err = fsys.Open(f.spec.Path, vfs.Write)
+	if err == nil { // the descriptor that was just closed may have been taken, and an error here stops the store
+		err = vfs.AwaitDescriptor(func() (err error) {
+			f.file, err = fsys.Open(f.spec.Path, vfs.Write)
+			return err
+		})
 	}
 	if err == nil && inUse {
 		header.Capacity, err = f.overwrite(header, payload)

@@ -89,6 +89,15 @@ func (o OS) Map(name string) (Mapping, error) {
 	return MapFile(f)
 }
 
+// MapOpen is fsys.Map for a file that may be open already, and then needs no descriptor.
+// file may be nil.
+func MapOpen(fsys FS, name string, file File) (Mapping, error) {
+	if f, ok := file.(*osFile); ok && coherentMappings {
+		return MapFile(f.file)
+	}
+	return fsys.Map(name)
+}
+
 // MapFile maps the whole of an open file for reading. Not every platform shows
 // later writes there.
 func MapFile(f *os.File) (Mapping, error) { return mapWhole(f, false) }

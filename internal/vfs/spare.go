@@ -1,0 +1,90 @@
+package vfs
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Raft survives a failed append, but not a failed read, truncation or write of its term. So
+// when the process has no free descriptor, those borrow one that was kept for them. Another
+// goroutine may take it first, and then they wait.
+
+const (
+	descriptorPoll = 5 * time.Millisecond
+	// descriptorWait is bounded so that raft, whose Shutdown waits for the call, can be stopped.
+	descriptorWait = 30 * time.Second
+)
+
+// Exhausted reports whether err says that the process or the system has no free descriptor.
+func Exhausted(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+// AwaitDescriptor repeats try, for up to half a minute, while it finds no free descriptor.
+func AwaitDescriptor(try func() error) error {
+	for start := time.Now(); ; time.Sleep(descriptorPoll) {
+		err := try()
+		if !Exhausted(err) || time.Since(start) >= descriptorWait {
+			return err
+		}
+	}
+}
+
+// Spare is a descriptor that is kept to be lent. The zero value has none.
+type Spare struct {
+	mu        sync.Mutex
+	kept      bool
+	borrowers int
+	file      *os.File // nil while it is lent, or if it could not be had back
+}
+
+// Keep takes a descriptor until Close, if fsys is the real file system.
+func (s *Spare) Keep(fsys FS) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, s.kept = asOS(fsys)
+	s.adjustLocked()
+}
+
+// Refill takes a descriptor in place of one that was lent and lost.
+func (s *Spare) Refill() { s.addBorrowers(0) }
+
+// Insist is AwaitDescriptor, with the spare set free once try has found no other.
+func (s *Spare) Insist(try func() error) error {
+	err := try()
+	if !Exhausted(err) {
+		return err
+	}
+	s.addBorrowers(1)
+	defer s.addBorrowers(-1)
+	return AwaitDescriptor(try)
+}
+
+// Close gives the descriptor up.
+func (s *Spare) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.kept = false
+	s.adjustLocked()
+}
+
+func (s *Spare) addBorrowers(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.borrowers += n
+	s.adjustLocked()
+}
+
+func (s *Spare) adjustLocked() {
+	wanted := s.kept && s.borrowers == 0
+	switch {
+	case wanted && s.file == nil:
+		s.file, _ = os.Open(os.DevNull) // without it, Insist only waits
+	case !wanted && s.file != nil:
+		_ = s.file.Close() // nothing was written
+		s.file = nil
+	}
+}
