@@ -59,6 +59,9 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 // followers'. Retention hears of the batch only if it does not simply continue the log:
 // it then shows what a snapshot has replaced, and may skip entries that a hold waits for.
 func commit(w *engine.Writer, batch logstate.Batch) error {
+	if err := w.Replication.CheckAppend(batch.Entries[0].Index); err != nil {
+		return err
+	}
 	if !w.Retention.AtRest(batch.Entries[0].Index) {
 		return w.Retention.Append(batch)
 	}
@@ -126,7 +129,7 @@ func (s *Store) unlessClosed(index uint64) (uint64, error) {
 // unless raft uses Transport. Raft would go on, and apply entries that were never committed.
 func (s *Store) DeleteRange(from, to uint64) error {
 	err := s.write(func(w *engine.Writer) error {
-		if from > to {
+		if from > to || w.Replication.PretendsToDelete(from) {
 			return nil
 		}
 		defer s.engine().Metrics().Since("deleteRange", time.Now())

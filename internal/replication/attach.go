@@ -4,6 +4,7 @@ import (
 	"errors"
 	"reflect"
 	"strconv"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -93,6 +94,7 @@ func (n *Node) Attach(a *Attachment, supersede func(index, term uint64) error) e
 		n.attached.Store(nil)
 		return err
 	}
+	a.wrapper.watchLeadership(a)
 	a.wrapper.admitRequests()
 	return nil
 }
@@ -114,6 +116,8 @@ func (t *transport) attachment() *Attachment {
 
 func (a *Attachment) members() []raft.Server { return a.GetConfiguration().Configuration().Servers }
 
+func (a *Attachment) heartbeatTimeout() time.Duration { return a.ReloadableConfig().HeartbeatTimeout }
+
 // snapshot returns the last entry that raft's newest snapshot covers. Raft has no other
 // way to ask than Stats.
 func (a *Attachment) snapshot() position {
@@ -123,6 +127,10 @@ func (a *Attachment) snapshot() position {
 
 // lastLog returns the index at which raft believes that its log ends.
 func (a *Attachment) lastLog() uint64 { return number(a.Stats()["last_log_index"]) }
+
+func (a *Attachment) protocolVersion() raft.ProtocolVersion {
+	return raft.ProtocolVersion(number(a.Stats()["protocol_version"]))
+}
 
 func number(text string) uint64 {
 	n, _ := strconv.ParseUint(text, 10, 64) // zero means none

@@ -79,7 +79,7 @@ func TestNeeds(t *testing.T) {
 
 func TestHeard(t *testing.T) {
 	accepted, rejected := &raft.AppendEntriesResponse{Term: term, Success: true}, &raft.AppendEntriesResponse{Term: term}
-	before := follower{matched: 3, sent: 8, progressed: ago(9), answered: ago(9), reachable: true, busySince: ago(2)}
+	before := follower{matched: 3, progressed: ago(9), answered: ago(9), reachable: true, busySince: ago(2)}
 	for name, c := range map[string]struct {
 		req    *raft.AppendEntriesRequest
 		resp   *raft.AppendEntriesResponse
@@ -89,13 +89,10 @@ func TestHeard(t *testing.T) {
 		"a request with no entries is": {request(4, 0), accepted, func(f *follower) {
 			f.answered, f.progressed, f.matched = now, now, 4
 		}},
-		"all that was sent": {request(3, 5), accepted, func(f *follower) {
+		"entries": {request(3, 5), accepted, func(f *follower) {
 			f.answered, f.progressed, f.matched = now, now, 8
 			f.stored, f.took, f.busySince = true, 2*time.Second, time.Time{}
-		}},
-		"part of what was sent": {request(3, 2), accepted, func(f *follower) {
-			f.answered, f.progressed, f.matched = now, now, 5
-			f.stored, f.took, f.busySince = true, 2*time.Second, now
+			f.idle = raft.AppendEntriesRequest{Term: term, PrevLogEntry: 8, PrevLogTerm: term}
 		}},
 		"a rejection": {request(3, 5), rejected, func(f *follower) {
 			f.answered, f.took, f.busySince = now, 2*time.Second, time.Time{}
@@ -104,8 +101,9 @@ func TestHeard(t *testing.T) {
 		"a later term": {request(4, 0), &raft.AppendEntriesResponse{Term: term + 1, Success: true}, func(f *follower) { f.reachable = false }},
 	} {
 		got, want := before, before
-		got.heard(c.req, c.resp, now)
+		got.heard(exchange{req: c.req, sent: ago(2), resp: c.resp}, time.Second, now)
 		c.change(&want)
+		got.allowance = want.allowance // which has a test of its own
 		assert.Equal(t, want, got, name)
 	}
 }

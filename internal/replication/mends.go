@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -23,20 +21,11 @@ import (
 //     the snapshot's last entry, which makes it a follower, and gets the snapshot only if not.
 //   - F4. It believes in entries that it has wiped after an install. The store puts the wipe
 //     off, and deletes only what the snapshot covers.
-//   - F5. It believes in entries that it has truncated, if it then fails to store the ones that
-//     replace them. The first of those is given to it again until it has stored that.
+//
+// F5 and F6, which follow a failed append, are in beliefs.go.
 
-var errUnsettled = errors.New("lowtide: this follower has truncated its log, and cannot yet store the entries that follow")
-
-type mends struct {
-	// installed is the last snapshot that raft installed. Raft forgets it if one of its own,
-	// which was begun earlier, ends later.
-	installed position
-	// unstored is the request that F5 replays, or nil.
-	unstored *raft.AppendEntriesRequest
-}
-
-// ownSnapshot returns the last entry of the snapshot that raft goes on from.
+// ownSnapshot returns the last entry of the snapshot that raft goes on from. Raft forgets one that
+// it has installed if one of its own, which was begun earlier, ends later.
 func (t *transport) ownSnapshot(a *Attachment) position {
 	if own := a.snapshot(); own.index >= t.installed.index {
 		return own
@@ -51,19 +40,23 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return t.ask(raft.RPC{Command: mended}, a.follows(req.Term))
 	}
 	// No second look is needed: req cannot be about entries that this node wrote after it came.
-	if err := t.node.flushOf(math.MaxUint64).wait(t.stop); err != nil { // O4
+	if err := t.node.awaitRound(t.node.newestRound(), t.stop); err != nil { // O4
 		return failure(err)
 	}
 	if a == nil {
 		return t.ask(raft.RPC{Command: mended}, false)
 	}
-	if err := t.replay(a); err != nil {
+	if req.Term > a.CurrentTerm() { // so that raft has stepped down before it is put right
+		t.ask(raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: req.RPCHeader, Term: req.Term, Leader: req.Leader}}, false)
+	}
+	if err := t.settle(a); err != nil {
 		return failure(err)
 	}
 	if req.PrevLogEntry <= a.AppliedIndex() { // or no snapshot reaches it
 		skipCovered(mended, t.ownSnapshot(a))
 	}
 	answer := t.ask(raft.RPC{Command: mended}, a.follows(req.Term))
+	t.node.commits.announce()
 	if !accepted(answer) && len(req.Entries) > 0 {
 		t.unstored = t.findUnstored(a, req)
 	}
@@ -141,68 +134,4 @@ func (n *Node) has(p position) (bool, error) {
 		return false, nil
 	}
 	return err == nil && entry.Term == p.term, err
-}
-
-// findUnstored returns the request to replay if raft, in rejecting req, has truncated its log and
-// stored nothing. Otherwise it returns nil.
-func (t *transport) findUnstored(a *Attachment, req *raft.AppendEntriesRequest) *raft.AppendEntriesRequest {
-	last := t.node.log.Visible().Log.Last()
-	own := t.ownSnapshot(a) // after the log, which a new snapshot may have emptied
-	end := max(last, own.index)
-	if a.lastLog() <= end || end < req.PrevLogEntry || end >= lastCovered(req) {
-		return nil
-	}
-	previous, next := position{req.PrevLogEntry, req.PrevLogTerm}, end-req.PrevLogEntry
-	if next > 0 {
-		previous = position{end, req.Entries[next-1].Term}
-	}
-	if has, _ := t.node.has(previous); !has && previous != own {
-		return nil
-	}
-	return &raft.AppendEntriesRequest{
-		RPCHeader: raft.RPCHeader{ProtocolVersion: req.ProtocolVersion}, Entries: []*raft.Log{req.Entries[next]},
-	}
-}
-
-// nextReplay says when to replay unasked. If no leader is left, this node may be the only one
-// that can be elected, and it cannot lead before it knows where its log ends.
-func (t *transport) nextReplay() <-chan time.Time {
-	a := t.attachment()
-	if t.unstored == nil || a == nil {
-		return nil
-	}
-	return time.After(a.ReloadableConfig().HeartbeatTimeout / 2)
-}
-
-// replay keeps F5. It returns an error for as long as raft is wrong about its log.
-//
-// The entry follows on from the log in the log of the leader that sent it, so storing it is safe
-// in any later term. Raft stores it only in place of one that it finds, hence the stand-in.
-func (t *transport) replay(a *Attachment) error {
-	if t.unstored == nil || a == nil {
-		return nil
-	}
-	req := *t.unstored
-	req.Term = a.CurrentTerm()
-	if address, id := a.LeaderWithID(); address != "" { // or raft would forget its leader
-		req.ID, req.Addr = []byte(id), t.EncodePeer(id, address)
-	}
-	t.node.standIn.Store(req.Entries[0].Index)
-	defer t.node.standIn.Store(0)
-	if !accepted(t.ask(raft.RPC{Command: &req}, false)) {
-		return errUnsettled
-	}
-	t.unstored = nil
-	return nil
-}
-
-// Missed is called when the store's GetLog finds no entry. It gives raft.ErrLogNotFound, except
-// during a replay. It then sets entry to one of term 0, which conflicts with any other.
-func (n *Node) Missed(index uint64, entry *raft.Log) error {
-	n.LookedUp()
-	if index == 0 || index != n.standIn.Load() {
-		return raft.ErrLogNotFound
-	}
-	*entry = raft.Log{Index: index, Type: raft.LogNoop}
-	return nil
 }

@@ -1,0 +1,123 @@
+package replication
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// Raft puts at most MaxAppendEntries into a request, and a follower flushes once for each. So
+// the wrapper adds to raft's own request, from which raft then learns what was sent.
+//
+// Invariants:
+//
+//   - E1. A request is never shortened. A raft that did not notice would count entries that
+//     the follower lacks.
+//   - E2. The added entries are read as raft reads them, through whatever lies between it
+//     and the store.
+//   - E3. Only a member that accepted the previous request gets more, and no more than its
+//     allowance. That grows only as far as the link has shown that it is quick, and falls to
+//     raft's own size after a failure.
+
+const (
+	// maxRequest bounds a round, and what is added up to. It is half of gRPC's default limit.
+	maxRequest = 2 << 20
+	// entryOverhead is about what a transport adds to each entry.
+	entryOverhead = 96
+	// A size that has failed is not tried again for firstCaution, which doubles with each
+	// further failure up to lastCaution.
+	firstCaution, lastCaution = 5 * time.Second, 10 * time.Minute
+)
+
+// allowance is how large the requests to one follower may be made.
+type allowance struct {
+	bytes int64
+	// roundTrip is the shortest time in which the follower has answered anything.
+	roundTrip time.Duration
+
+	// failed is the size of the last extended request that failed, until one as large succeeds.
+	// Half of it is the limit until retry.
+	failed  int64
+	caution time.Duration
+	retry   time.Time
+}
+
+func (a *allowance) limit(now time.Time) int64 {
+	if now.Before(a.retry) {
+		return min(a.bytes, a.failed/2)
+	}
+	return a.bytes
+}
+
+// passed notes that a request was accepted. No request should keep the link for longer than
+// patience, since heartbeats may queue behind it.
+func (a *allowance) passed(size int64, took, patience time.Duration) {
+	if a.roundTrip == 0 || took < a.roundTrip {
+		a.roundTrip = took
+	}
+	if size == 0 {
+		return
+	}
+	if size >= a.failed {
+		a.failed, a.caution, a.retry = 0, 0, time.Time{}
+	}
+	growth := 4.0
+	if a.failed != 0 {
+		growth = 2
+	}
+	inTime := float64(patience+a.roundTrip) / float64(max(took, 1))
+	next := int64(min(float64(size)*min(growth, inTime), maxRequest))
+	if inTime < 1 || next > a.bytes {
+		a.bytes = next
+	}
+}
+
+// refused notes that a request with entries has failed, or was rejected.
+func (a *allowance) refused(size int64, extended bool, now time.Time) {
+	a.bytes = 0
+	if extended {
+		a.failed, a.caution = size, min(max(2*a.caution, firstCaution), lastCaution)
+		a.retry = now.Add(a.caution)
+	}
+}
+
+func sizeOf(entries ...*raft.Log) (bytes int64) {
+	for _, entry := range entries {
+		bytes += int64(len(entry.Data)) + int64(len(entry.Extensions)) + entryOverhead
+	}
+	return bytes
+}
+
+// extend adds to req the entries that are durable or whose round has begun, and reports whether
+// there were any. admit must follow, to make sure that they are from this leader's log.
+func (t *transport) extend(a *Attachment, id raft.ServerID, req *raft.AppendEntriesRequest) bool {
+	n, now := t.node, time.Now()
+	last := n.log.Visible().Log.Last()
+	if len(req.Entries) == 0 || last <= lastCovered(req) {
+		return false
+	}
+	n.mu.Lock()
+	if open := n.openRoundLocked(); open != nil {
+		last = min(last, open.first-1)
+	}
+	f := n.followers.get(req.Term, id, now)
+	inStep, room := f.stored && f.matched == req.PrevLogEntry, f.allowance.limit(now)-sizeOf(req.Entries...)
+	n.mu.Unlock()
+	// Raft sends a member that it has removed only the entries up to that removal.
+	if !inStep || !slices.ContainsFunc(a.members(), func(s raft.Server) bool { return s.ID == id }) {
+		return false
+	}
+
+	own := len(req.Entries)
+	for index := lastCovered(req) + 1; index <= last && room > 0; index++ {
+		entry := new(raft.Log)
+		if a.logs.GetLog(index, entry) != nil {
+			break // raft meets that by itself, with its next request
+		}
+		if room -= sizeOf(entry); room >= 0 {
+			req.Entries = append(req.Entries, entry)
+		}
+	}
+	return len(req.Entries) > own
+}
