@@ -129,8 +129,10 @@ func (p *pair) storeLogs(t *rapid.T, indexes []uint64) {
 			Data:       payloads.Draw(t, "data"),
 			Extensions: payloads.Draw(t, "extensions"),
 		}
-		if e.Type == raft.LogConfiguration { // one that decodes would make the log raft's
-			e.Data = append([]byte{0xc1}, e.Data...)
+		switch e.Type {
+		case raft.LogConfiguration, raft.LogAddPeerDeprecated, raft.LogRemovePeerDeprecated:
+			e.Data = append([]byte{0xc1}, e.Data...) // one that decodes would make the log raft's
+		default:
 		}
 		if rapid.Bool().Draw(t, "timed") {
 			e.AppendedAt = time.Unix(rapid.Int64Range(-1<<40, 1<<40).Draw(t, "s"), rapid.Int64Range(0, 1e9-1).Draw(t, "ns"))
