@@ -39,14 +39,17 @@
 //  2. A batch is all or nothing. A call that returned an error is invisible
 //     until the store is reopened, and then whole or absent. A batch that
 //     returned during its flush is visible at once. If that flush fails or is cut
-//     short, it too is whole or absent after a reopen.
-//  3. A deleted or overwritten entry never comes back.
+//     short, it too is whole or absent after a reopen. What a call deletes under 6
+//     goes first, and can be gone though the call fails.
+//  3. A deleted or overwritten entry never comes back. Raft's wipe after a snapshot
+//     deletes nothing until the next append calls for it: see [Store.IsMonotonic].
 //  4. Damage is a [CorruptError], never wrong data, a shorter log or an empty
 //     store. The exception is damage, after a crash, to frames that nothing
 //     records as flushed: it looks like a torn write and is dropped as one.
 //  5. A full disk fails appends with [ErrNoSpace], and nothing else that raft
 //     needs, on a file system that overwrites in place.
-//  6. The store never deletes an entry that raft did not ask it to delete.
+//  6. The store never deletes an entry that raft did not ask it to delete, unless
+//     a snapshot has replaced it, as a gap in raft's log shows.
 //
 // Under [SyncPeriodic] and [SyncNever], a power cut returns the log to its state
 // after some call no earlier than the last flush.

@@ -12,10 +12,10 @@ import (
 )
 
 // Retention says which entries the log keeps. With the zero value the store
-// deletes exactly what raft asks it to, when raft asks.
+// compacts exactly what raft asks it to, when raft asks.
 //
 // A floor keeps entries that raft asked to delete. A ceiling overrules the floors,
-// and if that is not enough it asks raft for an early snapshot. Nothing makes the
+// and if that is not enough it asks raft for an early snapshot. No setting makes the
 // store delete an entry that raft did not ask it to, so raft's TrailingLogs is the
 // hard minimum.
 type Retention struct {
