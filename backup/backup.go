@@ -22,7 +22,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/engine"
-	"github.com/lowtide/lowtide/internal/recovery"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/snapstore"
@@ -43,9 +43,9 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	if own, ok := snapshots.(*snapstore.Store); ok {
 		snapshots = (*snapdir.Store)(own)
 	}
-	b := recovery.Backup{
+	b := offline.Backup{
 		Open:      func() (*engine.Store, func(), error) { return (*engine.Store)(store), func() {}, nil },
-		Snapshots: recovery.SnapshotsOf(snapshots),
+		Snapshots: offline.SnapshotsOf(snapshots),
 	}
 	err := b.Write(ctx, w)
 	for _, s := range b.Rejected {
@@ -79,8 +79,8 @@ func Restore(ctx context.Context, r io.Reader, dir string, opts RestoreOptions) 
 	if r == nil {
 		return wrap(errors.New("a reader is needed"))
 	}
-	target := recovery.Target{Members: raft.Configuration{Servers: opts.Servers}, ToIndex: opts.ToIndex, ToTime: opts.ToTime}
-	_, err := recovery.Restore(ctx, vfs.OS{}, r, dir, target)
+	target := offline.Target{Members: raft.Configuration{Servers: opts.Servers}, ToIndex: opts.ToIndex, ToTime: opts.ToTime}
+	_, err := offline.Restore(ctx, vfs.OS{}, r, dir, target)
 	return wrap(err)
 }
 

@@ -16,11 +16,9 @@ import (
 	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide/internal/archive"
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/recovery"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -36,13 +34,13 @@ type backupContents struct {
 	Encrypted bool             `json:"encrypted"`
 }
 
-func contentsOf(m archive.Manifest) backupContents {
+func contentsOf(m offline.Manifest) backupContents {
 	c := backupContents{Taken: m.Taken.UTC().Format(time.RFC3339), LastIndex: m.Last(), Encrypted: m.Sealed()}
 	if s := m.Snapshot; s != nil {
 		c.Snapshot = &checkedSnapshot{ID: s.ID, Index: s.Index, Term: s.Term}
 	}
 	if m.Entries > 0 {
-		c.Entries = entriesOf(&salvage.Range{First: m.First, Last: m.Last()})
+		c.Entries = entriesOf(&offline.Range{First: m.First, Last: m.Last()})
 	}
 	return c
 }
@@ -63,7 +61,7 @@ type backupReport struct {
 	File  string `json:"file"`
 	Bytes int64  `json:"bytes"`
 	backupContents
-	RejectedSnapshots []salvage.Rejected `json:"rejected_snapshots,omitempty"`
+	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
 }
 
 func (a *app) backup() *cobra.Command {
@@ -130,7 +128,7 @@ func (a *app) runBackup(ctx context.Context, path, given, file string) (backupRe
 	if err != nil {
 		return backupReport{}, err
 	}
-	b := recovery.Backup{Snapshots: recovery.SnapshotsIn(disk, snapshots.Dir), Progress: a.bar.stage("backing up")}
+	b := offline.Backup{Snapshots: offline.SnapshotsIn(disk, snapshots.Dir), Progress: a.bar.stage("backing up")}
 	b.Open = func() (*engine.Store, func(), error) {
 		// It reads in large pieces, and what is mapped would only count as its memory.
 		store, err := engine.Open(path, engine.Options{ReadOnly: true, Keyless: true, MaxMappedBytes: 1}, engine.Env{})
@@ -202,8 +200,8 @@ func isBackup(fsys vfs.FS, path string) bool {
 		return false
 	}
 	defer file.Close()
-	_, err = archive.NewReader(io.NewSectionReader(file, 0, 4096))
-	return !errors.Is(err, archive.ErrNotBackup)
+	_, err = offline.NewArchiveReader(io.NewSectionReader(file, 0, 4096))
+	return !errors.Is(err, offline.ErrNotBackup)
 }
 
 // readBackup calls read with the backup in file, and adds the file's name to what is wrong
@@ -223,7 +221,7 @@ func (a *app) readBackup(ctx context.Context, file, stage string, read func(io.R
 	case err != nil:
 		return err
 	case info.IsDir():
-		return fmt.Errorf("%s is a directory, %w", label, archive.ErrNotBackup)
+		return fmt.Errorf("%s is a directory, %w", label, offline.ErrNotBackup)
 	case isatty.IsTerminal(in.Fd()):
 		return fmt.Errorf("%s is a terminal: give a backup's file, or pipe one in", label)
 	case info.Mode().IsRegular():
@@ -231,7 +229,7 @@ func (a *app) readBackup(ctx context.Context, file, stage string, read func(io.R
 	default:
 		err = read(interruptible(ctx, in))
 	}
-	if _, damaged := errors.AsType[*archive.Damage](err); damaged || errors.Is(err, archive.ErrNotBackup) {
+	if _, damaged := errors.AsType[*offline.ArchiveDamage](err); damaged || errors.Is(err, offline.ErrNotBackup) {
 		return fmt.Errorf("%s: %w", label, err)
 	}
 	return err
@@ -240,7 +238,7 @@ func (a *app) readBackup(ctx context.Context, file, stage string, read func(io.R
 type counted struct {
 	in          io.Reader
 	done, total int64
-	progress    salvage.Progress
+	progress    offline.Progress
 }
 
 func (c *counted) Read(p []byte) (int, error) {

@@ -1,28 +1,21 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/mattn/go-isatty"
+	"github.com/schollz/progressbar/v3"
 
-	"github.com/lowtide/lowtide/internal/salvage"
-)
-
-const (
-	barWidth   = 30
-	barRefresh = 100 * time.Millisecond
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // bar shows progress on one line of a terminal, and nothing anywhere else.
 type bar struct {
 	terminal io.Writer // nil if there is none
+	drawn    *progressbar.ProgressBar
 	label    string
-	drawn    time.Time
-	width    int // of what is on the line
 }
 
 func newBar(f *os.File) bar {
@@ -33,23 +26,29 @@ func newBar(f *os.File) bar {
 }
 
 // stage returns the function that moves the bar for one stage of the work.
-func (b *bar) stage(label string) salvage.Progress {
+func (b *bar) stage(label string) offline.Progress {
+	const steps = 1000
 	return func(done, total int64) {
-		if b.terminal == nil || label == b.label && time.Since(b.drawn) < barRefresh {
+		if b.terminal == nil {
 			return
 		}
-		share := min(1, max(0, float64(done)/float64(max(1, total))))
-		full := int(share * barWidth)
-		line := fmt.Sprintf("%s [%s%s] %3.0f%%", label, strings.Repeat("=", full), strings.Repeat(" ", barWidth-full), 100*share)
-		fmt.Fprintf(b.terminal, "\r%-*s", b.width, line)
-		b.label, b.drawn, b.width = label, time.Now(), len(line)
+		if b.drawn == nil || label != b.label {
+			b.clear()
+			b.label = label
+			b.drawn = progressbar.NewOptions(steps,
+				progressbar.OptionSetWriter(b.terminal), progressbar.OptionSetDescription(label),
+				progressbar.OptionSetTheme(progressbar.ThemeASCII), progressbar.OptionSetPredictTime(false),
+				progressbar.OptionThrottle(100*time.Millisecond))
+		}
+		// A total may be an estimate, and a bar that has been full moves no more.
+		_ = b.drawn.Set(min(steps-1, int(steps*float64(done)/float64(max(1, total))))) // the work goes on without it
 	}
 }
 
 // clear leaves the line empty for what is printed next.
 func (b *bar) clear() {
-	if b.width > 0 {
-		fmt.Fprintf(b.terminal, "\r%*s\r", b.width, "")
-		b.width = 0
+	if b.drawn != nil {
+		_ = b.drawn.Clear() // as in stage
+		b.drawn = nil
 	}
 }

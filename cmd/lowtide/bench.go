@@ -17,7 +17,6 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/units"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -69,7 +68,7 @@ It works in a temporary directory in DIR, and removes that afterwards.`,
 			}{args[0], results}
 			return a.report(r, func() { a.printBench(r.Dir, results) })
 		})
-	cmd.Flags().Var(units.Count(&most), "commits", "the most commits to time for each size of batch")
+	cmd.Flags().Var(countFlag(&most), "commits", "the most commits to time for each size of batch")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if most < 1 {
 			return errors.New("--commits must be at least 1")

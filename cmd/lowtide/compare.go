@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // diff and hash take the same parts of an entry: its index, term, type, data and extensions.
@@ -39,10 +39,10 @@ type compared struct {
 }
 
 // walk visits the entries of log within a range. keyFlag names the flag that gave keys.
-func (f *compareFlags) walk(ctx context.Context, log *source, keys lowtide.KeyWrapper, keyFlag string, within salvage.Range, visit func(compared) error) error {
+func (f *compareFlags) walk(ctx context.Context, log *source, keys lowtide.KeyWrapper, keyFlag string, within offline.Range, visit func(compared) error) error {
 	read, err := log.reader(ctx, keys, !f.noData)
 	if err == nil {
-		err = log.walk(ctx, within, func(entry salvage.Entry) error {
+		err = log.walk(ctx, within, func(entry offline.Entry) error {
 			size, err := read(entry.Log)
 			if err != nil {
 				return err
@@ -69,7 +69,7 @@ func (s *source) held() *entries {
 }
 
 // showProgress returns a function that draws how far an index is into a range.
-func (a *app) showProgress(stage string, within salvage.Range) func(index uint64) {
+func (a *app) showProgress(stage string, within offline.Range) func(index uint64) {
 	draw := a.bar.stage(stage)
 	return func(index uint64) { draw(int64((index-within.First)/2), int64((within.Last-within.First)/2+1)) }
 }

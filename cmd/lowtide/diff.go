@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 type diffReport struct {
@@ -20,7 +20,7 @@ type diffReport struct {
 	NoData     bool        `json:"no_data"`
 	Difference *difference `json:"difference"`
 
-	equal salvage.Range
+	equal offline.Range
 }
 
 type diffLog struct {
@@ -101,7 +101,7 @@ func (a *app) showDiff(ctx context.Context, sides [2]diffSide, flags compareFlag
 }
 
 // compare walks both logs in step, past the indexes that only one has.
-func (r *diffReport) compare(ctx context.Context, sides [2]diffSide, flags compareFlags, within salvage.Range, progress func(uint64)) error {
+func (r *diffReport) compare(ctx context.Context, sides [2]diffSide, flags compareFlags, within offline.Range, progress func(uint64)) error {
 	var secondErr error
 	next, stop := iter.Pull(func(yield func(compared) bool) {
 		secondErr = flags.walk(ctx, sides[1].source, sides[1].keys, sides[1].keyFlag, within, func(entry compared) error {

@@ -8,8 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/confdb"
-	"github.com/lowtide/lowtide/internal/salvage"
-	"github.com/lowtide/lowtide/internal/units"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // dumped is one entry. Times are text, since AppendedAt may be in any year.
@@ -55,7 +54,7 @@ ago, such as 90m. It is compared with the time at which this node stored the ent
 			return key.explain(l.run(ctx))
 		})
 	flags.addFlags(cmd)
-	cmd.Flags().Var(units.Count(&tail), "tail", "list only the last `N` of the entries that the other flags select")
+	cmd.Flags().Var(countFlag(&tail), "tail", "list only the last `N` of the entries that the other flags select")
 	cmd.Flags().BoolVarP(&flags.follow, "follow", "f", false, "go on listing what a running node stores, until interrupted")
 	cmd.Flags().BoolVar(&flags.data, "data", false, "show each entry's data and extensions")
 	key.addFlag(cmd)
@@ -68,7 +67,7 @@ ago, such as 90m. It is compared with the time at which this node stored the ent
 	return cmd
 }
 
-func dumpedOf(entry salvage.Entry, size int, data bool, layout string) dumped {
+func dumpedOf(entry offline.Entry, size int, data bool, layout string) dumped {
 	d := dumped{
 		Index: entry.Index, Term: entry.Term, Type: typeName(entry.Type), Bytes: size, Doubtful: entry.Doubtful,
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 type hashReport struct {
@@ -97,7 +97,7 @@ func (c compared) writeTo(digest hash.Hash, noData bool) {
 	digest.Write(c.extensions)
 }
 
-func (a *app) printHash(r hashReport, within salvage.Range, flags compareFlags) {
+func (a *app) printHash(r hashReport, within offline.Range, flags compareFlags) {
 	what, same := entriesOf(&within).String(), fmt.Sprintf("--from %d --to %d", r.FirstIndex, r.LastIndex)
 	if r.NoData {
 		what, same = what+", without data", same+" --no-data"

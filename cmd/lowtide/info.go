@@ -16,7 +16,7 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/sealing"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -108,7 +108,7 @@ PATH may also be a raft-boltdb file.`,
 }
 
 // read returns a survey, closed, if the store is damaged.
-func (r *infoReport) read(ctx context.Context, a *app) (survey *salvage.Survey, err error) {
+func (r *infoReport) read(ctx context.Context, a *app) (survey *offline.Survey, err error) {
 	if storedir.IsBolt(disk, r.Path) {
 		r.Format = boltFormat
 		return nil, r.readBolt()
@@ -121,7 +121,7 @@ func (r *infoReport) read(ctx context.Context, a *app) (survey *salvage.Survey, 
 		}
 		return err
 	})
-	if salvage.IsDamage(err) {
+	if offline.IsDamage(err) {
 		if survey, err = a.survey(ctx, r.Path); err == nil {
 			defer survey.Close()
 			segments = r.readSurvey(survey)
@@ -189,7 +189,7 @@ func (r *infoReport) readStore() ([]engine.Segment, error) {
 	return segments, err
 }
 
-func (r *infoReport) readSurvey(s *salvage.Survey) []engine.Segment {
+func (r *infoReport) readSurvey(s *offline.Survey) []engine.Segment {
 	bounds, entries := s.Readable()
 	r.Damaged, r.VoteLost = len(s.Damage) > 0, s.VoteLost
 	r.FirstIndex, r.LastIndex, r.Entries, r.CommitIndex = bounds.First, bounds.Last, entries, min(s.Commit, bounds.Last)
@@ -217,12 +217,12 @@ func (r *infoReport) setKeys(keys map[string][]byte, encodedRing []byte) {
 	default:
 		r.Encryption = "complete"
 	}
-	r.Term = salvage.Number(keys[salvage.TermKey])
+	r.Term = offline.Number(keys[offline.TermKey])
 	if candidate := keys[voteCandidateKey]; len(candidate) > 0 {
-		r.Vote = &vote{Term: salvage.Number(keys[voteTermKey]), Candidate: name(candidate)}
+		r.Vote = &vote{Term: offline.Number(keys[voteTermKey]), Candidate: name(candidate)}
 	}
 	for _, k := range slices.Sorted(maps.Keys(keys)) {
-		if k != salvage.TermKey && k != voteTermKey && k != voteCandidateKey {
+		if k != offline.TermKey && k != voteTermKey && k != voteCandidateKey {
 			r.Keys = append(r.Keys, key{Name: name(k), Bytes: ring.ValueSize(keys[k])})
 		}
 	}

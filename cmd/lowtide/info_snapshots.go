@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/snapfile"
 )
 
@@ -30,7 +30,7 @@ type snapshotReport struct {
 
 // describeSnapshots reads no state, and needs no key.
 func describeSnapshots(dir string) ([]snapshotReport, error) {
-	_, found, err := salvage.FindSnapshots(disk, dir)
+	_, found, err := offline.FindSnapshots(disk, dir)
 	list := []snapshotReport{}
 	for _, s := range found {
 		r := snapshotReport{

@@ -10,7 +10,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // listing is one run of dump. It reads the log in passes, each on the log as it is then.
@@ -95,7 +95,7 @@ func (l *listing) pass(ctx context.Context, log *source) error {
 	if err != nil {
 		return err
 	}
-	return log.walk(ctx, salvage.Range{First: l.next, Last: l.within.Last}, func(entry salvage.Entry) error {
+	return log.walk(ctx, offline.Range{First: l.next, Last: l.within.Last}, func(entry offline.Entry) error {
 		if n := len(l.terms); n == 0 || l.terms[n-1].term != entry.Term {
 			l.terms = append(l.terms, termStart{entry.Index, entry.Term})
 		}
@@ -110,7 +110,7 @@ func (l *listing) pass(ctx context.Context, log *source) error {
 	})
 }
 
-func (l *listing) print(entry salvage.Entry, size int) error {
+func (l *listing) print(entry offline.Entry, size int) error {
 	if l.app.json {
 		return l.app.printJSON(dumpedOf(entry, size, l.data, time.RFC3339Nano), "")
 	}
@@ -139,15 +139,15 @@ func (l *listing) begin(ctx context.Context, log *source) (err error) {
 
 // startOfTail returns the index from which on the range has l.tail selected entries, or
 // all that there are. It reads back from the end in steps that double.
-func (l *listing) startOfTail(ctx context.Context, log *source, within salvage.Range) (uint64, error) {
+func (l *listing) startOfTail(ctx context.Context, log *source, within offline.Range) (uint64, error) {
 	missing := *l.tail
 	if missing == 0 {
 		return within.Last + 1, nil
 	}
 	for step := missing; ; step = min(step, math.MaxUint64/2) * 2 {
-		part := salvage.Range{First: within.Last - min(step-1, within.Last-within.First), Last: within.Last}
+		part := offline.Range{First: within.Last - min(step-1, within.Last-within.First), Last: within.Last}
 		var found []uint64 // the last that are selected, and no more than are missing
-		err := log.walk(ctx, part, func(entry salvage.Entry) error {
+		err := log.walk(ctx, part, func(entry offline.Entry) error {
 			if l.has(entry) {
 				if found = append(found, entry.Index); uint64(len(found)) > missing {
 					found = found[1:]
@@ -173,7 +173,7 @@ func (l *listing) resume(ctx context.Context, log *source) error {
 		return nil
 	}
 	if bounds.First >= l.next || len(l.terms) == 0 {
-		if lost, ok := overlap(salvage.Range{First: l.next, Last: max(bounds.First, 1) - 1}, l.within); ok {
+		if lost, ok := overlap(offline.Range{First: l.next, Last: max(bounds.First, 1) - 1}, l.within); ok {
 			l.app.warn("the node deleted %s before dump got there", entriesOf(&lost))
 			l.next, l.terms = bounds.First, nil
 		}
@@ -195,7 +195,7 @@ func (l *listing) resume(ctx context.Context, log *source) error {
 // as they were read.
 func (l *listing) firstChange(ctx context.Context, log *source, from uint64) (uint64, error) {
 	terms := l.terms
-	err := log.walk(ctx, salvage.Range{First: from, Last: l.next - 1}, func(entry salvage.Entry) error {
+	err := log.walk(ctx, offline.Range{First: from, Last: l.next - 1}, func(entry offline.Entry) error {
 		for len(terms) > 1 && terms[1].index <= entry.Index {
 			terms = terms[1:]
 		}

@@ -159,8 +159,8 @@ func TestTheBarIsDrawnOnlyOnATerminalAndThenWiped(t *testing.T) {
 	var screen strings.Builder
 	b := bar{terminal: &screen}
 	b.stage("copying")(1, 2)
-	const line = "copying [===============               ]  50%"
-	assert.Equal(t, "\r"+line, screen.String())
+	line := screen.String()
+	assert.Regexp(t, `^\rcopying +50% \[=+>\.+\] *$`, line)
 	b.clear()
-	assert.Equal(t, "\r"+line+"\r"+strings.Repeat(" ", len(line))+"\r", screen.String())
+	assert.Equal(t, line+"\r"+strings.Repeat(" ", len(line)-1)+"\r", screen.String())
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // peer is an item of a peers.json.
@@ -66,7 +66,7 @@ func (a *app) showPeers(ctx context.Context, path, dir string, withHistory bool)
 		return err
 	}
 	defer log.Close()
-	snapshots, err := salvage.ListSnapshots(dir)
+	snapshots, err := offline.ListSnapshots(dir)
 	if err != nil {
 		return err
 	}
@@ -88,14 +88,14 @@ func (a *app) showPeers(ctx context.Context, path, dir string, withHistory bool)
 	return cmp.Or(err, log.warnOfDamage())
 }
 
-func findPeers(ctx context.Context, log *source, snapshots []salvage.Snapshot) (r peersReport, err error) {
+func findPeers(ctx context.Context, log *source, snapshots []offline.Snapshot) (r peersReport, err error) {
 	after := wholeLog
 	if len(snapshots) > 0 {
 		s := snapshots[0]
 		r = peersReport{Source: "snapshot " + s.ID, Index: s.ConfigurationIndex, members: s.Configuration.Servers}
 		after.First = max(s.Index, s.Index+1)
 	}
-	err = log.walk(ctx, after, func(entry salvage.Entry) error {
+	err = log.walk(ctx, after, func(entry offline.Entry) error {
 		if c, ok := confdb.Membership(entry.Log); ok {
 			r = peersReport{Source: fmt.Sprintf("log entry %d of term %d", entry.Index, entry.Term), Index: entry.Index, term: entry.Term, members: c.Servers}
 			if entry.Doubtful {
@@ -127,7 +127,7 @@ func (r *peersReport) setPeers() error {
 }
 
 // historyOf returns what the survey has of the history. It may be nil.
-func historyOf(survey *salvage.Survey) (history []lowtide.Configuration) {
+func historyOf(survey *offline.Survey) (history []lowtide.Configuration) {
 	if survey == nil {
 		return nil
 	}
@@ -148,7 +148,7 @@ func readHistory(ctx context.Context, log *source) (history []lowtide.Configurat
 	case log.store != nil:
 		return (*lowtide.Store)(log.store).ConfigurationHistory()
 	}
-	err = log.walk(ctx, wholeLog, func(entry salvage.Entry) error {
+	err = log.walk(ctx, wholeLog, func(entry offline.Entry) error {
 		if c, ok := confdb.Membership(entry.Log); ok {
 			history = append(history, lowtide.Configuration{Index: entry.Index, Term: entry.Term, Servers: c.Servers})
 		}
@@ -160,7 +160,7 @@ func readHistory(ctx context.Context, log *source) (history []lowtide.Configurat
 // setHistory makes a history that ends with the present members. It adds those that never
 // passed through this node's log: they came with a leader's snapshot, or RecoverCluster
 // wrote them into one.
-func (r *peersReport) setHistory(logged []lowtide.Configuration, snapshots []salvage.Snapshot) {
+func (r *peersReport) setHistory(logged []lowtide.Configuration, snapshots []offline.Snapshot) {
 	// Anything later belongs to a log that was abandoned.
 	reach := r.Index
 	if len(snapshots) > 0 {

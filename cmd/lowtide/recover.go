@@ -7,8 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide/internal/recovery"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/swap"
 )
 
@@ -21,7 +20,7 @@ type recoverFlags struct {
 type recoverReport struct {
 	Path              string             `json:"path"`
 	Snapshot          *checkedSnapshot   `json:"snapshot"`
-	RejectedSnapshots []salvage.Rejected `json:"rejected_snapshots,omitempty"`
+	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
 
 	// LastIndex is the last entry that stays. The new membership follows it.
 	LastIndex uint64   `json:"last_index"`
@@ -86,7 +85,7 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	if err != nil {
 		return r, err
 	}
-	plan, err := recovery.Plan(ctx, disk, survey, snapshots, flags.Target, a.bar.stage("checking the snapshot"))
+	plan, err := offline.PlanRecovery(ctx, disk, survey, snapshots, flags.Target, a.bar.stage("checking the snapshot"))
 	if err != nil {
 		return r, err
 	}
@@ -95,7 +94,7 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	r.Servers = serversOf(flags.Members.Servers)
 	if !flags.apply || r.Drops != nil && !flags.accept {
 		r.Next = flags.next(r)
-		r.Kept, err = swap.KeptName(disk, path, recovery.KeptSuffix)
+		r.Kept, err = swap.KeptName(disk, path, offline.RecoveredSuffix)
 		return r, err
 	}
 
@@ -108,7 +107,7 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	return r, err
 }
 
-func describeRecovery(path string, plan recovery.Recovery, rejected []salvage.Rejected) recoverReport {
+func describeRecovery(path string, plan offline.Recovery, rejected []offline.Rejected) recoverReport {
 	r := recoverReport{
 		Path: path, Snapshot: checkedOf(plan.Snapshot), RejectedSnapshots: rejected, LastIndex: plan.Added.Index - 1, Term: plan.Added.Term,
 		Keeps: entriesOf(plan.Keep), Drops: entriesOf(plan.Dropped), SetsAside: append([]string{}, plan.Aside...),

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -79,7 +79,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 		return r, err
 	}
 
-	repair := salvage.Repair{Survey: survey, Snapshot: r.from, Plan: survey.Plan(r.from)}
+	repair := offline.Repair{Survey: survey, Snapshot: r.from, Cut: survey.Cut(r.from)}
 	repair.LosesData = repair.LosesData || r.Missing != nil || r.Problem != ""
 	if r.describe(repair); repair.Covered != nil {
 		a.warnUnlessBeside(path, r.dir)
@@ -88,7 +88,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 		if r.Next = repairCommand(path, flags.snapshots, "--apply"); repair.LosesData {
 			r.Next += " --accept-data-loss"
 		}
-		r.Kept, err = swap.KeptName(disk, path, salvage.KeptSuffix)
+		r.Kept, err = swap.KeptName(disk, path, offline.DamagedSuffix)
 		return r, err
 	}
 
@@ -118,7 +118,7 @@ func isWithin(dir, outer string) bool {
 	return false
 }
 
-func (r *repairReport) describe(repair salvage.Repair) {
+func (r *repairReport) describe(repair offline.Repair) {
 	r.Keeps, r.Covered, r.Loses = entriesOf(repair.Keep), entriesOf(repair.Covered), entriesOf(repair.Lost)
 	r.VoteLost, r.KeysLost, r.MustRejoin = repair.Survey.VoteLost, repair.Survey.KeysLost, repair.LosesData
 	r.SomeKeysLost = repair.Survey.SomeKeysLost

@@ -7,8 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide/internal/recovery"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 type restoreReport struct {
@@ -35,20 +34,20 @@ it is killed, run it again. What is encrypted stays so, and no key is needed.`,
 				return err
 			}
 			collectEarly()
-			var restored recovery.Restored
+			var restored offline.Restored
 			err := a.readBackup(ctx, args[0], "restoring", func(in io.Reader) (err error) {
-				restored, err = recovery.Restore(ctx, disk, in, args[1], flags.Target)
+				restored, err = offline.Restore(ctx, disk, in, args[1], flags.Target)
 				return err
 			})
 			if err != nil {
 				return err
 			}
 			r := restoreReport{
-				File: args[0], Backup: contentsOf(restored.Manifest), Path: filepath.Join(args[1], recovery.StoreName),
+				File: args[0], Backup: contentsOf(restored.Manifest), Path: filepath.Join(args[1], offline.StoreName),
 				LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term, Servers: serversOf(flags.Members.Servers),
 			}
 			if r.LastIndex < restored.Last() {
-				r.Dropped = entriesOf(&salvage.Range{First: r.LastIndex + 1, Last: restored.Last()})
+				r.Dropped = entriesOf(&offline.Range{First: r.LastIndex + 1, Last: restored.Last()})
 			}
 			return a.report(r, func() { a.printRestore(r, flags.Target) })
 		})
@@ -56,7 +55,7 @@ it is killed, run it again. What is encrypted stays so, and no key is needed.`,
 	return cmd
 }
 
-func (a *app) printRestore(r restoreReport, target recovery.Target) {
+func (a *app) printRestore(r restoreReport, target offline.Target) {
 	a.printf("Restored %s to index %d, from the backup of %s.\n", name(r.Path), r.LastIndex, r.Backup.Taken)
 	if r.Dropped != nil {
 		a.printf("It leaves out the backup's %s.\n", r.Dropped)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/sealing"
 )
 
@@ -22,7 +22,7 @@ func (a *app) ringOf(ctx context.Context, path string) ([]byte, error) {
 	if err == nil {
 		return files.Ring(), nil
 	}
-	if !salvage.IsDamage(err) {
+	if !offline.IsDamage(err) {
 		return nil, err
 	}
 	survey, err := a.survey(ctx, path)

@@ -9,25 +9,24 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide/internal/salvage"
-	"github.com/lowtide/lowtide/internal/units"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // indexFlags are --from and --to.
 type indexFlags struct {
-	within            salvage.Range
+	within            offline.Range
 	hasFirst, hasLast bool
 }
 
 func (f *indexFlags) addFlags(cmd *cobra.Command) {
-	cmd.Flags().Var(units.Count(&f.within.First), "from", "the first `INDEX` (default: the log's first)")
-	cmd.Flags().Var(units.Count(&f.within.Last), "to", "the last `INDEX` (default: the log's last)")
+	cmd.Flags().Var(countFlag(&f.within.First), "from", "the first `INDEX` (default: the log's first)")
+	cmd.Flags().Var(countFlag(&f.within.Last), "to", "the last `INDEX` (default: the log's last)")
 }
 
 // check completes the flags once they are parsed.
 func (f *indexFlags) check(cmd *cobra.Command) error {
 	if f.hasFirst, f.hasLast = cmd.Flags().Changed("from"), cmd.Flags().Changed("to"); !f.hasLast {
-		f.within.Last = salvage.Unknown
+		f.within.Last = offline.Unknown
 	}
 	if f.within.First > f.within.Last {
 		return fmt.Errorf("--from %d is above --to %d", f.within.First, f.within.Last)
@@ -36,8 +35,8 @@ func (f *indexFlags) check(cmd *cobra.Command) error {
 }
 
 // overlap returns the indexes in both ranges, and whether there are any.
-func overlap(a, b salvage.Range) (salvage.Range, bool) {
-	both := salvage.Range{First: max(a.First, b.First), Last: min(a.Last, b.Last)}
+func overlap(a, b offline.Range) (offline.Range, bool) {
+	both := offline.Range{First: max(a.First, b.First), Last: min(a.Last, b.Last)}
 	return both, both.First <= both.Last
 }
 
@@ -50,8 +49,8 @@ type selection struct {
 
 func (s *selection) addFlags(cmd *cobra.Command) {
 	s.indexFlags.addFlags(cmd)
-	cmd.Flags().Var(units.Time(&s.since), "since", "only entries stored at or after this `TIME`")
-	cmd.Flags().Var(units.Time(&s.until), "until", "only entries stored at or before this `TIME`")
+	cmd.Flags().Var(timeFlag(&s.since), "since", "only entries stored at or after this `TIME`")
+	cmd.Flags().Var(timeFlag(&s.until), "until", "only entries stored at or before this `TIME`")
 	cmd.Flags().StringSliceVar(&s.types, "type", nil, "only entries of these `TYPES`: "+strings.Join(typeNames(), ", "))
 	_ = cmd.RegisterFlagCompletionFunc("type", cobra.FixedCompletions(typeNames(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 }
@@ -74,7 +73,7 @@ func (s *selection) check(cmd *cobra.Command) error {
 
 // has reports whether an entry within the indexes is selected. One that has no time, as in
 // an old bolt file, counts as older than any time.
-func (s *selection) has(entry salvage.Entry) bool {
+func (s *selection) has(entry offline.Entry) bool {
 	return (s.since.IsZero() || !entry.Stored.Before(s.since)) &&
 		(s.until.IsZero() || !entry.Stored.After(s.until)) &&
 		(s.types == nil || slices.Contains(s.types, shortType(typeName(entry.Type))))

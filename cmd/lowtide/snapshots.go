@@ -11,7 +11,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -28,7 +28,7 @@ type snapshotsReport struct {
 	// Converted has the IDs of the containers that are now, or in a dry run can be, in
 	// raft's layout. Damaged has the snapshots that stay as they are.
 	Converted []string           `json:"converted"`
-	Damaged   []salvage.Rejected `json:"damaged,omitempty"`
+	Damaged   []offline.Rejected `json:"damaged,omitempty"`
 }
 
 func (e *snapshotExport) addFlags(cmd *cobra.Command) {
@@ -54,7 +54,7 @@ func (e *snapshotExport) prepare(a *app, path string, keys lowtide.KeyWrapper) e
 		}
 		return nil
 	}
-	dir, found, err := salvage.FindSnapshots(disk, e.dir)
+	dir, found, err := offline.FindSnapshots(disk, e.dir)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (e *snapshotExport) run(ctx context.Context, a *app, path string, dryRun bo
 		}
 		defer log.Close()
 	}
-	_, found, err := salvage.FindSnapshots(disk, e.dir)
+	_, found, err := offline.FindSnapshots(disk, e.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func (e *snapshotExport) run(ctx context.Context, a *app, path string, dryRun bo
 		}
 		switch {
 		case errors.Is(err, lowtide.ErrCorrupt):
-			r.Damaged = append(r.Damaged, salvage.Rejected{ID: snapshot.ID, Problem: err.Error()})
+			r.Damaged = append(r.Damaged, offline.Rejected{ID: snapshot.ID, Problem: err.Error()})
 		case err != nil:
 			return nil, fmt.Errorf("snapshot %s is not converted yet, so run this again: %w", snapshot.ID, err)
 		case isContainer(snapshot):

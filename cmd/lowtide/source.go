@@ -10,7 +10,7 @@ import (
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
@@ -21,11 +21,11 @@ type source struct {
 	path   string
 	bolt   *boltfile.File
 	store  *engine.Store
-	survey *salvage.Survey // its findings outlast Close
+	survey *offline.Survey // its findings outlast Close
 }
 
 // wholeLog is the range of every index.
-var wholeLog = salvage.Range{Last: salvage.Unknown}
+var wholeLog = offline.Range{Last: offline.Unknown}
 
 // errEnough, from a visit, ends a walk without an error.
 var errEnough = errors.New("enough")
@@ -35,7 +35,7 @@ func (a *app) openSource(ctx context.Context, path string) (*source, error) {
 	var err error
 	if storedir.IsBolt(disk, path) {
 		s.bolt, err = boltfile.Open(path, false)
-	} else if s.store, err = openToRead(path); salvage.IsDamage(err) {
+	} else if s.store, err = openToRead(path); offline.IsDamage(err) {
 		s.store = nil
 		s.survey, err = a.survey(ctx, path)
 	}
@@ -59,23 +59,23 @@ func (s *source) Close() {
 }
 
 // bounds returns the first and last index, and false for an empty log.
-func (s *source) bounds() (salvage.Range, bool) {
+func (s *source) bounds() (offline.Range, bool) {
 	switch {
 	case s.bolt != nil:
-		return salvage.Range{First: s.bolt.First, Last: s.bolt.Last}, s.bolt.Entries > 0
+		return offline.Range{First: s.bolt.First, Last: s.bolt.Last}, s.bolt.Entries > 0
 	case s.survey != nil:
 		bounds, entries := s.survey.Readable()
 		return bounds, entries > 0
 	}
 	log := s.store.Log().Visible().Log
-	return salvage.Range{First: log.First(), Last: log.Last()}, !log.Empty()
+	return offline.Range{First: log.First(), Last: log.Last()}, !log.Empty()
 }
 
 // walk visits the entries within a range, in their stored form. It gives errs.ErrChanged
 // if a running node frees one before it is read.
-func (s *source) walk(ctx context.Context, within salvage.Range, visit func(salvage.Entry) error) error {
+func (s *source) walk(ctx context.Context, within offline.Range, visit func(offline.Entry) error) error {
 	var failure error // visit's own, which says nothing about the log
-	each := func(entry salvage.Entry) error {
+	each := func(entry offline.Entry) error {
 		if entry.Index > within.Last {
 			return errEnough
 		}
@@ -88,14 +88,14 @@ func (s *source) walk(ctx context.Context, within salvage.Range, visit func(salv
 	var err error
 	switch {
 	case s.bolt != nil: // it has no time but the leader's
-		err = s.bolt.Walk(within.First, func(entry *raft.Log) error { return each(salvage.Entry{Log: entry, Stored: entry.AppendedAt}) })
+		err = s.bolt.Walk(within.First, func(entry *raft.Log) error { return each(offline.Entry{Log: entry, Stored: entry.AppendedAt}) })
 	case s.survey != nil:
 		err = s.survey.Walk(within, each)
 	default:
 		err = s.store.Walk(within.First, within.Last, func(entry *raft.Log, stored time.Time) error {
-			return each(salvage.Entry{Log: entry, Stored: stored})
+			return each(offline.Entry{Log: entry, Stored: stored})
 		})
-		if failure == nil && salvage.IsDamage(err) {
+		if failure == nil && offline.IsDamage(err) {
 			if s.survey, err = s.app.survey(ctx, s.path); err == nil {
 				err = s.survey.Walk(within, each)
 			}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/snapfile"
 )
 
@@ -17,8 +17,8 @@ import (
 // another node's is that the store has different ones beside it.
 
 // ownSnapshots lists the snapshots of the node whose store is at path.
-func ownSnapshots(path, given string) (*salvage.Snapshots, error) {
-	snapshots, err := salvage.ListSnapshots(given)
+func ownSnapshots(path, given string) (*offline.Snapshots, error) {
+	snapshots, err := offline.ListSnapshots(given)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func checkOutside(dir, path, verb string) error {
 type startReport struct {
 	// Snapshot is the one that raft would start from.
 	Snapshot          *checkedSnapshot   `json:"snapshot"`
-	RejectedSnapshots []salvage.Rejected `json:"rejected_snapshots,omitempty"`
+	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
 	// Missing are entries that the node had, and that are now in neither.
 	Missing *entries `json:"missing,omitempty"`
 	// Problem says why the term, the log and the snapshots do not belong together.
@@ -70,7 +70,7 @@ type startReport struct {
 	CanStart bool `json:"can_start"`
 
 	dir  string
-	from salvage.Snapshot
+	from offline.Snapshot
 }
 
 type checkedSnapshot struct {
@@ -79,7 +79,7 @@ type checkedSnapshot struct {
 	Term  uint64 `json:"term"`
 }
 
-func checkedOf(s salvage.Snapshot) *checkedSnapshot {
+func checkedOf(s offline.Snapshot) *checkedSnapshot {
 	if s.ID == "" {
 		return nil
 	}
@@ -88,8 +88,8 @@ func checkedOf(s salvage.Snapshot) *checkedSnapshot {
 
 // checkStart checks the snapshots up to the first that is sound, or with all every one. It
 // lists them after the survey, so that beside a running node they reach the surveyed log.
-func (a *app) checkStart(ctx context.Context, survey *salvage.Survey, path, given string, all bool) (r startReport, err error) {
-	var snapshots *salvage.Snapshots
+func (a *app) checkStart(ctx context.Context, survey *offline.Survey, path, given string, all bool) (r startReport, err error) {
+	var snapshots *offline.Snapshots
 	progress := a.bar.stage("checking the snapshots")
 	err = untilSteady(func() (err error) {
 		if snapshots, err = ownSnapshots(path, given); err == nil {
@@ -100,7 +100,7 @@ func (a *app) checkStart(ctx context.Context, survey *salvage.Survey, path, give
 	if err != nil {
 		return r, err
 	}
-	if at := slices.IndexFunc(snapshots.Listed, func(s salvage.Snapshot) bool { return s.ID == r.from.ID }); all && at >= 0 {
+	if at := slices.IndexFunc(snapshots.Listed, func(s offline.Snapshot) bool { return s.ID == r.from.ID }); all && at >= 0 {
 		for _, older := range snapshots.Listed[at+1:] {
 			if _, err := snapshots.Check(ctx, older, progress); err != nil && !errors.Is(err, errs.ErrChanged) {
 				return r, err
@@ -141,7 +141,7 @@ func (s *steps) add(verb, format string, args ...any) {
 	*s = append(*s, []string{verb, fmt.Sprintf(format, args...)})
 }
 
-func snapshotRows(checked *checkedSnapshot, rejected []salvage.Rejected) (rows steps) {
+func snapshotRows(checked *checkedSnapshot, rejected []offline.Rejected) (rows steps) {
 	for _, s := range rejected {
 		rows.add("ignores", "snapshot %s: %s", name(s.ID), s.Problem)
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/lowtide/lowtide/internal/engine"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -36,17 +36,17 @@ func lockToWrite(path string) (*storedir.Held, error) {
 }
 
 // survey reads all of the store, whatever the damage.
-func (a *app) survey(ctx context.Context, path string) (*salvage.Survey, error) {
+func (a *app) survey(ctx context.Context, path string) (*offline.Survey, error) {
 	if err := checkPath(path); err != nil {
 		return nil, err
 	}
-	return salvage.Read(ctx, disk, path, a.bar.stage("reading the log"))
+	return offline.ReadSurvey(ctx, disk, path, a.bar.stage("reading the log"))
 }
 
 // examined is a store that a command has read in order to replace it with a new one.
 type examined struct {
 	path   string
-	survey *salvage.Survey
+	survey *offline.Survey
 	held   *storedir.Held // nil in a dry run
 }
 
@@ -83,7 +83,7 @@ func (e examined) close() {
 }
 
 // warnOfDamage ends a command that read around damage. survey may be nil.
-func (a *app) warnOfDamage(path string, survey *salvage.Survey) error {
+func (a *app) warnOfDamage(path string, survey *offline.Survey) error {
 	if survey == nil || len(survey.Damage) == 0 {
 		return nil
 	}

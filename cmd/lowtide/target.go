@@ -7,14 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide/internal/peersfile"
-	"github.com/lowtide/lowtide/internal/recovery"
-	"github.com/lowtide/lowtide/internal/units"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // targetFlags are what restore and recover share: the new cluster, and where to go back to.
 type targetFlags struct {
-	recovery.Target
+	offline.Target
 	peers  string
 	accept bool
 }
@@ -22,8 +20,8 @@ type targetFlags struct {
 func (f *targetFlags) add(cmd *cobra.Command, acceptUsage string) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.peers, "peers", "", "a peers.json `FILE` whose only voter is this node")
-	flags.Var(units.Count(&f.ToIndex), "to-index", "keep the log up to index `N`, and drop the rest")
-	flags.Var(units.Time(&f.ToTime), "to-time", "drop what was stored after `T`: a time, in UTC unless it has a zone, or an age")
+	flags.Var(countFlag(&f.ToIndex), "to-index", "keep the log up to index `N`, and drop the rest")
+	flags.Var(timeFlag(&f.ToTime), "to-time", "drop what was stored after `T`: a time, in UTC unless it has a zone, or an age")
 	flags.BoolVar(&f.accept, "accept-data-loss", false, acceptUsage)
 	alsoCheck(cmd, func() error {
 		switch {
@@ -44,14 +42,14 @@ func (f *targetFlags) readPeers() error {
 		return err
 	}
 	defer file.Close()
-	if f.Members, err = peersfile.Read(file); err != nil {
+	if f.Members, err = parsePeers(file); err != nil {
 		return fmt.Errorf("%s: %w", f.peers, err)
 	}
 	return nil
 }
 
 // printNewCluster says what follows a restore or a recovery.
-func (a *app) printNewCluster(target recovery.Target) {
+func (a *app) printNewCluster(target offline.Target) {
 	voter := target.Voter()
 	a.printf("Start this node with the ID %s at %s, and it elects itself.\n", name(voter.ID), name(voter.Address))
 	a.printf("Then start each of the others on an empty data directory, and add it (AddVoter).\n" +

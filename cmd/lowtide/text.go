@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // Keys, votes, names, entries and even file names are other people's bytes. None
@@ -148,11 +148,11 @@ type entries struct {
 	Last  *uint64 `json:"last"`
 }
 
-func entriesOf(r *salvage.Range) *entries {
+func entriesOf(r *offline.Range) *entries {
 	switch {
 	case r == nil:
 		return nil
-	case r.Last == salvage.Unknown:
+	case r.Last == offline.Unknown:
 		return &entries{First: r.First}
 	}
 	return &entries{First: r.First, Last: &r.Last}

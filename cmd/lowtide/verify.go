@@ -14,8 +14,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/recovery"
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
@@ -28,8 +27,8 @@ type damage struct {
 	Doubtful   []*entries `json:"doubtful"`
 }
 
-func damageOf(survey *salvage.Survey) []damage {
-	convert := func(ranges []salvage.Range) []*entries {
+func damageOf(survey *offline.Survey) []damage {
+	convert := func(ranges []offline.Range) []*entries {
 		list := []*entries{}
 		for _, r := range ranges {
 			list = append(list, entriesOf(&r))
@@ -146,7 +145,7 @@ func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 		Problem string          `json:"problem,omitempty"`
 	}{File: file}
 	err := a.readBackup(ctx, file, "reading the backup", func(in io.Reader) error {
-		m, err := recovery.Verify(ctx, in)
+		m, err := offline.VerifyBackup(ctx, in)
 		if err == nil {
 			r.Backup = new(contentsOf(m))
 		}
@@ -189,7 +188,7 @@ func (a *app) verifyStore(ctx context.Context, path, snapshots string) (r verify
 	return r, err
 }
 
-func (a *app) printRejected(rejected []salvage.Rejected) {
+func (a *app) printRejected(rejected []offline.Rejected) {
 	for _, s := range rejected {
 		a.printf("Snapshot %s cannot be used: %s\n", name(s.ID), s.Problem)
 	}

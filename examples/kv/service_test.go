@@ -19,11 +19,11 @@ import (
 )
 
 func TestTheExampleNeedsOnlyWhatItsREADMESaysToCopy(t *testing.T) {
-	for _, dir := range []string{".", "service", "../../internal/units"} {
+	for _, dir := range []string{".", "service"} {
 		pkg, err := build.ImportDir(dir, 0)
 		require.NoError(t, err)
 		for _, path := range pkg.Imports {
-			assert.NotContains(t, strings.TrimSuffix(path, "/internal/units"), "/internal/", dir)
+			assert.NotContains(t, path, "/internal/", dir)
 		}
 	}
 }

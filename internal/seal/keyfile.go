@@ -3,12 +3,13 @@ package seal
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -34,7 +35,11 @@ func ReadKey(file io.Reader) ([]byte, error) {
 	if key := rawKey(content); key != nil {
 		return key, nil
 	}
-	text := strings.Join(strings.Fields(strings.TrimPrefix(asText(content), byteOrderMark)), "")
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(content))
+	if err != nil {
+		return nil, errNoKey
+	}
+	text = strings.Join(strings.Fields(text), "")
 	for _, decode := range []func(string) ([]byte, error){
 		hex.DecodeString,
 		base64.StdEncoding.DecodeString, base64.RawStdEncoding.DecodeString,
@@ -61,16 +66,4 @@ func rawKey(content []byte) []byte {
 		}
 	}
 	return nil
-}
-
-// asText decodes the UTF-16 that Windows PowerShell writes, and leaves the rest alone.
-func asText(content []byte) string {
-	if !bytes.HasPrefix(content, []byte{0xff, 0xfe}) || len(content)%2 != 0 {
-		return string(content)
-	}
-	units := make([]uint16, len(content)/2)
-	for i := range units {
-		units[i] = binary.LittleEndian.Uint16(content[2*i:])
-	}
-	return string(utf16.Decode(units))
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/salvage"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
@@ -21,7 +21,7 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 	if w.damaged != "" {
 		return nil
 	}
-	survey, err := salvage.Read(context.Background(), w.disk, storePath, func(int64, int64) {})
+	survey, err := offline.ReadSurvey(context.Background(), w.disk, storePath, func(int64, int64) {})
 	if err != nil {
 		return err
 	}
@@ -29,13 +29,13 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 	pin := store.Engine().Log().Pin()
 	defer pin.Release()
 
-	var own, salvaged []salvage.Entry
+	var own, salvaged []offline.Entry
 	err = errors.Join(
 		pin.Walk(0, math.MaxUint64, func(entry *raft.Log, stored time.Time) error {
-			own = append(own, salvage.Entry{Log: entry, Stored: stored})
+			own = append(own, offline.Entry{Log: entry, Stored: stored})
 			return nil
 		}),
-		survey.Walk(salvage.Range{Last: math.MaxUint64}, func(entry salvage.Entry) error {
+		survey.Walk(offline.Range{Last: math.MaxUint64}, func(entry offline.Entry) error {
 			salvaged = append(salvaged, entry)
 			return nil
 		}))

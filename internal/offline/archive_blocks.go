@@ -1,0 +1,118 @@
+package offline
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// blocks reads the blocks of a stream, one at a time.
+type blocks struct {
+	in   io.Reader
+	read int64
+	sum  uint32
+
+	// Of the block that was read last.
+	offset int64
+	kind   kind
+	unread []byte
+	buffer []byte
+
+	previous []byte // the block before, which stays as it is while this one is read
+}
+
+func (b *blocks) damage(format string, args ...any) error {
+	return &ArchiveDamage{Offset: b.offset, Why: fmt.Sprintf(format, args...)}
+}
+
+func (b *blocks) fill(p []byte) error {
+	n, err := io.ReadFull(b.in, p)
+	if b.read += int64(n); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return b.damage("it is cut short after %d bytes", b.read)
+	}
+	return err
+}
+
+func (b *blocks) readHeader() error {
+	var header [archiveHeaderSize]byte
+	err := b.fill(header[:])
+	switch start := string(header[:min(int(b.read), len(archiveMagic))]); {
+	case err != nil && !errors.Is(err, errs.ErrCorrupt):
+		return err
+	case err == nil && start != archiveMagic && le.Uint32(header[archiveHeaderSize-4:]) == format.Sum(format.Sum(0, []byte(archiveMagic)), header[len(archiveMagic):archiveHeaderSize-4]):
+		return b.damage("its header does not check out")
+	case start == "" || !strings.HasPrefix(archiveMagic, start):
+		return ErrNotBackup
+	case err != nil:
+		return err
+	}
+	b.sum = format.Sum(0, header[:archiveHeaderSize-4])
+	switch found := le.Uint32(header[len(archiveMagic):]); {
+	case b.sum != le.Uint32(header[archiveHeaderSize-4:]) || found == 0:
+		return b.damage("its header does not check out")
+	case found > archiveVersion:
+		return fmt.Errorf("the backup was %w", errs.ErrNewerFormat)
+	}
+	return nil
+}
+
+// next reads a block. Only an end and a restart are empty, and they always are.
+func (b *blocks) next() error {
+	var header [blockHeaderSize]byte
+	b.offset = b.read
+	if err := b.fill(header[:]); err != nil {
+		return err
+	}
+	k, length := kind(le.Uint32(header[4:])), le.Uint32(header[8:])
+	if k < kindManifest || k > kindRestart || length > maxBlock || (length == 0) != (k >= kindEnd) {
+		return b.damage("a block's header does not check out")
+	}
+	b.buffer, b.previous = slices.Grow(b.previous[:0], int(length))[:length], b.buffer
+	if err := b.fill(b.buffer); err != nil {
+		return err
+	}
+	if b.sum = format.Sum(format.Sum(b.sum, header[4:]), b.buffer); b.sum != le.Uint32(header[:]) {
+		return b.damage("a block does not match its checksum")
+	}
+	b.kind, b.unread = k, b.buffer
+	return nil
+}
+
+// more reports whether the part of kind k has bytes left, which are then in b.unread.
+func (b *blocks) more(k kind) (bool, error) {
+	if len(b.unread) == 0 && b.kind < kindEnd {
+		if err := b.next(); err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case b.kind == kindRestart:
+		b.kind = 0
+		return false, errRestart
+	case b.kind < k:
+		return false, b.damage("it has more than its manifest says, or a block is out of place")
+	}
+	return b.kind == k, nil
+}
+
+// take appends the next n bytes of the part of kind k to p.
+func (b *blocks) take(p []byte, k kind, n int) ([]byte, error) {
+	for n > 0 {
+		if more, err := b.more(k); err != nil {
+			return nil, err
+		} else if !more {
+			return nil, b.damage("a part of it ends early")
+		}
+		piece := b.unread[:min(n, len(b.unread))]
+		if len(piece) > cap(p)-len(p) {
+			p = slices.Grow(p, min(n, max(len(piece), len(p))))
+		}
+		p, b.unread, n = append(p, piece...), b.unread[len(piece):], n-len(piece)
+	}
+	return p, nil
+}

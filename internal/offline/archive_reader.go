@@ -1,0 +1,195 @@
+package offline
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/snapfile"
+)
+
+// archiveReader decodes a stream. Its methods are called in the order in which they stand here,
+// each of them once, until one gives an error. After ErrRestart they start over.
+type archiveReader struct {
+	blocks
+	manifest Manifest
+}
+
+// NewArchiveReader reads the stream's header.
+func NewArchiveReader(in io.Reader) (*archiveReader, error) {
+	r := &archiveReader{blocks: blocks{in: in}}
+	return r, r.readHeader()
+}
+
+// Offset counts the bytes that have been read.
+func (r *archiveReader) Offset() int64 { return r.read }
+
+// Manifest reads what the backup holds.
+func (r *archiveReader) Manifest() (Manifest, error) {
+	var encoded []byte
+	for {
+		more, err := r.more(kindManifest)
+		if err != nil {
+			return Manifest{}, err
+		} else if !more {
+			break
+		}
+		if encoded, r.unread = append(encoded, r.unread...), nil; len(encoded) > maxManifest {
+			return Manifest{}, r.damage("its manifest is too large")
+		}
+	}
+	m, err := decodeManifest(encoded)
+	if errors.Is(err, errs.ErrNewerFormat) {
+		return Manifest{}, fmt.Errorf("the backup was %w", errs.ErrNewerFormat)
+	} else if err != nil {
+		return Manifest{}, r.damage("its manifest does not check out: %v", err)
+	}
+	r.manifest = m
+	return m, nil
+}
+
+// Entries visits the log in order, in batches of about a block, each entry with the time at
+// which it was stored. A batch and its entries last only as long as the visit.
+func (r *archiveReader) Entries(visit func(batch []*raft.Log, stored []time.Time) error) error {
+	var pool []*raft.Log
+	var stored []time.Time
+	for index := r.manifest.First; index <= r.manifest.Last(); index++ {
+		item, err := r.item(index)
+		if err != nil {
+			return err
+		}
+		if len(pool) == len(stored) {
+			pool = append(pool, new(raft.Log))
+		}
+		if err := r.decode(item[clockSize:], index, pool[len(stored)]); err != nil {
+			return err
+		}
+		stored = append(stored, time.Unix(0, int64(le.Uint64(item))))
+		if index == r.manifest.Last() || !r.hasItem() {
+			if err := visit(pool[:len(stored)], stored); err != nil {
+				return err
+			}
+			stored = stored[:0]
+		}
+	}
+	return nil
+}
+
+func (r *archiveReader) decode(record []byte, index uint64, entry *raft.Log) error {
+	switch base, baseTerm := r.manifest.Base(); {
+	case format.DecodeRecord(record, 0, index, entry) != nil:
+		return r.damage("entry %d does not check out", index)
+	case entry.Term > maxNumber:
+		return r.damage("the term of entry %d is out of range", index)
+	case index == base && entry.Term != baseTerm, index == base+1 && entry.Term < baseTerm:
+		return r.damage("entry %d and the snapshot disagree in term", index)
+	}
+	return nil
+}
+
+// An item is an entry's clock and then its record.
+const itemHead = clockSize + format.RecordHeaderSize
+
+func itemSize(head []byte) int64 { return clockSize + (*format.RecordHeader)(head[clockSize:]).Size() }
+
+// hasItem reports whether all of the next item is in this block.
+func (r *archiveReader) hasItem() bool {
+	return r.kind == kindLog && len(r.unread) >= itemHead && itemSize(r.unread) <= int64(len(r.unread))
+}
+
+// item returns the next item, and copies it only if it spans blocks.
+func (r *archiveReader) item(index uint64) (item []byte, err error) {
+	if r.hasItem() {
+		size := itemSize(r.unread)
+		item, r.unread = r.unread[:size:size], r.unread[size:]
+		return item, nil
+	}
+	if item, err = r.take(nil, kindLog, itemHead); err != nil {
+		return nil, err
+	}
+	rest := itemSize(item) - itemHead
+	if rest > format.MaxEntry+format.SealOverhead {
+		return nil, r.damage("entry %d is too large", index)
+	}
+	return r.take(item, kindLog, int(rest))
+}
+
+// Keys visits the stable keys in order. The values are visit's to keep.
+func (r *archiveReader) Keys(visit func(key string, value []byte) error) error {
+	for previous := ""; ; {
+		if more, err := r.more(kindKeys); !more {
+			return err
+		}
+		lengths, err := r.take(nil, kindKeys, 8)
+		if err != nil {
+			return err
+		}
+		keyLength, valueLength := le.Uint32(lengths), le.Uint32(lengths[4:])
+		if keyLength > format.MaxKey || valueLength > format.MaxValue+format.SealOverhead {
+			return r.damage("a stable key or its value is too large")
+		}
+		both, err := r.take(nil, kindKeys, int(keyLength+valueLength))
+		if err != nil {
+			return err
+		}
+		key := string(both[:keyLength])
+		if key <= previous || format.IsRaftKey(key) {
+			return r.damage("stable key %q is out of place", key)
+		}
+		if err := visit(key, both[keyLength:]); err != nil {
+			return err
+		}
+		previous = key
+	}
+}
+
+// State copies the snapshot's state file to out, and returns its complete description.
+// Without a snapshot it does nothing.
+func (r *archiveReader) State(out io.Writer) (snapfile.Meta, error) {
+	if r.manifest.Snapshot == nil {
+		return snapfile.Meta{}, nil
+	}
+	checker := snapfile.NewChecker(*r.manifest.Snapshot)
+	defer checker.Wait()
+	for left := r.manifest.StateSize; left > 0; left, r.unread = left-int64(len(r.unread)), nil {
+		more, err := r.more(kindState)
+		if err != nil {
+			return snapfile.Meta{}, err
+		} else if !more || int64(len(r.unread)) > left {
+			return snapfile.Meta{}, r.damage("the snapshot is not as large as its manifest says")
+		}
+		checker.Add(r.unread)
+		if _, err := out.Write(r.unread); err != nil {
+			return snapfile.Meta{}, err
+		}
+	}
+	// If the writer found the snapshot damaged too, a restart follows.
+	if _, err := r.more(kindEnd); err != nil {
+		return snapfile.Meta{}, err
+	}
+	m, err := checker.Finish()
+	if err != nil {
+		return snapfile.Meta{}, r.damage("the snapshot's state: %v", err)
+	}
+	return m, nil
+}
+
+// Finish checks that the stream ends here.
+func (r *archiveReader) Finish() error {
+	if _, err := r.more(kindEnd); err != nil {
+		return err
+	}
+	r.offset = r.read
+	n, err := io.ReadFull(r.in, make([]byte, 1))
+	if n > 0 {
+		return r.damage("more bytes follow its end")
+	} else if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

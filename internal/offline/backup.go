@@ -1,0 +1,199 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// A backup pins the log and only then lists the snapshots. Raft compacts after it has
+// stored a snapshot, so the newest one listed reaches the pinned log.
+//
+// Two things end an attempt, and the next then starts afresh in the same stream: the
+// snapshot turns out to be damaged or gone, or a node in another process, which knows
+// nothing of pins, frees the entries. It does that just after a snapshot, so the next
+// attempt has little log to copy.
+
+const maxAttempts = 16
+
+// Backup is one backup of a node.
+type Backup struct {
+	// Open returns the store for one attempt, and a function to call after it.
+	Open      func() (*engine.Store, func(), error)
+	Snapshots SnapshotStore
+	// Progress may be nil.
+	Progress Progress
+
+	// Write sets these. Rejected are the damaged snapshots that it passed over.
+	Manifest Manifest
+	Written  int64
+	Rejected []Rejected
+}
+
+// Write writes a whole backup, or a stream that no reader accepts.
+func (b *Backup) Write(ctx context.Context, out io.Writer) error {
+	output := &watched{ctx: ctx, out: vfs.Eagerly(out), progress: b.Progress}
+	w := newArchiveWriter(output)
+	for attempt := 1; ; attempt++ {
+		err := b.attempt(w, output)
+		switch b.Written = w.Written(); {
+		case output.err != nil:
+			return output.err
+		case !errors.Is(err, errs.ErrChanged) && !errors.Is(err, errRejected):
+			return err
+		case attempt == maxAttempts:
+			return fmt.Errorf("the backup started %d times, and each time the node freed what it was reading: "+
+				"write it to a faster disk, or have the node keep more log", maxAttempts)
+		}
+	}
+}
+
+var errRejected = errors.New("the snapshot is of no use")
+
+func (b *Backup) attempt(w *archiveWriter, output *watched) error {
+	store, done, err := b.Open()
+	if err != nil {
+		return err
+	}
+	defer done()
+	stored, err := store.Stored()
+	if err != nil {
+		return err
+	}
+	defer stored.Release()
+	m := Manifest{Taken: time.Now(), Commit: stored.Commit, Flags: stored.Flags, Ring: stored.Ring}
+	base, err := b.choose(store, stored, &m)
+	if err != nil {
+		return err
+	}
+	var snapshot *state
+	if base.ID != "" {
+		if snapshot, err = b.Snapshots.open(base.ID); err != nil {
+			return b.reject(base.ID, err)
+		}
+		defer snapshot.Close()
+		m.Snapshot, m.Envelope, m.StateSize = &snapshot.meta, snapshot.envelope, snapshot.size
+	}
+
+	b.Manifest = m
+	output.expect(m.StateSize + stored.Log.Weight()/int64(max(1, stored.Log.Entries()))*int64(m.Entries))
+	if err := writeStore(w, m, stored); err != nil {
+		return err
+	}
+	// A slow copy of the snapshot need not keep the log's space in use.
+	if stored.Release(); snapshot != nil {
+		if err := w.State(snapshot); err != nil {
+			return b.reject(base.ID, err)
+		}
+	}
+	return w.Finish()
+}
+
+// choose returns the snapshot to back up, which is the zero value if there is none, and
+// sets the term and the bounds of the log in m.
+func (b *Backup) choose(store *engine.Store, stored *engine.Stored, m *Manifest) (base raft.SnapshotMeta, err error) {
+	listed, err := b.Snapshots.list()
+	if err != nil {
+		return base, err
+	}
+	node, err := store.Node(stored.State)
+	if err != nil {
+		return base, err
+	}
+	for _, s := range listed {
+		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(s))
+		rejected := slices.ContainsFunc(b.Rejected, func(r Rejected) bool { return r.ID == s.ID })
+		if base.ID == "" && !rejected {
+			base = *s
+		}
+	}
+	from := logstate.SnapshotOf(&base)
+	if refusal := node.CheckStart(from); refusal != nil {
+		var why strings.Builder
+		for _, r := range b.Rejected {
+			fmt.Fprintf(&why, "; snapshot %s: %s", r.ID, r.Problem)
+		}
+		return base, fmt.Errorf("%w, so it cannot be backed up: %s%s", errs.ErrCannotStart, refusal.Cause(), why.String())
+	}
+	m.Term = node.Term
+	m.First = base.Index + 1
+	if term, ok := node.TermAt(base.Index); ok && term == base.Term && base.Index >= max(1, stored.Marks.Barrier) {
+		m.First-- // its time says how late the snapshot is
+	}
+	m.Entries = node.Reach(from) + 1 - m.First
+	return base, nil
+}
+
+// reject passes a snapshot over if err is its own fault.
+func (b *Backup) reject(id string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errUnopened) {
+		listed, listErr := b.Snapshots.list()
+		if listErr == nil && !slices.ContainsFunc(listed, func(s *raft.SnapshotMeta) bool { return s.ID == id }) {
+			return errs.ErrChanged
+		}
+	} else if !errors.Is(err, errs.ErrCorrupt) {
+		return fmt.Errorf("snapshot %s: %w", id, err)
+	}
+	b.Rejected = append(b.Rejected, Rejected{ID: id, Problem: err.Error()})
+	return errRejected
+}
+
+var errEnough = errors.New("the backup has its entries")
+
+func writeStore(w *archiveWriter, m Manifest, stored *engine.Stored) error {
+	if err := w.Begin(m); err != nil {
+		return err
+	}
+	if m.Entries > 0 {
+		err := stored.Stream(m.First, func(entry *raft.Log, at time.Time) error {
+			if err := w.Entry(entry, at); err != nil || entry.Index < m.Last() {
+				return err
+			}
+			return errEnough
+		})
+		if !errors.Is(err, errEnough) {
+			return err
+		}
+	}
+	return stored.EachKey(func(key string, value []byte) error {
+		if format.IsRaftKey(key) {
+			return nil
+		}
+		return w.Key(key, value)
+	})
+}
+
+// watched is a backup's output. It keeps its own error, so that nothing takes that for
+// a fault of the node's.
+type watched struct {
+	ctx         context.Context
+	out         io.Writer
+	progress    Progress
+	done, total int64
+	err         error
+}
+
+func (w *watched) expect(total int64) { w.done, w.total = 0, total }
+
+func (w *watched) Write(p []byte) (n int, err error) {
+	if w.err = w.ctx.Err(); w.err == nil {
+		n, w.err = w.out.Write(p)
+	}
+	if w.done += int64(n); w.progress != nil {
+		w.progress(w.done, w.total)
+	}
+	return n, w.err
+}

@@ -1,0 +1,82 @@
+package offline
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/snapdir"
+	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// SnapshotStore is where a backup finds a node's snapshots.
+type SnapshotStore struct {
+	list func() ([]*raft.SnapshotMeta, error)
+	open func(id string) (*state, error)
+}
+
+// state is a snapshot's state file, open, with all that goes with it.
+type state struct {
+	io.ReadCloser
+	meta     snapfile.Meta
+	envelope []byte
+	size     int64
+}
+
+// SnapshotsIn reads the snapshots in dir, beside whoever has it open.
+func SnapshotsIn(fsys vfs.FS, dir string) SnapshotStore {
+	return SnapshotStore{
+		list: func() (listed []*raft.SnapshotMeta, err error) {
+			found, err := snapfile.List(fsys, dir)
+			for _, s := range found {
+				listed = append(listed, &s.SnapshotMeta)
+			}
+			return listed, err
+		},
+		open: func(id string) (*state, error) { return openStored(snapfile.Read(fsys, dir, id)) },
+	}
+}
+
+// SnapshotsOf reads the snapshots of any store. Those of a snapdir.Store stay in the form
+// in which they are stored, and the others come as Open yields them.
+func SnapshotsOf(store raft.SnapshotStore) SnapshotStore {
+	return SnapshotStore{list: store.List, open: func(id string) (*state, error) {
+		if own, ok := store.(*snapdir.Store); ok {
+			return openStored(own.Stored(id))
+		}
+		meta, file, err := store.Open(id)
+		if err != nil {
+			return nil, errors.Join(errUnopened, err)
+		}
+		if stored, ok := snapdir.StoredBehind(file); ok {
+			defer file.Close()
+			return openStored(stored(id))
+		}
+		return &state{ReadCloser: file, meta: wellNamed(snapfile.Meta{SnapshotMeta: *meta}), size: meta.Size}, nil
+	}}
+}
+
+// errUnopened marks the errors of other stores, which do not say whether they mean damage.
+var errUnopened = errors.New("it does not open")
+
+func openStored(s snapfile.Snapshot, err error) (*state, error) {
+	if err != nil {
+		return nil, err
+	}
+	file, size, err := s.OpenStored()
+	if err != nil {
+		return nil, err
+	}
+	return &state{ReadCloser: file, meta: wellNamed(s.Meta), envelope: s.Key.Payload, size: size}, nil
+}
+
+// wellNamed gives a snapshot the kind of ID that raft's own store would.
+func wellNamed(m snapfile.Meta) snapfile.Meta {
+	if !isWellNamed(m) {
+		m.ID = snapfile.Name{Term: m.Term, Index: m.Index, Millis: uint64(max(0, time.Now().UnixMilli()))}.String()
+	}
+	return m
+}

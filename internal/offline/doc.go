@@ -1,0 +1,2 @@
+// Package offline is what the tools do to a node's files.
+package offline

@@ -1,0 +1,286 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// RecoveredSuffix is what the names of the old store, and of the snapshots past the cut, gain.
+const RecoveredSuffix = ".before-recover"
+
+// flushAside keeps the snapshots past the cut out of sight before the log is cut.
+// Otherwise raft would start from one, with all that was to be dropped.
+const flushAside vfs.Flush = "snapshots set aside"
+
+// Recovery is the plan for a survivor. It is a repair that ends the log early if need be,
+// and adds the new membership.
+type Recovery struct {
+	Repair
+	// Dropped are the entries after the last that is kept, or nil.
+	Dropped *Range
+	// Aside has the IDs of the snapshots that raft must no longer start from.
+	Aside []string
+
+	dir string
+}
+
+// PlanRecovery plans the recovery of a store that has no damage.
+func PlanRecovery(ctx context.Context, fsys vfs.FS, survey *Survey, snapshots *Snapshots, target Target, progress Progress) (Recovery, error) {
+	if err := target.validate(); err != nil {
+		return Recovery{}, err
+	}
+	aside, err := setAsideBefore(fsys, snapshots.Dir, asideSuffix(survey))
+	if err != nil {
+		return Recovery{}, err
+	}
+	node := survey.Node(snapshots)
+	node.Snapshots = append(node.Snapshots, aside...)
+	if target.goesBack() {
+		doubtShortLog(&node)
+	}
+	p := planner{ctx, survey, snapshots, node, target, progress}
+	base, last, err := p.choose()
+	if err != nil {
+		return Recovery{}, err
+	}
+	// Missing entries are dropped, with the operator's consent. Two histories cannot be mended.
+	refusal := node.CheckStart(base.Last())
+	if refusal != nil && refusal.Reason != logstate.EntriesMissing {
+		return Recovery{}, fmt.Errorf("%w. Use another survivor, or a backup", refusal)
+	}
+	term := Number(survey.Keys[TermKey])
+	if term == 0 {
+		return Recovery{}, errors.New("the store does not have raft's term, which a recovery must raise: the node's StableStore is another")
+	}
+	lastTerm, _ := survey.TermAt(last)
+	r := Recovery{dir: snapshots.Dir, Repair: Repair{
+		Cut: survey.Cut(base), Survey: survey, Snapshot: base, Added: target.founding(last, max(term, lastTerm, base.Term)),
+	}}
+	if end := p.node.End(base.Last()); last < end {
+		r.Dropped = &Range{First: last + 1, Last: end}
+	}
+	r.cut(last)
+	r.Aside = newerThan(snapshots, base)
+	return r, nil
+}
+
+// doubtShortLog gives up a log that ends before a snapshot does. The node installed that
+// snapshot, and nothing shows which of its own entries were committed.
+func doubtShortLog(node *logstate.Node) {
+	if n := len(node.Runs); n > 0 && node.Runs[n-1].Last < logstate.Covered(node.Snapshots) {
+		node.Marks.Barrier = max(node.Marks.Barrier, node.Runs[n-1].Last+1)
+	}
+}
+
+// cut ends the kept log at last. The owner of a hold beyond that has seen dropped entries.
+func (r *Recovery) cut(last uint64) {
+	if r.Keep != nil && r.Keep.First <= last {
+		r.Keep.Last = last
+	} else {
+		r.Keep = nil
+	}
+	for i, hold := range r.Holds {
+		if !hold.Lost && hold.Index > last+1 && r.Dropped != nil {
+			r.Holds[i].Lost = true
+			r.Overrun = append(r.Overrun, hold.Name)
+		}
+	}
+}
+
+// newerThan returns the IDs of the snapshots that raft would try before base, newest first.
+func newerThan(snapshots *Snapshots, base Snapshot) (ids []string) {
+	for _, s := range snapshots.Listed {
+		if s.ID == base.ID {
+			break
+		}
+		ids = append(ids, s.ID)
+	}
+	for _, s := range snapshots.Rejected {
+		if name, _ := snapfile.ParseName(s.ID); name.Index >= base.Index && !slices.Contains(ids, s.ID) {
+			ids = append(ids, s.ID)
+		}
+	}
+	return ids
+}
+
+type planner struct {
+	ctx       context.Context
+	survey    *Survey
+	snapshots *Snapshots
+	node      logstate.Node
+	target    Target
+	progress  Progress
+}
+
+// choose returns the snapshot to start from, which is the zero value for none, and the
+// last entry to keep.
+func (p planner) choose() (base Snapshot, last uint64, err error) {
+	if !p.target.goesBack() {
+		if base, err = p.snapshots.NewestChecked(p.ctx, p.progress); err != nil {
+			return base, 0, err
+		}
+		if last = p.node.Reach(base.Last()); last == 0 {
+			err = fmt.Errorf("%w: it has no snapshot that checks out, and its log does not start at 1. Use another survivor, or a backup", errs.ErrCannotStart)
+		}
+		return base, last, err
+	}
+	if last, err = p.point(); err != nil {
+		return base, 0, err
+	}
+	for _, s := range p.snapshots.Listed {
+		if !p.leadsTo(s, last) {
+			continue
+		}
+		if sound, err := p.snapshots.Check(p.ctx, s, p.progress); sound || err != nil {
+			return s, last, err
+		}
+	}
+	if last > 0 && p.leadsTo(base, last) {
+		return base, last, nil
+	}
+	return base, 0, p.tooFar()
+}
+
+var errFound = errors.New("found")
+
+// point returns the index to go back to.
+func (p planner) point() (uint64, error) {
+	var newest Snapshot
+	if len(p.snapshots.Listed) > 0 {
+		newest = p.snapshots.Listed[0]
+	}
+	last := p.node.End(newest.Last())
+	if p.target.ToIndex > last {
+		return 0, fmt.Errorf("this node ends at index %d, before %s", last, p.target.point())
+	} else if p.target.ToIndex != 0 {
+		return p.target.ToIndex, nil
+	}
+	err := p.survey.Walk(Range{First: p.node.Barrier(), Last: last}, func(entry Entry) error {
+		if !p.target.passes(entry.Log, entry.Stored) {
+			return p.ctx.Err()
+		}
+		last = entry.Index - 1
+		return errFound
+	})
+	if errors.Is(err, errFound) {
+		err = nil
+	}
+	return last, err
+}
+
+// leadsTo reports whether s and the log after it give the state as of the entry at last.
+// Where the log lacks that entry, only the snapshot's ID tells the time.
+func (p planner) leadsTo(s Snapshot, last uint64) bool {
+	if s.Index != last {
+		return s.Index < last && p.node.Reach(s.Last()) >= last
+	}
+	term, ok := p.survey.TermAt(last)
+	return ok && term == s.Term && last >= p.node.Barrier() || p.target.takenBy(s.ID)
+}
+
+// tooFar says where the node can go back to.
+func (p planner) tooFar() error {
+	var spans []Range // oldest first
+	for _, s := range slices.Backward(append(slices.Clip(p.snapshots.Listed), Snapshot{})) {
+		span := Range{First: max(s.Index, 1), Last: p.node.Reach(s.Last())}
+		rejected := slices.ContainsFunc(p.snapshots.Rejected, func(r Rejected) bool { return r.ID == s.ID })
+		if span.Last > 0 && !rejected && (len(spans) == 0 || spans[len(spans)-1].Last < span.Last) {
+			spans = append(spans, span)
+		}
+	}
+	text := "nothing"
+	for i, span := range spans {
+		if i == 0 {
+			text = ""
+		} else {
+			text += ", or to "
+		}
+		text += p.describe(span)
+	}
+	return fmt.Errorf("%s is too far back for this node's snapshots and log. It can go back to %s. For more, restore a backup", p.target.point(), text)
+}
+
+func (p planner) describe(span Range) string {
+	var when string
+	_ = p.survey.Walk(Range{First: span.First, Last: span.First}, func(entry Entry) error { // the time is only a help
+		if entry.Index >= p.node.Barrier() {
+			when = " (" + entry.Stored.UTC().Format(time.RFC3339Nano) + ")"
+		}
+		return nil
+	})
+	if span.First == span.Last {
+		return fmt.Sprintf("exactly index %d%s", span.First, when)
+	}
+	return fmt.Sprintf("any index from %d%s to %d", span.First, when, span.Last)
+}
+
+// Apply builds the new store beside s.Path, sets the snapshots aside, and swaps the store
+// in. It returns where the old store and those snapshots are kept.
+func (r Recovery) Apply(ctx context.Context, fsys vfs.FS, s *swap.Swap, progress Progress) (kept string, aside []string, err error) {
+	defer func() { err = errors.Join(err, s.Abort()) }()
+	if err := r.Build(ctx, s, progress); err != nil {
+		return "", nil, err
+	}
+	if aside, err = r.setAside(fsys); err == nil {
+		kept, err = s.Commit(RecoveredSuffix)
+	}
+	if err != nil && len(aside) > 0 {
+		err = fmt.Errorf("%w. The newest snapshots are set aside already, so run this again before the node starts", err)
+	}
+	return kept, aside, err
+}
+
+// setAside gives each snapshot a name that ends as a temporary one does, so that no store
+// lists it, and that starts with no snapshot's ID alone, so that none removes it.
+func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
+	for _, id := range r.Aside {
+		from := filepath.Join(r.dir, id)
+		stem := from + asideSuffix(r.Survey)
+		to := stem + snapfile.TempSuffix
+		for n := 2; ; n++ {
+			if _, err := fsys.Stat(to); errors.Is(err, fs.ErrNotExist) {
+				break
+			} else if err != nil {
+				return paths, err
+			}
+			to = fmt.Sprintf("%s.%d%s", stem, n, snapfile.TempSuffix)
+		}
+		if err := fsys.Rename(from, to); err != nil {
+			return paths, err
+		}
+		paths = append(paths, to)
+	}
+	// Also with nothing to rename: an interrupted run may have left its renames unflushed.
+	return paths, fsys.SyncDir(r.dir, flushAside)
+}
+
+// asideSuffix names the store whose recovery sets a snapshot aside. The store that takes
+// its place has another ID, and so has one that is restored there.
+func asideSuffix(survey *Survey) string {
+	return fmt.Sprintf("%s-%016x", RecoveredSuffix, survey.ID)
+}
+
+// setAsideBefore returns the snapshots that an interrupted recovery of this store has set
+// aside, so that the next run decides as that one did.
+func setAsideBefore(fsys vfs.FS, dir, suffix string) (snapshots []logstate.Snapshot, err error) {
+	files, err := fsys.List(dir)
+	for _, file := range files {
+		id, _, aside := strings.Cut(file.Name, suffix)
+		if name, ok := snapfile.ParseName(id); aside && ok {
+			snapshots = append(snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
+		}
+	}
+	return snapshots, err
+}

@@ -1,0 +1,47 @@
+package offline
+
+import (
+	"maps"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/values"
+)
+
+// keyFiles is the keys file, and what can be read of the values file that it names.
+type keyFiles struct {
+	small[format.Keys]
+	older  map[string][]byte // from the values file
+	damage []values.Damage
+}
+
+// readKeyFiles starts again if a writer replaces the values file under it.
+func (r *surveyor) readKeyFiles() (f keyFiles, err error) {
+	for {
+		keys, err := readSmall(r, format.KeysName, format.KeysMagic, format.DecodeKeys)
+		if err != nil || len(f.damage) > 0 && keys.value.Values.Generation == f.value.Values.Generation {
+			return f, err
+		}
+		f = keyFiles{small: keys}
+		file := values.File{FS: r.dir.FS, Dir: r.dir.Path, Store: keys.store, ValuesRef: keys.value.Values}
+		if f.older, f.damage, err = values.Salvage(file, keys.value.Keys); err != nil || len(f.damage) == 0 {
+			return f, err
+		}
+		if err := r.ctx.Err(); err != nil {
+			return f, err
+		}
+	}
+}
+
+// adoptKeys takes into the survey what a sound keys file of this store leads to.
+func (r *surveyor) adoptKeys(f keyFiles) {
+	maps.Copy(r.Keys, f.older)
+	maps.Copy(r.Keys, f.value.Keys)
+	r.Holds = f.value.Holds
+	if f.value.Ring != nil { // it is written last, and the meta file may be an old copy
+		r.Ring = f.value.Ring
+	}
+	for _, d := range f.damage {
+		r.report(Place{File: f.value.Values.Name(), Offset: d.Offset, Problem: d.Problem})
+		r.SomeKeysLost = true
+	}
+}

@@ -1,0 +1,31 @@
+package offline
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+)
+
+func TestAValuesFileThatTheWriterReplacesIsNoDamage(t *testing.T) {
+	w, value := newWorld(t, 1), bytes.Repeat([]byte("v"), 20_000)
+	require.NoError(t, w.store.Set([]byte("long"), value))
+	replaced := false
+	w.disk.SetHook(func(op simdisk.Op) simdisk.Fault {
+		if !replaced && op.Kind == simdisk.Open && strings.HasSuffix(op.Name, format.OddValuesName) {
+			replaced = true
+			require.NoError(t, w.store.Engine().Log().Meta().Scrub())
+		}
+		return simdisk.Fault{}
+	})
+	survey, err := ReadSurvey(t.Context(), w.disk, storePath, func(int64, int64) {})
+	require.NoError(t, err)
+	defer survey.Close()
+	require.True(t, replaced)
+	require.Empty(t, survey.Damage)
+	require.Equal(t, value, survey.Keys["long"])
+}
