@@ -25,7 +25,7 @@ linters:
           files:
             - "!$test"
             - "**/{index,segment,confdb,allocator}/*.go"
-            - "**/internal/{errs,format,mapping,meta,metrics,pair,seal,storedir,swap,task,values,vfs}/*.go"
+            - "**/internal/{errs,format,meta,metrics,storedir,vfs}/*.go"
           deny:
             - pkg: github.com/lowtide/lowtide/internal/logstate
             - pkg: github.com/lowtide/lowtide/internal/journal

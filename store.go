@@ -12,7 +12,6 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/journal"
-	"github.com/lowtide/lowtide/internal/logging"
 )
 
 // Store is a raft.LogStore and a raft.StableStore in one directory. It is safe
@@ -33,7 +32,7 @@ var (
 // It makes no store in a directory that has another log, database or snapshots in it,
 // and gives ErrNotStore.
 func Open(path string, opts Options) (*Store, error) {
-	opts.Logger = logging.OrStderr(opts.Logger)
+	opts.Logger = errs.LoggerOrStderr(opts.Logger)
 	s, err := engine.Open(path, opts.forEngine(), engine.Env{})
 	return (*Store)(s), errs.Wrap(err)
 }

@@ -22,7 +22,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/task"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -62,7 +61,7 @@ type File struct {
 // Allocator owns the files of one store that hold no segment.
 type Allocator struct {
 	config Config
-	worker *task.Task
+	worker *vfs.Task
 	closed atomic.Bool
 	missed atomic.Uint64
 	// removed is set while the removal of some file may be unflushed.
@@ -88,7 +87,7 @@ type Allocator struct {
 // are taken. It does no I/O.
 func New(config Config, limits Limits, unused []File, last format.FileNumber) *Allocator {
 	a := &Allocator{config: config, limits: limits, sizer: sizer{target: MinSize}, last: max(last, format.SecondReserve)}
-	a.worker = task.New(a.Work)
+	a.worker = vfs.NewTask(a.Work)
 	if config.Manual {
 		a.worker.Stop()
 	}

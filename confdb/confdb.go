@@ -15,7 +15,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -29,18 +29,18 @@ const (
 
 // DB is the history's file. Its calls are made one at a time.
 type DB struct {
-	spec  pair.Spec
+	spec  meta.PairSpec
 	store uint64
-	image *pair.Image // what Read found, until Resume
-	file  *pair.File
+	image *meta.Image // what Read found, until Resume
+	file  *meta.Pair
 	saved format.Position
 }
 
 // Read returns the DB of the given store and its history. found is false if the
 // file is missing, damaged or another store's. It writes nothing.
 func Read(fs vfs.FS, dir string, store uint64) (db *DB, history History, found bool, err error) {
-	db = &DB{spec: pair.Spec{FS: fs, Path: filepath.Join(dir, format.HistoryName), Magic: format.HistoryMagic}, store: store}
-	image, err := pair.Read(db.spec)
+	db = &DB{spec: meta.PairSpec{FS: fs, Path: filepath.Join(dir, format.HistoryName), Magic: format.HistoryMagic}, store: store}
+	image, err := meta.ReadPair(db.spec)
 	if errors.Is(err, errs.ErrCorrupt) || err == nil && image.Store != store {
 		return db, History{}, false, nil
 	}
@@ -58,7 +58,7 @@ func Read(fs vfs.FS, dir string, store uint64) (db *DB, history History, found b
 // Resume makes what Read found durable, and prepares the file for Save.
 func (db *DB) Resume() (err error) {
 	if db.image != nil {
-		db.file, err = pair.Resume(db.spec, *db.image)
+		db.file, err = meta.ResumePair(db.spec, *db.image)
 		db.image = nil
 	}
 	return err
@@ -78,7 +78,7 @@ func (db *DB) Level() error {
 func (db *DB) Save(history History) (err error) {
 	switch {
 	case db.file == nil:
-		db.file, err = pair.Create(db.spec, db.store, capacity, format.History(history).Append(nil))
+		db.file, err = meta.CreatePair(db.spec, db.store, capacity, format.History(history).Append(nil))
 		if errors.Is(err, vfs.ErrNoSpace) && !errors.Is(err, errs.ErrFailed) {
 			return nil
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
@@ -66,7 +66,7 @@ func TestAnUnchangedHistoryIsNotWritten(t *testing.T) {
 func TestALostFileIsNotFoundAndIsMadeAgain(t *testing.T) {
 	replace := func(store uint64, payload []byte) func(*simdisk.Disk) error {
 		return func(disk *simdisk.Disk) error {
-			_, err := pair.Create(pair.Spec{FS: disk, Path: path, Magic: format.HistoryMagic}, store, capacity, payload)
+			_, err := meta.CreatePair(meta.PairSpec{FS: disk, Path: path, Magic: format.HistoryMagic}, store, capacity, payload)
 			return err
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
 )
@@ -104,7 +103,7 @@ func (t *Table) Load() error {
 
 // viewWhole visits file's slots, and reports whether the file is this table's
 // and all of it checks out.
-func (t *Table) viewWhole(file *mapping.File, visit func(n uint32, slot format.Slot)) bool {
+func (t *Table) viewWhole(file *vfs.MappedFile, visit func(n uint32, slot format.Slot)) bool {
 	ref, good := t.Ref(), false
 	err := file.View(0, int(format.HintOffset(ref.Count, ref.Count)), func(b []byte) {
 		h, err := format.DecodeIndexHeader(b)

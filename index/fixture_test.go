@@ -8,14 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
 )
 
 func dirOn(disk *simdisk.Disk) segment.Dir {
-	return segment.Dir{FS: disk, Path: "/", Mappings: mapping.NewCache(disk, 1<<30)}
+	return segment.Dir{FS: disk, Path: "/", Mappings: vfs.NewMapCache(disk, 1<<30)}
 }
 
 // fixture is a log of real segments on a simulated disk.

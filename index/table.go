@@ -18,7 +18,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
+	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
 )
 
@@ -41,7 +41,7 @@ type Table struct {
 
 // source is where the slots are: in file if it is set, else in heap.
 type source struct {
-	file   *mapping.File
+	file   *vfs.MappedFile
 	heap   chunks
 	damage error // why the slots from good on are missing
 	good   uint32
@@ -165,7 +165,7 @@ func (t *Table) mend(failed *source) error {
 	defer t.mu.Unlock()
 	switch {
 	case t.closed:
-		return mapping.ErrRetired
+		return vfs.ErrRetired
 	case t.source.Load() != failed:
 		return nil
 	case failed.file == nil:
@@ -198,7 +198,7 @@ func (t *Table) rebuildLocked() error {
 }
 
 // Close waits for the readers of the table and of its segment, and unmaps both.
-// Later reads give mapping.ErrRetired.
+// Later reads give vfs.ErrRetired.
 func (t *Table) Close() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -10,7 +10,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
@@ -219,6 +218,6 @@ func TestARemovedTableLeavesOnlyItsSegment(t *testing.T) {
 	require.Zero(t, f.disk.Handles())
 	require.Equal(t, []string{f.table.Segment.Path}, f.disk.Files("/"))
 	_, err := read(&f.log, 1)
-	require.ErrorIs(t, err, mapping.ErrRetired)
-	require.ErrorIs(t, f.check(), mapping.ErrRetired)
+	require.ErrorIs(t, err, vfs.ErrRetired)
+	require.ErrorIs(t, f.check(), vfs.ErrRetired)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/logging"
-	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -32,7 +32,7 @@ type job struct {
 
 func newJob(ctx context.Context, path string, opts Options) *job {
 	fsys := vfs.FromContext(ctx)
-	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: logging.OrStderr(opts.Logger)}
+	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: errs.LoggerOrStderr(opts.Logger)}
 	if path != "" {
 		j.path = vfs.Resolve(fsys, path)
 	}
@@ -47,7 +47,7 @@ func (j *job) run(src source, dst target) (err error) {
 		}
 		return err
 	}
-	s, err := swap.Begin(j.fs, j.path) // first, since it frees the room of an earlier attempt
+	s, err := storedir.BeginSwap(j.fs, j.path) // first, since it frees the room of an earlier attempt
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (j *job) check(src source, dst target) (keys map[string][]byte, suffix stri
 
 	if src.held != nil {
 		suffix = fmt.Sprintf(".stale-%d", p.LastIndex)
-		if p.Kept, err = swap.KeptName(j.fs, j.path, suffix); err != nil {
+		if p.Kept, err = storedir.KeptName(j.fs, j.path, suffix); err != nil {
 			return nil, "", err
 		}
 	}

@@ -23,7 +23,6 @@ import (
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -121,7 +120,7 @@ func (j *job) fromStores(logs raft.LogStore, stable raft.StableStore) error {
 		return errors.New("FromStores needs a LogStore and a StableStore")
 	}
 	vacant := func() error {
-		if is, err := swap.Vacant(j.fs, j.path); err != nil || is {
+		if is, err := storedir.Vacant(j.fs, j.path); err != nil || is {
 			return err
 		}
 		return fmt.Errorf("%s: %w: the new store needs a path of its own", j.path, fs.ErrExist)
@@ -157,12 +156,12 @@ func (j *job) await(try func() error) error {
 		if j.opts.DryRun {
 			return try()
 		}
-		if _, err := swap.Finish(j.fs, j.path); err != nil {
+		if _, err := storedir.FinishSwap(j.fs, j.path); err != nil {
 			return err
 		}
 		before := j.fileOrDir()
 		err := try()
-		if err != nil && (swap.Planned(j.fs, j.path) || j.fileOrDir() != before) {
+		if err != nil && (storedir.SwapPlanned(j.fs, j.path) || j.fileOrDir() != before) {
 			return fmt.Errorf("%s: %w", j.path, vfs.ErrLocked) // another's swap came between
 		}
 		return err

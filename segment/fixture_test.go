@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -35,7 +34,7 @@ func testHeader(size int64) format.SegmentHeader {
 }
 
 func segmentOn(disk *simdisk.Disk, header format.SegmentHeader) *Segment {
-	return Dir{FS: disk, Path: "/", Mappings: mapping.NewCache(disk, 1<<30)}.Segment(header)
+	return Dir{FS: disk, Path: "/", Mappings: vfs.NewMapCache(disk, 1<<30)}.Segment(header)
 }
 
 // newFixture starts a segment in a file of size zeros.

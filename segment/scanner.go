@@ -10,7 +10,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -187,13 +186,13 @@ func (sc *scanner) damage() error {
 }
 
 // Scan checks the header and the frames up to end, and calls visit with each.
-// After Close it gives mapping.ErrRetired. Close waits for the frame that is being
+// After Close it gives vfs.ErrRetired. Close waits for the frame that is being
 // read, but not for visit, which may pause.
 func (s *Segment) Scan(end int64, visit func(*Frame) error) error {
 	s.scans.RLock()
 	defer s.scans.RUnlock()
 	if s.closed {
-		return mapping.ErrRetired
+		return vfs.ErrRetired
 	}
 	sc, err := s.openScanner(vfs.Read)
 	if err != nil {
@@ -204,7 +203,7 @@ func (s *Segment) Scan(end int64, visit func(*Frame) error) error {
 	return sc.through(end, func(frame *Frame) error {
 		err := s.visitUnlocked(visit, frame)
 		if err == nil && s.closed {
-			return mapping.ErrRetired
+			return vfs.ErrRetired
 		}
 		return err
 	})

@@ -22,7 +22,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -30,7 +29,7 @@ import (
 type Dir struct {
 	FS       vfs.FS
 	Path     string
-	Mappings *mapping.Cache
+	Mappings *vfs.MapCache
 }
 
 // Segment reads one segment. It is safe for concurrent use.
@@ -39,7 +38,7 @@ type Segment struct {
 	Dir  Dir
 	Path string
 
-	reader *mapping.File
+	reader *vfs.MappedFile
 
 	// A scan pins the file by holding scans shared. It has a lock apart from the
 	// mapping's, so that it never holds up a read.
@@ -98,7 +97,7 @@ func (s *Segment) expect(found format.SegmentHeader) error {
 
 // Read copies the record in slot out of the mapping with one allocation, checks
 // the copy, and sets every field of entry. After Close it gives
-// mapping.ErrRetired.
+// vfs.ErrRetired.
 func (s *Segment) Read(slot format.Slot, entry *raft.Log) error {
 	var record []byte
 	offset := int64(slot.Offset)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -184,7 +183,7 @@ func TestAReadAllocatesOnceAndOutlivesTheSegment(t *testing.T) {
 	require.NoError(t, f.Close())
 	f.overwrite(0, make([]byte, f.Size))
 	require.Equal(t, batch(1).Entries[0].Data, entry.Data)
-	require.ErrorIs(t, f.Read(slot, &entry), mapping.ErrRetired)
+	require.ErrorIs(t, f.Read(slot, &entry), vfs.ErrRetired)
 }
 
 func TestAFileThatIsNotTheSegmentIsDamage(t *testing.T) {
@@ -260,5 +259,5 @@ func TestCloseLeavesNoFileOpenThoughAScanIsPaused(t *testing.T) {
 		require.Zero(t, f.disk.Handles())
 		return nil
 	})
-	require.ErrorIs(t, err, mapping.ErrRetired)
+	require.ErrorIs(t, err, vfs.ErrRetired)
 }

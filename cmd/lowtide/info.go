@@ -17,7 +17,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/sealing"
+	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -208,7 +208,7 @@ func (r *infoReport) addHold(h format.Hold) {
 }
 
 func (r *infoReport) setKeys(keys map[string][]byte, encodedRing []byte) {
-	ring, err := sealing.DecodeRing(encodedRing)
+	ring, err := seal.DecodeRing(encodedRing)
 	switch {
 	case err != nil:
 		r.Encryption = "off"

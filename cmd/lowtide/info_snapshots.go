@@ -10,7 +10,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 type snapshotReport struct {
@@ -37,7 +37,7 @@ func describeSnapshots(dir string) ([]snapshotReport, error) {
 			ID: name(s.ID), Index: s.Index, Term: s.Term, Bytes: s.Size,
 			Compressed: s.Container != nil && s.Container.Compressed, Encrypted: s.Sealed(), problem: s.Problem,
 		}
-		if id, ok := snapfile.ParseName(s.ID); ok {
+		if id, ok := snapdir.ParseName(s.ID); ok {
 			r.TakenAt = time.UnixMilli(int64(id.Millis)).UTC().Format(time.RFC3339)
 		}
 		files, _ := disk.List(s.Path) // a running node may have removed it

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/migrate"
 )
 
@@ -124,7 +123,7 @@ func (w warnings) Write(line []byte) (int, error) {
 // checkEither refuses a path with neither format. One that an interrupted swap has
 // left vacant is the migration's to finish.
 func checkEither(path string) error {
-	if swap.Pending(disk, path) != nil || storedir.IsBolt(disk, path) {
+	if storedir.PendingSwap(disk, path) != nil || storedir.IsBolt(disk, path) {
 		return nil
 	}
 	err := storedir.Check(disk, path)

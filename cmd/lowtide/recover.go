@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 type recoverFlags struct {
@@ -94,7 +94,7 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	r.Servers = serversOf(flags.Members.Servers)
 	if !flags.apply || r.Drops != nil && !flags.accept {
 		r.Next = flags.next(r)
-		r.Kept, err = swap.KeptName(disk, path, offline.RecoveredSuffix)
+		r.Kept, err = storedir.KeptName(disk, path, offline.RecoveredSuffix)
 		return r, err
 	}
 

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -88,7 +88,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 		if r.Next = repairCommand(path, flags.snapshots, "--apply"); repair.LosesData {
 			r.Next += " --accept-data-loss"
 		}
-		r.Kept, err = swap.KeptName(disk, path, offline.DamagedSuffix)
+		r.Kept, err = storedir.KeptName(disk, path, offline.DamagedSuffix)
 		return r, err
 	}
 

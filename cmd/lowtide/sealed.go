@@ -10,7 +10,7 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/sealing"
+	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // ringOf returns the key ring of a store that may be damaged, or nil if it is plain.
@@ -50,19 +50,19 @@ type entryReader func(*raft.Log) (int, error)
 func (s *source) reader(ctx context.Context, keys lowtide.KeyWrapper, open bool) (entryReader, error) {
 	encoded := s.ring()
 	if !open || s.bolt != nil {
-		ring, _ := sealing.DecodeRing(encoded) // the zero Ring has sealed nothing
+		ring, _ := seal.DecodeRing(encoded) // the zero Ring has sealed nothing
 		return func(entry *raft.Log) (int, error) { return ring.DataSize(entry), nil }, nil
 	}
-	var opener sealing.Opener = &sealing.Late{Keys: keys, Ring: func() ([]byte, error) { return s.app.ringOf(ctx, s.path) }}
+	var opener seal.Opener = &seal.Late{Keys: keys, Ring: func() ([]byte, error) { return s.app.ringOf(ctx, s.path) }}
 	if encoded != nil {
 		var err error
-		if opener, err = sealing.Unlock(encoded, keys); err != nil {
+		if opener, err = seal.Unlock(encoded, keys); err != nil {
 			return nil, fmt.Errorf("the key ring of %s: %w", s.path, err)
 		}
 	}
 	return func(entry *raft.Log) (int, error) {
 		err := opener.OpenEntry(entry)
-		if errors.Is(err, sealing.ErrTampered) {
+		if errors.Is(err, seal.ErrTampered) {
 			s.app.warn("entry %d of %s: %v", entry.Index, s.path, err)
 			return 0, errDamageShown
 		}

@@ -13,7 +13,6 @@ import (
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -39,7 +38,7 @@ With --snapshots, the snapshots that package snapstore compressed or encrypted a
 rewritten in place, in plain, so that raft's own store reads them.`
 }
 
-func isContainer(s snapfile.Snapshot) bool { return s.Container != nil }
+func isContainer(s snapdir.Snapshot) bool { return s.Container != nil }
 
 // prepare refuses, before the log at path is touched, what would stop run.
 func (e *snapshotExport) prepare(a *app, path string, keys lowtide.KeyWrapper) error {
@@ -47,8 +46,8 @@ func (e *snapshotExport) prepare(a *app, path string, keys lowtide.KeyWrapper) e
 		return nil
 	}
 	if e.keys = keys; e.dir == "" {
-		beside := filepath.Join(path, "..", snapfile.Dir)
-		if found, _ := snapfile.List(disk, beside); slices.ContainsFunc(found, isContainer) {
+		beside := filepath.Join(path, "..", snapdir.Dir)
+		if found, _ := snapdir.List(disk, beside); slices.ContainsFunc(found, isContainer) {
 			a.warn("raft's own store cannot read the compressed or encrypted snapshots in %s. To convert them, run this again with --snapshots %s",
 				name(beside), shellWord(beside))
 		}
@@ -74,17 +73,17 @@ func (e *snapshotExport) prepare(a *app, path string, keys lowtide.KeyWrapper) e
 
 // roomToExport is the most that the directory grows. Each container goes once its
 // plain copy is complete.
-func roomToExport(found []snapfile.Snapshot) (most int64) {
-	size := func(s snapfile.Snapshot, file string) int64 {
+func roomToExport(found []snapdir.Snapshot) (most int64) {
+	size := func(s snapdir.Snapshot, file string) int64 {
 		info, _ := disk.Stat(filepath.Join(s.Path, file)) // a file that is missing frees nothing
 		return info.Size
 	}
 	var grown int64
 	for _, s := range found {
 		if isContainer(s) && s.Problem == nil {
-			grown += s.Size - size(s, snapfile.PlainFile) // an interrupted export left that
+			grown += s.Size - size(s, snapdir.PlainFile) // an interrupted export left that
 			most = max(most, grown)
-			grown -= size(s, snapfile.ContainerFile)
+			grown -= size(s, snapdir.ContainerFile)
 		}
 	}
 	return most
@@ -110,7 +109,7 @@ func (e *snapshotExport) run(ctx context.Context, a *app, path string, dryRun bo
 	}
 	r := &snapshotsReport{Converted: []string{}}
 	for _, snapshot := range found {
-		progress := snapfile.Progress(a.bar.stage("snapshot " + name(snapshot.ID).String()))
+		progress := snapdir.Progress(a.bar.stage("snapshot " + name(snapshot.ID).String()))
 		switch {
 		case !dryRun:
 			err = snapdir.Export(ctx, disk, snapshot, e.keys, progress)

@@ -10,7 +10,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // A snapshot does not say which node took it. So the only sign that --snapshots names
@@ -26,9 +26,9 @@ func ownSnapshots(path, given string) (*offline.Snapshots, error) {
 	if beside == unknownDir || isSameDir(beside, snapshots.Dir) {
 		return snapshots, nil
 	}
-	sameID := func(a, b snapfile.Snapshot) bool { return a.ID == b.ID }
-	own, ownErr := snapfile.List(disk, beside)
-	named, err := snapfile.List(disk, snapshots.Dir)
+	sameID := func(a, b snapdir.Snapshot) bool { return a.ID == b.ID }
+	own, ownErr := snapdir.List(disk, beside)
+	named, err := snapdir.List(disk, snapshots.Dir)
 	if err == nil && ownErr == nil && !slices.EqualFunc(own, named, sameID) {
 		err = fmt.Errorf("the snapshots in %s seem to be another node's, since %s has others beside it. Give --snapshots %s. "+
 			"If the node does not use that directory, move it away", snapshots.Dir, path, shellWord(beside))

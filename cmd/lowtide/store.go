@@ -6,7 +6,6 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -26,7 +25,7 @@ func openToRead(path string) (*engine.Store, error) {
 // lockToWrite keeps a node from starting on the store, or fails if one runs. The
 // lock bears a second Close.
 func lockToWrite(path string) (*storedir.Held, error) {
-	if _, err := swap.Finish(disk, path); err != nil {
+	if _, err := storedir.FinishSwap(disk, path); err != nil {
 		return nil, err
 	}
 	if err := checkPath(path); err != nil {
@@ -64,8 +63,8 @@ func (a *app) examine(ctx context.Context, path string, apply bool) (e examined,
 	return e, err
 }
 
-func (e examined) beginSwap() (*swap.Swap, error) {
-	s, err := swap.Begin(disk, e.path)
+func (e examined) beginSwap() (*storedir.Swap, error) {
+	s, err := storedir.BeginSwap(disk, e.path)
 	if err == nil {
 		s.Source, s.LastCheck = e.held, e.held.FS.InPlace
 	}

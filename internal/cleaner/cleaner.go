@@ -19,7 +19,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/metrics"
-	"github.com/lowtide/lowtide/internal/task"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -39,7 +38,7 @@ type Config struct {
 // Cleaner cleans one store.
 type Cleaner struct {
 	Config
-	passMu task.Lock
+	passMu vfs.FairMutex
 	policy Policy
 	member *member // nil if no pass runs unasked
 
@@ -52,7 +51,7 @@ type Cleaner struct {
 }
 
 // New returns a Cleaner that does nothing until Start.
-func New(config Config) *Cleaner { return &Cleaner{Config: config, passMu: task.NewLock()} }
+func New(config Config) *Cleaner { return &Cleaner{Config: config, passMu: vfs.NewFairMutex()} }
 
 // Start gives the Cleaner its policy. With an interval of zero, passes run only
 // when Purge or Tick is called.

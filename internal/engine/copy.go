@@ -10,7 +10,6 @@ import (
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/sealing"
 )
 
 // Copy is a new store that a migration or a repair fills. Nothing depends on it
@@ -32,7 +31,7 @@ func NewCopy(path string, segmentSize int64, env Env) (*Copy, error) {
 
 // Encrypt makes an empty Copy seal what it is given, under a new data key.
 func (c *Copy) Encrypt(keys seal.Wrapper) error {
-	sealer, err := sealing.New(keys)
+	sealer, err := seal.NewSealer(keys)
 	if err != nil {
 		return err
 	}
@@ -45,7 +44,7 @@ func (c *Copy) Adopt(flags format.Flags, ring []byte) error {
 	if err := c.RaiseFlags(flags.Carried()); err != nil || len(ring) == 0 {
 		return err
 	}
-	if _, err := sealing.DecodeRing(ring); err != nil {
+	if _, err := seal.DecodeRing(ring); err != nil {
 		return fmt.Errorf("the key ring: %w", err)
 	}
 	return c.Journal.StopIfFailed(c.Journal.Meta().SetRing(ring))

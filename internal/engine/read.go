@@ -12,7 +12,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/sealing"
+	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // These reads give entries and values as they were given to the store, or in their stored
@@ -29,7 +29,7 @@ func (s *Store) Read(index uint64, entry *raft.Log) error {
 		return err
 	}
 	err := opener.OpenEntry(entry)
-	if errors.Is(err, sealing.ErrTampered) { // again, to say where it lies
+	if errors.Is(err, seal.ErrTampered) { // again, to say where it lies
 		err = s.log.Try(func(state *logstate.State) error { return readOpened(state, opener, index, entry) })
 	}
 	if err != nil {
@@ -55,12 +55,12 @@ func (s *Store) ReadForRaft(index uint64, entry *raft.Log) error {
 }
 
 // readOpened reports an entry that opener refuses as damage. opener may be nil.
-func readOpened(state *logstate.State, opener sealing.Opener, index uint64, entry *raft.Log) error {
+func readOpened(state *logstate.State, opener seal.Opener, index uint64, entry *raft.Log) error {
 	slot, err := state.Read(index, entry)
 	if err != nil || opener == nil {
 		return err
 	}
-	if err = opener.OpenEntry(entry); errors.Is(err, sealing.ErrTampered) {
+	if err = opener.OpenEntry(entry); errors.Is(err, seal.ErrTampered) {
 		damage := errs.Corrupt(state.Log.Seek(index).Table.Segment.Path, int64(slot.Offset), err.Error())
 		return errs.Entries(damage, index, index)
 	}
@@ -68,7 +68,7 @@ func readOpened(state *logstate.State, opener sealing.Opener, index uint64, entr
 }
 
 // currentOpener returns nil if the stored form is what reads give.
-func (s *Store) currentOpener() sealing.Opener {
+func (s *Store) currentOpener() seal.Opener {
 	if s.opener == nil {
 		return nil
 	}
@@ -112,12 +112,12 @@ func (s *Store) Keys() (map[string][]byte, error) {
 	return all, err
 }
 
-func (s *Store) openValue(opener sealing.Opener, key string, stored []byte) ([]byte, error) {
+func (s *Store) openValue(opener seal.Opener, key string, stored []byte) ([]byte, error) {
 	if opener == nil {
 		return stored, nil
 	}
 	value, err := opener.OpenValue(key, stored)
-	if errors.Is(err, sealing.ErrTampered) {
+	if errors.Is(err, seal.ErrTampered) {
 		return nil, errs.Corrupt(filepath.Join(s.path, format.KeysName), 0, fmt.Sprintf("the value of key %q: %v", key, err))
 	}
 	return value, err

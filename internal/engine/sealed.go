@@ -10,7 +10,7 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/sealing"
+	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // The life of a store's key ring, whose invariants are in package sealing:
@@ -23,9 +23,9 @@ import (
 //     nothing plain.
 
 // unlock returns the Sealer of a stored ring.
-func unlock(dir string, ring []byte, opts Options) (*sealing.Sealer, error) {
-	sealer, err := sealing.Unlock(ring, opts.Keys)
-	if errors.Is(err, sealing.ErrTampered) {
+func unlock(dir string, ring []byte, opts Options) (*seal.Sealer, error) {
+	sealer, err := seal.Unlock(ring, opts.Keys)
+	if errors.Is(err, seal.ErrTampered) {
 		return nil, errs.Corrupt(filepath.Join(dir, format.MetaName), 0, "the key ring: "+err.Error())
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
@@ -34,12 +34,12 @@ func unlock(dir string, ring []byte, opts Options) (*sealing.Sealer, error) {
 }
 
 // prepareSealer is step 1. It returns nil if nothing is to be sealed.
-func prepareSealer(dir string, ring []byte, opts Options) (*sealing.Sealer, error) {
+func prepareSealer(dir string, ring []byte, opts Options) (*seal.Sealer, error) {
 	switch {
 	case opts.Keyless || ring == nil && opts.Keys == nil:
 		return nil, nil
 	case ring == nil:
-		return sealing.New(opts.Keys)
+		return seal.NewSealer(opts.Keys)
 	}
 	sealer, err := unlock(dir, ring, opts)
 	if err != nil {
@@ -49,7 +49,7 @@ func prepareSealer(dir string, ring []byte, opts Options) (*sealing.Sealer, erro
 }
 
 // allowPlain fits a new ring to what the store holds.
-func (w *Writer) allowPlain(sealer *sealing.Sealer) *sealing.Sealer {
+func (w *Writer) allowPlain(sealer *seal.Sealer) *seal.Sealer {
 	head := w.Journal.Head()
 	if head.Active == nil && w.Space().Spare == 0 && w.Journal.Meta().OnlyRaftKeys() {
 		return sealer // nothing has ever been written
@@ -58,7 +58,7 @@ func (w *Writer) allowPlain(sealer *sealing.Sealer) *sealing.Sealer {
 }
 
 // storeRing makes sealer's ring durable, and then the one in use.
-func (w *Writer) storeRing(sealer *sealing.Sealer) error {
+func (w *Writer) storeRing(sealer *seal.Sealer) error {
 	err := w.Journal.StopIfFailed(w.Journal.Meta().SetRing(sealer.Encoded()))
 	if err == nil {
 		w.sealer.Store(sealer)
@@ -69,7 +69,7 @@ func (w *Writer) storeRing(sealer *sealing.Sealer) error {
 // openerForReading prepares a read-only store to open what is sealed.
 func (s *Store) openerForReading(opts Options) error {
 	s.ringAtOpen = s.log.Meta().Ring()
-	var opener sealing.Opener = &sealing.Late{Keys: opts.Keys, Ring: s.log.Meta().CurrentRing}
+	var opener seal.Opener = &seal.Late{Keys: opts.Keys, Ring: s.log.Meta().CurrentRing}
 	switch {
 	case opts.Keyless:
 		return nil
@@ -80,7 +80,7 @@ func (s *Store) openerForReading(opts Options) error {
 		}
 		opener = sealer
 	}
-	s.opener = func() sealing.Opener { return opener }
+	s.opener = func() seal.Opener { return opener }
 	return nil
 }
 
@@ -117,7 +117,7 @@ func (w *Writer) Purge(ctx context.Context) error {
 	return w.Cleaner.Purge(ctx)
 }
 
-func sealValues(ctx context.Context, files *meta.Files, sealer *sealing.Sealer) error {
+func sealValues(ctx context.Context, files *meta.Files, sealer *seal.Sealer) error {
 	if err := files.Convert(ctx, sealer.SealStoredValue); err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ type Plain struct {
 // Plain does no I/O.
 func (s *Store) Plain() Plain {
 	log := &s.log.Visible().Log
-	ring, err := sealing.DecodeRing(s.log.Meta().Ring())
+	ring, err := seal.DecodeRing(s.log.Meta().Ring())
 	if err != nil {
 		return Plain{Files: true, Entries: log.Entries()}
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/lowtide/lowtide/internal/metrics"
 	"github.com/lowtide/lowtide/internal/replication"
 	"github.com/lowtide/lowtide/internal/retention"
-	"github.com/lowtide/lowtide/internal/sealing"
+	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // Store is an open store. lowtide.Store is defined as this type, so the tools and the
@@ -38,7 +38,7 @@ type Store struct {
 
 	// opener is nil if reads give the stored form: in a plain store that is open for
 	// writing, and in a Keyless one.
-	opener func() sealing.Opener
+	opener func() seal.Opener
 	// ringAtOpen is the key ring that a read-only store found.
 	ringAtOpen []byte
 	// lastAtOpen is the last index that a writable store found.
@@ -119,7 +119,7 @@ type Writer struct {
 	Retention   *retention.Keeper
 	Cleaner     *cleaner.Cleaner
 
-	sealer atomic.Pointer[sealing.Sealer] // nil if nothing is sealed
+	sealer atomic.Pointer[seal.Sealer] // nil if nothing is sealed
 }
 
 // Space does no I/O.

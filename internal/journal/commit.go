@@ -5,7 +5,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/invariants"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/segment"
 )
@@ -160,11 +159,11 @@ func (j *Journal) writeLocked(op segment.Op) error {
 
 // publishLocked makes next the head, after size bytes were written.
 func (j *Journal) publishLocked(next *written, size int64) {
-	if invariants.Enabled {
+	if errs.CheckInvariants {
 		next.Check()
-		invariants.Require(j.Head().End.Before(next.End) && next.End.Offset == next.Active.Segment.Size-next.writer.Room(), "C1")
-		invariants.Require(!j.Meta().End().Clean, "C2")
-		invariants.Require(next.Log.Entries() <= j.Head().Log.Entries() ||
+		errs.Require(j.Head().End.Before(next.End) && next.End.Offset == next.Active.Segment.Size-next.writer.Room(), "C1")
+		errs.Require(!j.Meta().End().Clean, "C2")
+		errs.Require(next.Log.Entries() <= j.Head().Log.Entries() ||
 			j.Allocator.Stats().ReserveBytes >= 2*segment.Overhead(next.CheckpointSize(0)), "C4")
 	}
 	j.head.Store(next)

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/invariants"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
@@ -86,10 +86,10 @@ func (j *Journal) flush(end format.Position) error {
 
 // setDurableLocked notes that all of state is on the disk. It needs the flush lock.
 func (j *Journal) setDurableLocked(state *written) {
-	if invariants.Enabled {
-		invariants.Require(j.flusher.durable.Before(state.End), "F1")
-		invariants.Require(j.config.Sync != SyncAlways || !j.flusher.shown.Before(j.Visible().End) || !j.flusher.durable.Before(j.Visible().End), "F3")
-		invariants.Require(!state.End.Before(j.Meta().End().Flushed), "F4")
+	if errs.CheckInvariants {
+		errs.Require(j.flusher.durable.Before(state.End), "F1")
+		errs.Require(j.config.Sync != SyncAlways || !j.flusher.shown.Before(j.Visible().End) || !j.flusher.durable.Before(j.Visible().End), "F3")
+		errs.Require(!state.End.Before(j.Meta().End().Flushed), "F4")
 	}
 	j.flusher.durable = state.End
 	j.showLocked(&state.State)

@@ -32,7 +32,7 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/metrics"
-	"github.com/lowtide/lowtide/internal/task"
+	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
 )
 
@@ -72,13 +72,13 @@ type Journal struct {
 	staged  atomic.Uint64 // the commit index for the next batch
 	nonce   uint64
 	clock   clock
-	indexer *task.Task
+	indexer *vfs.Task
 	flusher flusher
 
 	writing, flushing stopwatch
 
 	commit struct {
-		mu            task.Lock // the commit lock
+		mu            vfs.FairMutex // the commit lock
 		confdb        *confdb.DB
 		spareWantedIn uint64 // the last segment whose successor was asked for
 		// gapped are the tables that have an extent with gaps in the active segment's

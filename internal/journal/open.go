@@ -4,10 +4,10 @@ import (
 	"errors"
 
 	"github.com/lowtide/lowtide/allocator"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/invariants"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/task"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Open recovers the log that files point at, and prepares it for writing. The
@@ -16,8 +16,8 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j := &Journal{nonce: config.Random()}
 	j.init(config)
 	j.meta.Store(files)
-	j.commit.mu, j.flusher.done.L = task.NewLock(), &j.flusher.mu
-	if j.indexer = task.New(j.SaveIndexes); config.Manual {
+	j.commit.mu, j.flusher.done.L = vfs.NewFairMutex(), &j.flusher.mu
+	if j.indexer = vfs.NewTask(j.SaveIndexes); config.Manual {
 		j.indexer.Stop()
 	}
 
@@ -34,9 +34,9 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 		j.indexer.Stop()
 		return nil, errors.Join(err, j.release())
 	}
-	if invariants.Enabled {
+	if errs.CheckInvariants {
 		head.Check()
-		invariants.Require(!head.End.Before(files.End().Flushed), "V2")
+		errs.Require(!head.End.Before(files.End().Flushed), "V2")
 	}
 
 	j.Allocator = allocator.New(config.Config, limits, found.unused(), found.files.LastNumber)

@@ -13,8 +13,8 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/meta"
+	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
 )
 
@@ -46,7 +46,7 @@ type Reader struct {
 
 func (r *Reader) init(config Config) {
 	r.config = config
-	r.dir = segment.Dir{FS: config.FS, Path: config.Dir, Mappings: mapping.NewCache(config.FS, config.MaxMappedBytes)}
+	r.dir = segment.Dir{FS: config.FS, Path: config.Dir, Mappings: vfs.NewMapCache(config.FS, config.MaxMappedBytes)}
 }
 
 // Visible is the log that readers see.
@@ -89,7 +89,7 @@ func (r *Reader) Try(read func(*logstate.State) error) error {
 		if errors.Is(err, errs.ErrCorrupt) {
 			r.corruptReads.Add(1)
 		}
-		if !errors.Is(err, mapping.ErrRetired) {
+		if !errors.Is(err, vfs.ErrRetired) {
 			return err
 		}
 	}
@@ -154,7 +154,7 @@ func (p *Pin) Walk(from, to uint64, visit func(entry *raft.Log, stored time.Time
 // explain finds out why the first pinned entry at or after from could not be read. If
 // the present log has no such trouble, the entry's file was freed.
 func (p *Pin) explain(from uint64, err error) error {
-	if !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, mapping.ErrRetired) {
+	if !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, vfs.ErrRetired) {
 		return err
 	}
 	err = p.reader.Try(func(state *logstate.State) error {

@@ -10,8 +10,8 @@ import (
 	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/meta"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // ReadOnly is a log that is open for reading. It writes nothing and takes no lock on
@@ -94,12 +94,12 @@ func (r *ReadOnly) unchanged(files *meta.Files) bool {
 
 // confirmDamage judges the damage that read found in stale. It reloads the log, and
 // the damage stands only if read fails again in the same segment. To have the read
-// tried once more, it gives mapping.ErrRetired.
+// tried once more, it gives vfs.ErrRetired.
 func (r *ReadOnly) confirmDamage(stale *logstate.State, damage error, read func(*logstate.State) error) error {
 	r.reloading.Lock()
 	defer r.reloading.Unlock()
 	if r.Closed() != nil || r.Visible() != stale {
-		return mapping.ErrRetired
+		return vfs.ErrRetired
 	}
 	suspect := blamed(stale, damage)
 	if r.unchanged(r.Meta()) {
@@ -110,7 +110,7 @@ func (r *ReadOnly) confirmDamage(stale *logstate.State, damage error, read func(
 	}
 	err := read(r.Visible())
 	if again := blamed(r.Visible(), err); again != nil && (suspect == nil || again.Segment.Salt != suspect.Segment.Salt) {
-		return mapping.ErrRetired
+		return vfs.ErrRetired
 	}
 	return err
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/lowtide/lowtide/allocator"
 	"github.com/lowtide/lowtide/index"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/invariants"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
 )
@@ -96,10 +96,10 @@ func (j *Journal) finishRollLocked(old, next *written) {
 
 	// Under the flush lock, so that no flush finds a head that is durable already.
 	j.flusher.mu.Lock()
-	if invariants.Enabled {
-		invariants.Require(j.flusher.durable == old.End, "R1")
-		invariants.Require(j.Meta().End().Salt == next.Active.Segment.Salt, "R2")
-		invariants.Require(!next.Active.Segment.File.IsReserve() || next.ActiveRecords == 0, "R3")
+	if errs.CheckInvariants {
+		errs.Require(j.flusher.durable == old.End, "R1")
+		errs.Require(j.Meta().End().Salt == next.Active.Segment.Salt, "R2")
+		errs.Require(!next.Active.Segment.File.IsReserve() || next.ActiveRecords == 0, "R3")
 	}
 	j.setDurableLocked(next)
 	j.publishLocked(next, next.End.Offset)

@@ -9,7 +9,6 @@ import (
 	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/invariants"
 	"github.com/lowtide/lowtide/segment"
 )
 
@@ -114,10 +113,10 @@ func (s *State) HasDead() bool {
 
 // Check requires the package's invariants.
 func (s *State) Check() {
-	invariants.Require(s.Log.Check() == nil, "S1")
+	errs.Require(s.Log.Check() == nil, "S1")
 	for e := range s.Log.All() {
-		invariants.Require(slices.Contains(s.Tables, e.Table), "S2")
+		errs.Require(slices.Contains(s.Tables, e.Table), "S2")
 	}
-	invariants.Require(s.Marks.Effective <= s.Marks.Requested && (s.Log.Empty() || s.Log.First() >= s.Marks.Effective), "S3")
-	invariants.Require(!s.End.Before(s.History.Changed), "S4")
+	errs.Require(s.Marks.Effective <= s.Marks.Requested && (s.Log.Empty() || s.Log.First() >= s.Marks.Effective), "S3")
+	errs.Require(!s.End.Before(s.History.Changed), "S4")
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/values"
 )
 
 // tornLooks is how often a small file must look damaged to a reader, because an
@@ -137,7 +136,7 @@ func (f *Files) loadLocked() error {
 	if f.table != nil {
 		return nil
 	}
-	table, err := values.Load(f.named)
+	table, err := loadTable(f.named)
 	if err == nil {
 		f.showLocked(f.recent, table)
 	}
@@ -145,7 +144,7 @@ func (f *Files) loadLocked() error {
 }
 
 // showLocked makes recent and table what Get finds.
-func (f *Files) showLocked(recent map[string][]byte, table *values.Table) {
+func (f *Files) showLocked(recent map[string][]byte, table *valueTable) {
 	f.recent, f.table = recent, table
 	for key := range recent {
 		table.Forget(key)

@@ -25,8 +25,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
-	"github.com/lowtide/lowtide/internal/values"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -44,14 +42,14 @@ type Files struct {
 	// A writer changes it only under setting too, and so may read it under either.
 	showing sync.RWMutex
 	recent  map[string][]byte // the keys in the keys file; immutable
-	table   *values.Table     // the others; nil until a reader needs them
-	named   values.File       // what table is loaded from
+	table   *valueTable       // the others; nil until a reader needs them
+	named   ValuesFile        // what table is loaded from
 }
 
 func newFiles(fs vfs.FS, dir string) *Files {
 	f := &Files{dir: dir}
-	f.meta.spec = pair.Spec{FS: fs, Path: filepath.Join(dir, format.MetaName), Magic: format.MetaMagic}
-	f.keys.spec = pair.Spec{FS: fs, Path: filepath.Join(dir, format.KeysName), Magic: format.KeysMagic}
+	f.meta.spec = PairSpec{FS: fs, Path: filepath.Join(dir, format.MetaName), Magic: format.MetaMagic}
+	f.keys.spec = PairSpec{FS: fs, Path: filepath.Join(dir, format.KeysName), Magic: format.KeysMagic}
 	f.meta.decode, f.keys.decode = format.DecodeMeta, format.DecodeKeys
 	f.meta.value.Store(&format.Meta{})
 	f.keys.value.Store(&format.Keys{})
@@ -59,7 +57,7 @@ func newFiles(fs vfs.FS, dir string) *Files {
 }
 
 func (f *Files) identify(id uint64) {
-	f.id, f.named = id, values.File{FS: f.meta.spec.FS, Dir: f.dir, Store: id}
+	f.id, f.named = id, ValuesFile{FS: f.meta.spec.FS, Dir: f.dir, Store: id}
 }
 
 // Create starts a store with the given ID in dir. The meta file comes first, so
@@ -108,13 +106,13 @@ func OpenIf(fs vfs.FS, dir string, accept func(ring []byte) error) (*Files, erro
 	if err != nil {
 		return nil, err
 	}
-	if f.meta.file, err = pair.Resume(f.meta.spec, metaImage); err != nil {
+	if f.meta.file, err = ResumePair(f.meta.spec, metaImage); err != nil {
 		return nil, err
 	}
 	if !f.meta.value.Load().Ready {
 		return f.finishCreating()
 	}
-	if f.keys.file, err = pair.Resume(f.keys.spec, keysImage); err == nil {
+	if f.keys.file, err = ResumePair(f.keys.spec, keysImage); err == nil {
 		err = f.loadLocked()
 	}
 	// A key can be read, and relied on, without an update. After a clean close the meta file
@@ -147,7 +145,7 @@ func (f *Files) removeLeftover() error {
 	return nil
 }
 
-func read(fs vfs.FS, dir string) (f *Files, metaImage, keysImage pair.Image, err error) {
+func read(fs vfs.FS, dir string) (f *Files, metaImage, keysImage Image, err error) {
 	f = newFiles(fs, dir)
 	if metaImage, err = f.meta.read(); err != nil {
 		return nil, metaImage, keysImage, err
@@ -171,8 +169,8 @@ func read(fs vfs.FS, dir string) (f *Files, metaImage, keysImage pair.Image, err
 // another store.
 func (f *Files) blameStranger(keysID uint64) error {
 	stranger, native := f.keys.spec, f.meta.spec
-	witness := pair.Spec{FS: native.FS, Path: filepath.Join(f.dir, format.HistoryName), Magic: format.HistoryMagic}
-	if image, err := pair.Read(witness); err == nil && image.Store == keysID {
+	witness := PairSpec{FS: native.FS, Path: filepath.Join(f.dir, format.HistoryName), Magic: format.HistoryMagic}
+	if image, err := ReadPair(witness); err == nil && image.Store == keysID {
 		stranger, native = native, stranger
 	}
 	return errs.Corrupt(stranger.Path, 0, "it belongs to another store than "+native.Path)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -164,13 +163,13 @@ func TestDamageNamesTheFile(t *testing.T) {
 				return disk.WriteFile(path, b)
 			},
 			"not its payload": func(disk *simdisk.Disk) error {
-				_, err := pair.Create(pair.Spec{FS: disk, Path: path, Magic: magic}, id, format.BlockSize, []byte("garbage"))
+				_, err := CreatePair(PairSpec{FS: disk, Path: path, Magic: magic}, id, format.BlockSize, []byte("garbage"))
 				return err
 			},
 		} {
 			t.Run(name+"/"+harmName, func(t *testing.T) {
 				disk, _ := create(t, id)
-				_, err := pair.Create(pair.Spec{FS: disk, Path: root + format.HistoryName, Magic: format.HistoryMagic}, id, format.BlockSize, nil)
+				_, err := CreatePair(PairSpec{FS: disk, Path: root + format.HistoryName, Magic: format.HistoryMagic}, id, format.BlockSize, nil)
 				require.NoError(t, err)
 				require.NoError(t, harm(disk))
 				_, err = Open(disk, root)

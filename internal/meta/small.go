@@ -6,12 +6,11 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
 )
 
 // small is one of the two files with its payload decoded.
 type small[T interface{ Append([]byte) []byte }] struct {
-	spec   pair.Spec
+	spec   PairSpec
 	decode func([]byte) (T, error)
 	value  atomic.Pointer[T] // immutable
 	flags  atomic.Uint64     // a format.Flags
@@ -19,16 +18,16 @@ type small[T interface{ Append([]byte) []byte }] struct {
 	readSize int64 // the file's size when it was read
 
 	mu   sync.Mutex
-	file *pair.File // nil when read-only
+	file *Pair // nil when read-only
 }
 
 func (s *small[T]) create(id uint64) (err error) {
-	s.file, err = pair.Create(s.spec, id, format.BlockSize, (*s.value.Load()).Append(nil))
+	s.file, err = CreatePair(s.spec, id, format.BlockSize, (*s.value.Load()).Append(nil))
 	return err
 }
 
-func (s *small[T]) read() (pair.Image, error) {
-	image, err := pair.Read(s.spec)
+func (s *small[T]) read() (Image, error) {
+	image, err := ReadPair(s.spec)
 	if err != nil {
 		return image, err
 	}
@@ -44,26 +43,26 @@ func (s *small[T]) read() (pair.Image, error) {
 
 // update lets change edit a shallow copy of the value. If it reports a change,
 // the copy is made durable and then visible.
-func (s *small[T]) update(change func(*T) bool) error { return s.write(0, change, (*pair.File).Update) }
+func (s *small[T]) update(change func(*T) bool) error { return s.write(0, change, (*Pair).Update) }
 
 // updateUnder is update and raise at once.
 func (s *small[T]) updateUnder(flags format.Flags, change func(*T) bool) error {
-	return s.write(flags, change, (*pair.File).Update)
+	return s.write(flags, change, (*Pair).Update)
 }
 
 // raise makes flags durable, in addition to those that the file has.
 func (s *small[T]) raise(flags format.Flags) error {
-	return s.write(flags, func(*T) bool { return false }, (*pair.File).Update)
+	return s.write(flags, func(*T) bool { return false }, (*Pair).Update)
 }
 
 // replace is update and raise at once, into a new file of the given capacity.
 func (s *small[T]) replace(flags format.Flags, capacity int64, change func(*T)) error {
 	return s.write(flags,
 		func(value *T) bool { change(value); return true },
-		func(file *pair.File, payload []byte) error { return file.Replace(capacity, payload) })
+		func(file *Pair, payload []byte) error { return file.Replace(capacity, payload) })
 }
 
-func (s *small[T]) write(flags format.Flags, change func(*T) bool, put func(*pair.File, []byte) error) error {
+func (s *small[T]) write(flags format.Flags, change func(*T) bool, put func(*Pair, []byte) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.file == nil {

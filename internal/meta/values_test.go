@@ -2,268 +2,161 @@ package meta
 
 import (
 	"bytes"
-	"fmt"
+	"errors"
 	"maps"
-	"math/rand/v2"
-	"runtime"
 	"slices"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/testkit/heaptest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-const oddValues, evenValues = root + format.OddValuesName, root + format.EvenValuesName
+type pairs = map[string][]byte
 
-// numbered returns n keys, with values of size bytes that start with tag.
-func numbered(n, size int, tag string) map[string][]byte {
-	keys := map[string][]byte{}
-	for i := range n {
-		keys[fmt.Sprintf("key %06d", i)] = fmt.Appendf(nil, "%s%0*d", tag, size-len(tag), i)
-	}
-	return keys
-}
+// The sample has the records a, b, c, a, d, of recordSize bytes each.
+const recordSize = format.ValueHeaderSize + 1 + 3
 
-// tally counts the bytes that are written and the flushes.
-func tally(disk *simdisk.Disk) (written, flushes *int64) {
-	written, flushes = new(int64), new(int64)
-	disk.SetHook(func(op simdisk.Op) simdisk.Fault {
-		if op.Kind == simdisk.Write {
-			*written += op.Length
-		}
-		if op.Kind == simdisk.Sync || op.Kind == simdisk.SyncDir {
-			*flushes++
-		}
-		return simdisk.Fault{}
-	})
-	return written, flushes
-}
+var newest = pairs{"a": []byte("new"), "b": []byte("bbb"), "c": []byte("ccc"), "d": []byte("ddd")}
 
-func TestAFewSmallKeysNeedNoValuesFile(t *testing.T) {
-	disk, f := create(t, id)
-	for _, tag := range []string{"a", "b", "c"} {
-		require.NoError(t, f.SetAll(numbered(maxRecentKeys, 100, tag)))
-	}
-	require.NoError(t, f.Scrub())
-	require.Zero(t, f.Flags())
-	require.Equal(t, []string{root + "keys", root + "meta"}, disk.Files(root))
-}
-
-func TestTheFlagIsDurableBeforeThereIsAValuesFile(t *testing.T) {
-	disk, f := create(t, id)
-	cutPowerThroughout(disk, func(after *simdisk.Disk) {
-		if slices.Contains(after.Files(root), oddValues) {
-			require.True(t, open(t, after).Flags().Has(format.FlagValues))
-		}
-	})
-	require.NoError(t, f.SetAll(numbered(maxRecentKeys+1, 10, "")))
-	require.Contains(t, disk.Files(root), oddValues)
-}
-
-func TestFlagsOutliveUpdatesAndNeedNoSpace(t *testing.T) {
-	disk, f := create(t, id)
-	disk.SetCapacity(0)
-	require.NoError(t, f.RaiseFlags(format.FlagNewTimeFormat))
-	require.NoError(t, open(t, disk).Set("CurrentTerm", []byte{1}))
-	require.Equal(t, format.FlagNewTimeFormat, open(t, disk.PowerCut(0)).Flags())
-}
-
-func TestTheWorkOfASetDoesNotGrowWithTheKeys(t *testing.T) {
-	const sets = 1000
-	for _, n := range []int{100, 20_000} {
-		disk, f := create(t, id)
-		keys := numbered(n, 100, "")
-		written, flushes := tally(disk)
-		require.NoError(t, f.SetAll(keys))
-		require.LessOrEqual(t, *flushes, int64(6), "to set all %d", n)
-
-		*written, *flushes = 0, 0
-		for i := range sets {
-			require.NoError(t, f.Set(fmt.Sprintf("key %06d", i*7%n), fmt.Appendf(nil, "new%097d", i)))
-		}
-		require.Less(t, *written, int64(sets*2*maxRecentBytes))
-		require.Less(t, *flushes, int64(sets*2.1))
-	}
-}
-
-func TestValuesStayOnTheDisk(t *testing.T) {
-	const n, size = 1000, 8 << 10
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
-	dir, before := t.TempDir(), heap()
-	written, err := Create(vfs.OS{}, dir, id)
+func sample(t testing.TB) (*simdisk.Disk, *valueTable) {
+	disk := simdisk.New()
+	table, err := newTable(ValuesFile{FS: disk, Dir: "/", Store: 7}).Rewrite(pairs{"a": []byte("old"), "b": newest["b"], "c": newest["c"]}, everyKey)
 	require.NoError(t, err)
-	require.NoError(t, written.SetAll(numbered(n, size, "")))
-	require.NoError(t, written.Close())
-	opened, err := Open(vfs.OS{}, dir)
+	added, err := table.Append(pairs{"a": newest["a"], "d": newest["d"]})
 	require.NoError(t, err)
-	require.Less(t, heap()-before, int64(2*n*200))
-	runtime.KeepAlive(written)
-	require.NoError(t, opened.Close())
+	table.Merge(added)
+	return disk, table
 }
 
-func TestOverwrittenValuesAreReclaimed(t *testing.T) {
-	disk, f := create(t, id)
-	want, rng := map[string][]byte{}, rand.New(rand.NewPCG(1, 2))
-	for i := range 1000 {
-		key := fmt.Sprint(rng.IntN(40))
-		want[key] = bytes.Repeat([]byte{byte(i)}, rng.IntN(1<<rng.IntN(18)))
-		require.NoError(t, f.Set(key, want[key]))
-		require.Equal(t, want[key], get(t, f, key))
-		live := 0
-		for _, value := range want {
-			live += len(value)
-		}
-		require.Less(t, disk.Used(), int64(2*live+400<<10))
-		if i%100 == 0 {
-			require.NoError(t, f.Close())
-			f = open(t, disk)
-			require.Equal(t, want, all(t, f))
-		}
+func readAll(f ValuesFile) (pairs, error) {
+	table, err := loadTable(f)
+	if err != nil {
+		return nil, err
 	}
-	require.Greater(t, f.table.Generation, uint64(5))
-}
-
-// The released version kept any number of keys in the keys file.
-func TestAKeysFileWithManyKeysOpensAndShrinksAtTheFirstSet(t *testing.T) {
-	disk, f := create(t, id)
-	want := numbered(2000, 100, "")
-	require.NoError(t, f.keys.update(func(k *format.Keys) bool { k.Keys = maps.Clone(want); return true }))
-	f = open(t, disk)
-	require.Equal(t, want, all(t, f))
-	require.NoError(t, f.Set("CurrentTerm", []byte{1}))
-	require.Zero(t, f.Flags())
-
-	require.NoError(t, f.Set("one more", []byte{2}))
-	want["CurrentTerm"], want["one more"] = []byte{1}, []byte{2}
-	require.Equal(t, want, all(t, open(t, disk.PowerCut(0))))
-	require.Less(t, f.keys.size(), int64(64<<10))
-}
-
-func TestScrubLeavesNoByteOfAnOldValue(t *testing.T) {
-	for _, n := range []int{3, 300} {
-		disk, f := create(t, id)
-		require.NoError(t, f.SetAll(numbered(n, 100, "secret")))
-		require.NoError(t, f.Set("LastVoteCand", bytes.Repeat([]byte("secret"), 200)))
-		require.NoError(t, f.Set("zzz", bytes.Repeat([]byte("secret"), 200)))
-		want := numbered(n, 10, "new")
-		want["LastVoteCand"], want["zzz"] = []byte("short"), []byte{}
-		require.NoError(t, f.SetAll(want))
-		require.NoError(t, f.Set("recent", []byte("kept")))
-		want["recent"] = []byte("kept")
-
-		cutPowerThroughout(disk, func(after *simdisk.Disk) { require.Equal(t, want, all(t, open(t, after))) })
-		require.NoError(t, f.Scrub())
-		after := disk.PowerCutKeeping(func(int) bool { return false })
-		for _, name := range after.Files(root) {
-			data, err := after.ReadFile(name)
-			require.NoError(t, err)
-			require.False(t, bytes.Contains(data, []byte("secret")), "%s, with %d keys", name, n)
-		}
-		require.Equal(t, want, all(t, f))
-	}
-}
-
-func TestOpenRemovesAValuesFileThatACrashLeft(t *testing.T) {
-	disk, f := create(t, id)
-	require.NoError(t, f.SetAll(numbered(200, 10, "")))
-	require.NoError(t, disk.WriteFile(evenValues, []byte("half made")))
-	open(t, disk)
-	require.Equal(t, []string{root + "keys", root + "meta", oddValues}, disk.Files(root))
-}
-
-// The keys file may name the bytes that the failed call wrote.
-func TestNoValueIsWrittenAfterAFailedCommit(t *testing.T) {
-	disk, f := create(t, id)
-	require.NoError(t, f.SetAll(numbered(200, 10, "a")))
-	disk.SetHook(func(op simdisk.Op) (fault simdisk.Fault) {
-		if op.Why == vfs.FlushSecondImage {
-			fault.Err = simdisk.ErrIO
-		}
-		return fault
+	found := pairs{}
+	return found, table.Each(everyKey, func(key string, value []byte) error {
+		found[key] = bytes.Clone(value)
+		return nil
 	})
-	require.ErrorIs(t, f.SetAll(numbered(200, 10, "b")), errs.ErrFailed)
-	require.ErrorIs(t, f.SetAll(numbered(200, 10, "c")), errs.ErrFailed)
-	require.Equal(t, numbered(200, 10, "a"), all(t, f))
-	require.Equal(t, numbered(200, 10, "b"), all(t, open(t, disk.Crash())))
 }
 
-func TestAVoteAHoldAndAReadDoNotWaitForTheValuesFile(t *testing.T) {
-	disk, f := create(t, id)
-	require.NoError(t, f.SetAll(numbered(200, 10, "a")))
-	tried := false
-	disk.SetHook(func(op simdisk.Op) simdisk.Fault {
-		if op.Why == vfs.FlushValues {
-			tried = true
-			require.NoError(t, f.Set("CurrentTerm", []byte{1}))
-			require.NoError(t, f.SetHolds([]format.Hold{{Name: "feed"}}))
-			require.Equal(t, "a000000007", string(get(t, f, "key 000007")))
-		}
-		return simdisk.Fault{}
-	})
-	require.NoError(t, f.SetAll(numbered(200, 10, "b")))
-	require.True(t, tried)
-	require.Len(t, open(t, disk).Holds(), 1)
+func requireDamage(t *testing.T, err error, f ValuesFile, offset int64) {
+	t.Helper()
+	damage, ok := errors.AsType[*errs.CorruptError](err)
+	require.True(t, ok, "%v", err)
+	require.Equal(t, f.Path(), damage.File)
+	require.Equal(t, offset, damage.Offset)
 }
 
-func TestAReaderFollowsAWriterThatReplacesTheValuesFile(t *testing.T) {
-	for rewrites := range 4 {
-		disk, f := create(t, id)
-		require.NoError(t, f.SetAll(numbered(200, 10, "a")))
-		reader, err := Read(disk, root)
-		require.NoError(t, err)
-		want := all(t, reader)
-		require.NoError(t, f.SetAll(numbered(200, 10, "b")))
-		for range rewrites {
-			require.NoError(t, f.Scrub())
-			want = numbered(200, 10, "b")
-		}
-		require.Equal(t, want["key 000007"], get(t, reader, "key 000007"))
-		require.Equal(t, want, all(t, reader))
-	}
-}
+func TestAFlippedByteIsAnErrorAndNeverAnOlderValue(t *testing.T) {
+	// What a salvage keeps after damage to each record's head, and to its value.
+	afterHead, afterValue := []string{"abcd", "acd", "ad", "d", ""}, []string{"abcd", "acd", "abd", "bcd", "abc"}
+	for at := range int64(5 * recordSize) {
+		disk, table := sample(t)
+		require.NoError(t, disk.Flip(table.Path(), at))
+		record, inHead := at/recordSize, at%recordSize <= format.ValueHeaderSize
+		harmless := record == 0 && !inHead // a dead value
 
-func TestReadsBesideWritesSeeNoDamageAndNeverGoBack(t *testing.T) {
-	const rounds = 150
-	disk, f := create(t, id)
-	value := func(round int) []byte { return bytes.Repeat([]byte{byte(round)}, 100+round%3*60_000) }
-	require.NoError(t, f.SetAll(map[string][]byte{"key": value(0), "other": value(1)}))
-	reader, err := Read(disk, root)
-	require.NoError(t, err)
-	var readers sync.WaitGroup
-	done := make(chan struct{})
-	for _, r := range []*Files{f, f, reader} {
-		readers.Go(func() {
-			for last := byte(0); ; runtime.Gosched() {
-				got, err := r.Get("key")
-				if err == nil {
-					err = r.Verify(t.Context())
-				}
-				if err != nil || got[0] < last || !bytes.Equal(got, value(int(got[0]))) {
-					t.Errorf("after round %d, read %.4x and %v", last, got, err)
-					return
-				}
-				select {
-				case <-done:
-					return
-				default:
-					last = got[0]
-				}
+		for key, want := range newest {
+			if value, _, err := table.Get(key); table.places[key].offset == record*recordSize {
+				requireDamage(t, err, table.ValuesFile, record*recordSize)
+			} else {
+				require.Equal(t, want, value)
 			}
+		}
+		if found, err := readAll(table.ValuesFile); harmless {
+			require.NoError(t, err)
+			require.Equal(t, newest, found)
+		} else {
+			requireDamage(t, err, table.ValuesFile, record*recordSize)
+			_, err = table.Rewrite(nil, everyKey)
+			requireDamage(t, err, table.ValuesFile, record*recordSize)
+			require.Len(t, disk.Files("/"), 1)
+		}
+
+		kept, damage, err := SalvageValues(table.ValuesFile, nil)
+		require.NoError(t, err)
+		want := pairs{}
+		for _, key := range map[bool][]string{true: afterHead, false: afterValue}[inHead][record] {
+			want[string(key)] = newest[string(key)]
+		}
+		require.Equal(t, want, kept, "byte %d", at)
+		require.Equal(t, harmless, len(damage) == 0)
+		require.True(t, harmless || len(damage) == 1 && damage[0].Offset == record*recordSize, "%v", damage)
+		require.Zero(t, disk.Handles())
+	}
+}
+
+func TestAnotherFileInItsPlaceIsDamage(t *testing.T) {
+	for name, harm := range map[string]func(*simdisk.Disk, *ValuesFile) error{
+		"none":            func(disk *simdisk.Disk, f *ValuesFile) error { return disk.Delete(f.Path()) },
+		"an empty one":    func(disk *simdisk.Disk, f *ValuesFile) error { return disk.Truncate(f.Path(), 0) },
+		"an earlier copy": func(disk *simdisk.Disk, f *ValuesFile) error { return disk.Truncate(f.Path(), 3*recordSize) },
+		"another store's": func(_ *simdisk.Disk, f *ValuesFile) error { f.Store++; return nil },
+		"an earlier one":  func(_ *simdisk.Disk, f *ValuesFile) error { f.Generation += 2; return nil },
+	} {
+		disk, table := sample(t)
+		require.NoError(t, harm(disk, &table.ValuesFile))
+		_, err := loadTable(table.ValuesFile)
+		require.ErrorIs(t, err, errs.ErrCorrupt, name)
+		_, _, err = table.Get("b")
+		require.ErrorIs(t, err, errs.ErrCorrupt, name)
+		kept, damage, err := SalvageValues(table.ValuesFile, nil)
+		require.NoError(t, err)
+		require.Empty(t, kept, name)
+		require.Len(t, damage, 1, name)
+	}
+}
+
+func TestWhatLiesBeyondTheLengthMeansNothing(t *testing.T) {
+	_, table := sample(t)
+	_, err := table.Append(pairs{"a": []byte("never committed")})
+	require.NoError(t, err)
+	found, err := readAll(table.ValuesFile)
+	require.NoError(t, err)
+	require.Equal(t, newest, found)
+}
+
+func TestADamagedValueThatIsReplacedCostsNothing(t *testing.T) {
+	disk, table := sample(t)
+	require.NoError(t, disk.Flip(table.Path(), table.Length-1))
+	replaced := pairs{"d": []byte("mended")}
+	kept, damage, err := SalvageValues(table.ValuesFile, replaced)
+	require.NoError(t, err)
+	require.Empty(t, damage)
+	require.Equal(t, []string{"a", "b", "c"}, slices.Sorted(maps.Keys(kept)))
+	_, err = table.Rewrite(replaced, everyKey)
+	require.NoError(t, err)
+}
+
+func FuzzFile(f *testing.F) {
+	disk, table := sample(f)
+	seed, err := disk.ReadFile(table.Path())
+	require.NoError(f, err)
+	f.Add(seed)
+	f.Add(seed[:len(seed)-1])
+	f.Add(format.ValueHead{Key: "claims much", Length: format.MaxStoredValue}.Append(nil, table.Seed(table.Store, 0)))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		disk, file := simdisk.New(), table.ValuesFile
+		file.FS, file.Length = disk, int64(len(data))
+		require.NoError(t, disk.WriteFile(file.Path(), data))
+		var found, kept pairs
+		var damage []Damage
+		var readErr, salvageErr error
+		heaptest.Bounded(t, len(data), func() {
+			found, readErr = readAll(file)
+			kept, damage, salvageErr = SalvageValues(file, nil)
 		})
-	}
-	for round := range rounds {
-		require.NoError(t, f.Set("key", value(round)))
-	}
-	close(done)
-	readers.Wait()
+		require.NoError(t, salvageErr)
+		if len(damage) > 0 {
+			require.ErrorIs(t, readErr, errs.ErrCorrupt)
+			return
+		}
+		require.NoError(t, readErr)
+		require.Equal(t, found, kept)
+	})
 }

@@ -10,15 +10,15 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/sealing"
-	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 const (
 	// maxRing is what a meta file has room for beside a term and a vote.
 	maxRing     = 2560
 	maxEnvelope = 1 << 20
-	maxManifest = 64 + 3*4 + maxRing + snapfile.MaxMeta + maxEnvelope
+	maxManifest = 64 + 3*4 + maxRing + snapdir.MaxMeta + maxEnvelope
 
 	// maxNumber leaves a restored node room to go on counting indexes and terms.
 	maxNumber = math.MaxInt64
@@ -39,7 +39,7 @@ type Manifest struct {
 
 	// Snapshot is nil if the node had none. Envelope is its wrapped data key, and
 	// StateSize the length of its state file.
-	Snapshot  *snapfile.Meta
+	Snapshot  *snapdir.Meta
 	Envelope  []byte
 	StateSize int64
 }
@@ -109,7 +109,7 @@ func decodeManifest(b []byte) (Manifest, error) {
 		Flags: format.Flags(n.Flags) & format.FlagNewTimeFormat, Ring: fields[0], Envelope: fields[2], StateSize: n.StateSize,
 	}
 	if fields[1] != nil {
-		snapshot, err := snapfile.DecodeMeta(fields[1])
+		snapshot, err := snapdir.DecodeMeta(fields[1])
 		if err != nil {
 			return Manifest{}, fmt.Errorf("the snapshot's description: %w", err)
 		}
@@ -135,7 +135,7 @@ func (m Manifest) check() error {
 		return errors.New("the snapshot's ID is not its term, its index and a time")
 	}
 	if m.Ring != nil {
-		if _, err := sealing.DecodeRing(m.Ring); err != nil || len(m.Ring) > maxRing {
+		if _, err := seal.DecodeRing(m.Ring); err != nil || len(m.Ring) > maxRing {
 			return errors.New("the key ring does not decode")
 		}
 	}
@@ -143,7 +143,7 @@ func (m Manifest) check() error {
 }
 
 // isWellNamed reports whether a snapshot has an ID that a backup can carry.
-func isWellNamed(m snapfile.Meta) bool {
-	name, ok := snapfile.ParseName(m.ID)
+func isWellNamed(m snapdir.Meta) bool {
+	name, ok := snapdir.ParseName(m.ID)
 	return ok && name.String() == m.ID && name.Index == m.Index && name.Term == m.Term
 }

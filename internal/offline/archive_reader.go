@@ -10,7 +10,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // archiveReader decodes a stream. Its methods are called in the order in which they stand here,
@@ -150,31 +150,31 @@ func (r *archiveReader) Keys(visit func(key string, value []byte) error) error {
 
 // State copies the snapshot's state file to out, and returns its complete description.
 // Without a snapshot it does nothing.
-func (r *archiveReader) State(out io.Writer) (snapfile.Meta, error) {
+func (r *archiveReader) State(out io.Writer) (snapdir.Meta, error) {
 	if r.manifest.Snapshot == nil {
-		return snapfile.Meta{}, nil
+		return snapdir.Meta{}, nil
 	}
-	checker := snapfile.NewChecker(*r.manifest.Snapshot)
+	checker := snapdir.NewChecker(*r.manifest.Snapshot)
 	defer checker.Wait()
 	for left := r.manifest.StateSize; left > 0; left, r.unread = left-int64(len(r.unread)), nil {
 		more, err := r.more(kindState)
 		if err != nil {
-			return snapfile.Meta{}, err
+			return snapdir.Meta{}, err
 		} else if !more || int64(len(r.unread)) > left {
-			return snapfile.Meta{}, r.damage("the snapshot is not as large as its manifest says")
+			return snapdir.Meta{}, r.damage("the snapshot is not as large as its manifest says")
 		}
 		checker.Add(r.unread)
 		if _, err := out.Write(r.unread); err != nil {
-			return snapfile.Meta{}, err
+			return snapdir.Meta{}, err
 		}
 	}
 	// If the writer found the snapshot damaged too, a restart follows.
 	if _, err := r.more(kindEnd); err != nil {
-		return snapfile.Meta{}, err
+		return snapdir.Meta{}, err
 	}
 	m, err := checker.Finish()
 	if err != nil {
-		return snapfile.Meta{}, r.damage("the snapshot's state: %v", err)
+		return snapdir.Meta{}, r.damage("the snapshot's state: %v", err)
 	}
 	return m, nil
 }

@@ -19,7 +19,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/testkit/heaptest"
 )
 
@@ -33,7 +33,7 @@ type whole struct {
 
 var storedAt = time.Unix(1700000000, 0)
 
-func sample(layout snapfile.Layout, state []byte, sizes ...int) (b whole) {
+func sample(layout snapdir.Layout, state []byte, sizes ...int) (b whole) {
 	var file bytes.Buffer
 	writer, _ := layout.NewWriter(&file, layout.Describe(raft.SnapshotMeta{Version: 1, ID: "4-100-7", Index: 100, Term: 4}))
 	_, _ = writer.Write(state)
@@ -121,7 +121,7 @@ func forge(stream []byte) []byte {
 
 func TestWhatIsWrittenIsReadAcrossBlocks(t *testing.T) {
 	sizes := append(slices.Repeat([]int{1000}, 2500), 3*maxBlock, 0, maxBlock-itemHead)
-	for _, layout := range []snapfile.Layout{{}, {Compress: true, BlockSize: 999}} {
+	for _, layout := range []snapdir.Layout{{}, {Compress: true, BlockSize: 999}} {
 		want := sample(layout, bytes.Repeat([]byte("state"), maxBlock/2), sizes...)
 		got, err := decode(want.encode(t))
 		require.NoError(t, err)
@@ -130,7 +130,7 @@ func TestWhatIsWrittenIsReadAcrossBlocks(t *testing.T) {
 }
 
 func TestEveryFlipCutAndAdditionIsDamage(t *testing.T) {
-	stream := sample(snapfile.Layout{}, []byte("state"), 3, 0).encode(t)
+	stream := sample(snapdir.Layout{}, []byte("state"), 3, 0).encode(t)
 	for at := range stream {
 		flipped := bytes.Clone(stream)
 		flipped[at] ^= 0x04
@@ -142,7 +142,7 @@ func TestEveryFlipCutAndAdditionIsDamage(t *testing.T) {
 }
 
 func TestOnlyTheLastAttemptCounts(t *testing.T) {
-	damaged, want := sample(snapfile.Layout{}, []byte("state"), 1, 2, 3), sample(snapfile.Layout{Compress: true}, []byte("older"), 4)
+	damaged, want := sample(snapdir.Layout{}, []byte("state"), 1, 2, 3), sample(snapdir.Layout{Compress: true}, []byte("older"), 4)
 	damaged.state[0]++
 	var stream bytes.Buffer
 	w := newArchiveWriter(&stream)
@@ -156,7 +156,7 @@ func TestOnlyTheLastAttemptCounts(t *testing.T) {
 
 // These streams have good checksums, so only the reader's own checks stand in the way.
 func TestAStreamThatNoWriterMadeIsRefused(t *testing.T) {
-	good := sample(snapfile.Layout{}, []byte("state"), 3, 3)
+	good := sample(snapdir.Layout{}, []byte("state"), 3, 3)
 	const manifest = archiveHeaderSize + blockHeaderSize
 	stream := good.encode(t)
 	log := manifest + int(le.Uint32(stream[manifest-4:])) + blockHeaderSize
@@ -211,7 +211,7 @@ func TestAnOutputsErrorIsKept(t *testing.T) {
 	_, closed := io.Pipe()
 	require.NoError(t, closed.Close())
 	w := newArchiveWriter(closed)
-	assert.ErrorIs(t, sample(snapfile.Layout{}, nil, 1).writeTo(w), io.ErrClosedPipe)
+	assert.ErrorIs(t, sample(snapdir.Layout{}, nil, 1).writeTo(w), io.ErrClosedPipe)
 	assert.ErrorIs(t, w.Finish(), io.ErrClosedPipe)
 }
 
@@ -237,7 +237,7 @@ func TestTheCodeWritesWhatTheDocumentShows(t *testing.T) {
 
 // The checksums are made good, or the fuzzer would never get past them.
 func FuzzReader(f *testing.F) {
-	for _, layout := range []snapfile.Layout{{}, {Compress: true, BlockSize: 8}} {
+	for _, layout := range []snapdir.Layout{{}, {Compress: true, BlockSize: 8}} {
 		f.Add(sample(layout, []byte("the state of a node"), 3, 0).encode(f))
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // archiveWriter encodes a stream. Its methods are called in the order in which they stand here,
@@ -79,7 +79,7 @@ func (badState) Is(target error) bool { return target == errs.ErrCorrupt }
 func (w *archiveWriter) State(file io.Reader) error {
 	w.flush()
 	w.kind = kindState
-	checker, spare := snapfile.NewChecker(*w.manifest.Snapshot), newBlock()
+	checker, spare := snapdir.NewChecker(*w.manifest.Snapshot), newBlock()
 	defer checker.Wait()
 	for left := w.manifest.StateSize; left > 0 && w.err == nil; {
 		body := w.block[blockHeaderSize:][:min(left, maxBlock)]

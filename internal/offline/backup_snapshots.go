@@ -8,7 +8,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -21,7 +20,7 @@ type SnapshotStore struct {
 // state is a snapshot's state file, open, with all that goes with it.
 type state struct {
 	io.ReadCloser
-	meta     snapfile.Meta
+	meta     snapdir.Meta
 	envelope []byte
 	size     int64
 }
@@ -30,13 +29,13 @@ type state struct {
 func SnapshotsIn(fsys vfs.FS, dir string) SnapshotStore {
 	return SnapshotStore{
 		list: func() (listed []*raft.SnapshotMeta, err error) {
-			found, err := snapfile.List(fsys, dir)
+			found, err := snapdir.List(fsys, dir)
 			for _, s := range found {
 				listed = append(listed, &s.SnapshotMeta)
 			}
 			return listed, err
 		},
-		open: func(id string) (*state, error) { return openStored(snapfile.Read(fsys, dir, id)) },
+		open: func(id string) (*state, error) { return openStored(snapdir.Read(fsys, dir, id)) },
 	}
 }
 
@@ -55,14 +54,14 @@ func SnapshotsOf(store raft.SnapshotStore) SnapshotStore {
 			defer file.Close()
 			return openStored(stored(id))
 		}
-		return &state{ReadCloser: file, meta: wellNamed(snapfile.Meta{SnapshotMeta: *meta}), size: meta.Size}, nil
+		return &state{ReadCloser: file, meta: wellNamed(snapdir.Meta{SnapshotMeta: *meta}), size: meta.Size}, nil
 	}}
 }
 
 // errUnopened marks the errors of other stores, which do not say whether they mean damage.
 var errUnopened = errors.New("it does not open")
 
-func openStored(s snapfile.Snapshot, err error) (*state, error) {
+func openStored(s snapdir.Snapshot, err error) (*state, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -74,9 +73,9 @@ func openStored(s snapfile.Snapshot, err error) (*state, error) {
 }
 
 // wellNamed gives a snapshot the kind of ID that raft's own store would.
-func wellNamed(m snapfile.Meta) snapfile.Meta {
+func wellNamed(m snapdir.Meta) snapdir.Meta {
 	if !isWellNamed(m) {
-		m.ID = snapfile.Name{Term: m.Term, Index: m.Index, Millis: uint64(max(0, time.Now().UnixMilli()))}.String()
+		m.ID = snapdir.Name{Term: m.Term, Index: m.Index, Millis: uint64(max(0, time.Now().UnixMilli()))}.String()
 	}
 	return m
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
@@ -110,7 +109,7 @@ func restore(disk *simdisk.Disk, stream []byte, target Target) error {
 // recoverNode does what the command does with --apply.
 func recoverNode(disk *simdisk.Disk, target Target) (r Recovery, err error) {
 	ctx := context.Background()
-	if _, err := swap.Finish(disk, path); err != nil {
+	if _, err := storedir.FinishSwap(disk, path); err != nil {
 		return r, err
 	}
 	held, err := storedir.Lock(disk, path, false)
@@ -131,7 +130,7 @@ func recoverNode(disk *simdisk.Disk, target Target) (r Recovery, err error) {
 	if r, err = PlanRecovery(ctx, disk, survey, snapshots, target, quiet); err != nil {
 		return r, err
 	}
-	s, err := swap.Begin(disk, path)
+	s, err := storedir.BeginSwap(disk, path)
 	if err != nil {
 		return r, err
 	}

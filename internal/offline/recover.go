@@ -12,8 +12,8 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/snapfile"
-	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/snapdir"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -108,7 +108,7 @@ func newerThan(snapshots *Snapshots, base Snapshot) (ids []string) {
 		ids = append(ids, s.ID)
 	}
 	for _, s := range snapshots.Rejected {
-		if name, _ := snapfile.ParseName(s.ID); name.Index >= base.Index && !slices.Contains(ids, s.ID) {
+		if name, _ := snapdir.ParseName(s.ID); name.Index >= base.Index && !slices.Contains(ids, s.ID) {
 			ids = append(ids, s.ID)
 		}
 	}
@@ -228,7 +228,7 @@ func (p planner) describe(span Range) string {
 
 // Apply builds the new store beside s.Path, sets the snapshots aside, and swaps the store
 // in. It returns where the old store and those snapshots are kept.
-func (r Recovery) Apply(ctx context.Context, fsys vfs.FS, s *swap.Swap, progress Progress) (kept string, aside []string, err error) {
+func (r Recovery) Apply(ctx context.Context, fsys vfs.FS, s *storedir.Swap, progress Progress) (kept string, aside []string, err error) {
 	defer func() { err = errors.Join(err, s.Abort()) }()
 	if err := r.Build(ctx, s, progress); err != nil {
 		return "", nil, err
@@ -248,14 +248,14 @@ func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	for _, id := range r.Aside {
 		from := filepath.Join(r.dir, id)
 		stem := from + asideSuffix(r.Survey)
-		to := stem + snapfile.TempSuffix
+		to := stem + snapdir.TempSuffix
 		for n := 2; ; n++ {
 			if _, err := fsys.Stat(to); errors.Is(err, fs.ErrNotExist) {
 				break
 			} else if err != nil {
 				return paths, err
 			}
-			to = fmt.Sprintf("%s.%d%s", stem, n, snapfile.TempSuffix)
+			to = fmt.Sprintf("%s.%d%s", stem, n, snapdir.TempSuffix)
 		}
 		if err := fsys.Rename(from, to); err != nil {
 			return paths, err
@@ -278,7 +278,7 @@ func setAsideBefore(fsys vfs.FS, dir, suffix string) (snapshots []logstate.Snaps
 	files, err := fsys.List(dir)
 	for _, file := range files {
 		id, _, aside := strings.Cut(file.Name, suffix)
-		if name, ok := snapfile.ParseName(id); aside && ok {
+		if name, ok := snapdir.ParseName(id); aside && ok {
 			snapshots = append(snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
 		}
 	}

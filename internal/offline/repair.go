@@ -16,9 +16,8 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/pair"
-	"github.com/lowtide/lowtide/internal/sealing"
-	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -47,7 +46,7 @@ type Repair struct {
 
 // Apply builds the repaired store beside s.Path, reads it back, and swaps it in. It
 // returns where the damaged one is kept. Until the swap, that one is not touched.
-func (r Repair) Apply(ctx context.Context, s *swap.Swap, progress Progress) (kept string, err error) {
+func (r Repair) Apply(ctx context.Context, s *storedir.Swap, progress Progress) (kept string, err error) {
 	defer func() { err = errors.Join(err, s.Abort()) }()
 	if err := r.Build(ctx, s, progress); err != nil {
 		return "", err
@@ -56,7 +55,7 @@ func (r Repair) Apply(ctx context.Context, s *swap.Swap, progress Progress) (kep
 }
 
 // Build is Apply up to the swap. It closes the survey.
-func (r Repair) Build(ctx context.Context, s *swap.Swap, progress Progress) error {
+func (r Repair) Build(ctx context.Context, s *storedir.Swap, progress Progress) error {
 	if err := r.checkRoom(s.FS, filepath.Dir(s.Path)); err != nil {
 		return err
 	}
@@ -141,7 +140,7 @@ func (r Repair) copyEntries(ctx context.Context, store *engine.Copy, history *co
 		return errors.Join(err, ctx.Err())
 	}
 	err = r.Survey.Walk(*r.Keep, func(entry Entry) error {
-		if r.Survey.VoteLost && r.Survey.KeysLost && sealing.LooksSealed(entry.Data) {
+		if r.Survey.VoteLost && r.Survey.KeysLost && seal.LooksSealed(entry.Data) {
 			return errRingLost
 		}
 		if size >= batchBytes || !entry.Stored.Equal(stored) {
@@ -185,8 +184,8 @@ func saveHistory(fs vfs.FS, path string, history confdb.History) error {
 		return err
 	}
 	history.Changed = files.End().Flushed
-	spec := pair.Spec{FS: fs, Path: filepath.Join(path, format.HistoryName), Magic: format.HistoryMagic}
-	file, err := pair.Create(spec, files.ID(), confdb.FileSize/2, format.History(history).Append(nil))
+	spec := meta.PairSpec{FS: fs, Path: filepath.Join(path, format.HistoryName), Magic: format.HistoryMagic}
+	file, err := meta.CreatePair(spec, files.ID(), confdb.FileSize/2, format.History(history).Append(nil))
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -83,7 +82,7 @@ func fill(s *destination, r *archiveReader, m Manifest, target Target) (founding
 	if err := s.note(m.Snapshot.ID); err != nil {
 		return nil, err
 	}
-	return founding, snapdir.Import(s.fs, s.snapshots, *m.Snapshot, m.Envelope, func(file io.Writer) (snapfile.Meta, error) {
+	return founding, snapdir.Import(s.fs, s.snapshots, *m.Snapshot, m.Envelope, func(file io.Writer) (snapdir.Meta, error) {
 		meta, err := r.State(file)
 		if err != nil {
 			return meta, err

@@ -9,9 +9,7 @@ import (
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -44,7 +42,7 @@ type destination struct {
 	store, snapshots, marker string
 	lock                     io.Closer
 	made                     []string // the directories that were not there before
-	swap                     *swap.Swap
+	swap                     *storedir.Swap
 }
 
 // claim is step 1. After an error the directory is as it was.
@@ -52,7 +50,7 @@ func claim(fsys vfs.FS, dir string) (*destination, error) {
 	dir = vfs.Resolve(fsys, dir)
 	s := &destination{
 		fs:    vfs.Like(vfs.Like(fsys, dir), filepath.Dir(dir)),
-		store: filepath.Join(dir, StoreName), snapshots: filepath.Join(dir, snapfile.Dir), marker: filepath.Join(dir, markerName),
+		store: filepath.Join(dir, StoreName), snapshots: filepath.Join(dir, snapdir.Dir), marker: filepath.Join(dir, markerName),
 	}
 	if err := checkDir(fsys, dir); err != nil {
 		return nil, err
@@ -84,10 +82,10 @@ func claim(fsys vfs.FS, dir string) (*destination, error) {
 // path, and given that, a restore would make a node where nothing looks for one.
 func checkDir(fsys vfs.FS, dir string) error {
 	if filepath.Base(dir) == StoreName || storedir.Check(fsys, dir) == nil {
-		return fmt.Errorf("%s is the path of a store: give the directory that is to hold %s and %s", dir, StoreName, snapfile.Dir)
+		return fmt.Errorf("%s is the path of a store: give the directory that is to hold %s and %s", dir, StoreName, snapdir.Dir)
 	}
 	if info, err := fsys.Stat(dir); err == nil && !info.Dir {
-		return fmt.Errorf("%s is a file: give the directory that is to hold %s and %s", dir, StoreName, snapfile.Dir)
+		return fmt.Errorf("%s is a file: give the directory that is to hold %s and %s", dir, StoreName, snapdir.Dir)
 	}
 	if _, err := fsys.Stat(filepath.Dir(dir)); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s cannot be made, because its parent is missing: %w", dir, err)
@@ -122,19 +120,19 @@ func (s *destination) unmake() error {
 var errComplete = errors.New("already holds a node")
 
 func (s *destination) checkVacant(dir string) error {
-	if vacant, err := swap.Vacant(s.fs, s.store); err != nil {
+	if vacant, err := storedir.Vacant(s.fs, s.store); err != nil {
 		return err
-	} else if !vacant || swap.Planned(s.fs, s.store) {
+	} else if !vacant || storedir.SwapPlanned(s.fs, s.store) {
 		return fmt.Errorf("%s %w, since it has %s: restore into an empty directory", dir, errComplete, StoreName)
 	}
-	if err := swap.Pending(s.fs, s.store); err != nil && slices.Contains(s.made, s.marker) {
+	if err := storedir.PendingSwap(s.fs, s.store); err != nil && slices.Contains(s.made, s.marker) {
 		return err // the copy is not a restore's
 	}
 	noted, err := s.noted()
 	if err != nil {
 		return err
 	}
-	found, err := snapfile.List(s.fs, s.snapshots)
+	found, err := snapdir.List(s.fs, s.snapshots)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -150,7 +148,7 @@ func (s *destination) checkVacant(dir string) error {
 func (s *destination) noted() (ids []string, err error) {
 	entries, err := s.fs.List(s.marker)
 	for _, entry := range entries {
-		if _, ok := snapfile.ParseName(entry.Name); ok {
+		if _, ok := snapdir.ParseName(entry.Name); ok {
 			ids = append(ids, entry.Name)
 		}
 	}
@@ -158,11 +156,11 @@ func (s *destination) noted() (ids []string, err error) {
 }
 
 // begin undoes any earlier attempt, and returns the swap of step 2.
-func (s *destination) begin() (_ *swap.Swap, err error) {
+func (s *destination) begin() (_ *storedir.Swap, err error) {
 	if err := s.undo(); err != nil {
 		return nil, err
 	}
-	if s.swap, err = swap.Begin(s.fs, s.store); err != nil {
+	if s.swap, err = storedir.BeginSwap(s.fs, s.store); err != nil {
 		return nil, err
 	}
 	return s.swap, s.makeDir(s.snapshots)
@@ -199,7 +197,7 @@ func (s *destination) undo() error {
 // abandon ends a restore that failed. What it cannot remove stays marked.
 func (s *destination) abandon() error {
 	// A commit can fail after its rename, and the node is then whole.
-	vacant, err := swap.Vacant(s.fs, s.store)
+	vacant, err := storedir.Vacant(s.fs, s.store)
 	if err == nil && s.swap != nil && !vacant {
 		_, err = s.fs.Stat(s.swap.Copy)
 		if errors.Is(err, fs.ErrNotExist) {

@@ -13,7 +13,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/snapfile"
+	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -22,7 +22,7 @@ import (
 type Snapshot struct {
 	raft.SnapshotMeta
 
-	stored snapfile.Snapshot
+	stored snapdir.Snapshot
 }
 
 // Last returns the last entry that s covers.
@@ -41,15 +41,15 @@ type Snapshots struct {
 	Rejected []Rejected
 }
 
-// FindSnapshots is snapfile.List for a directory that an operator named: the one that
+// FindSnapshots is snapdir.List for a directory that an operator named: the one that
 // the snapshot store was given, or the one named "snapshots" in it. It returns the latter.
-func FindSnapshots(fsys vfs.FS, given string) (dir string, found []snapfile.Snapshot, err error) {
-	dir = filepath.Join(given, snapfile.Dir)
+func FindSnapshots(fsys vfs.FS, given string) (dir string, found []snapdir.Snapshot, err error) {
+	dir = filepath.Join(given, snapdir.Dir)
 	if info, err := fsys.Stat(dir); err != nil || !info.Dir {
 		dir = given
 	}
-	found, err = snapfile.List(fsys, dir)
-	if err == nil && len(found) == 0 && filepath.Base(vfs.Absolute(fsys, dir)) != snapfile.Dir {
+	found, err = snapdir.List(fsys, dir)
+	if err == nil && len(found) == 0 && filepath.Base(vfs.Absolute(fsys, dir)) != snapdir.Dir {
 		err = fmt.Errorf(`%s has no snapshot and no directory named "snapshots": give the directory that the node's snapshot store gets`, dir)
 	}
 	return dir, found, err
@@ -75,7 +75,7 @@ func ListSnapshotsOn(fsys vfs.FS, given string) (*Snapshots, error) {
 	return s, nil
 }
 
-func describe(stored snapfile.Snapshot) (Snapshot, error) {
+func describe(stored snapdir.Snapshot) (Snapshot, error) {
 	snapshot := Snapshot{SnapshotMeta: stored.SnapshotMeta, stored: stored}
 	if stored.Problem != nil || snapshot.Version > 0 {
 		return snapshot, stored.Problem
@@ -101,7 +101,7 @@ func (s *Snapshots) reject(id string, err error) error {
 // Check reports whether a snapshot's state matches its checksums, and rejects it if not.
 // It needs no key. If a running node has removed the snapshot, it gives errs.ErrChanged.
 func (s *Snapshots) Check(ctx context.Context, snapshot Snapshot, progress Progress) (bool, error) {
-	switch err := snapshot.stored.Check(ctx, nil, snapfile.Progress(progress)); {
+	switch err := snapshot.stored.Check(ctx, nil, snapdir.Progress(progress)); {
 	case err == nil:
 		return true, nil
 	case errors.Is(err, fs.ErrNotExist):
@@ -135,7 +135,7 @@ func (s *Survey) Node(snapshots *Snapshots) logstate.Node {
 		node.Snapshots = append(node.Snapshots, listed.Last())
 	}
 	for _, rejected := range snapshots.Rejected {
-		name, _ := snapfile.ParseName(rejected.ID)
+		name, _ := snapdir.ParseName(rejected.ID)
 		node.Snapshots = append(node.Snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
 	}
 	term, hasTerm := s.Keys[TermKey]

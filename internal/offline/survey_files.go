@@ -12,7 +12,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/mapping"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
@@ -37,7 +36,7 @@ type surveyor struct {
 func newSurveyor(ctx context.Context, fs vfs.FS, path string, progress Progress) *surveyor {
 	return &surveyor{
 		Survey: &Survey{Keys: map[string][]byte{}}, ctx: ctx, progress: progress,
-		dir: segment.Dir{FS: fs, Path: path, Mappings: mapping.NewCache(fs, maxMappedBytes)},
+		dir: segment.Dir{FS: fs, Path: path, Mappings: vfs.NewMapCache(fs, maxMappedBytes)},
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -57,13 +57,13 @@ func (r *surveyor) writerMoved() bool {
 }
 
 func readSmall[T any](r *surveyor, name string, magic format.Magic, decode func([]byte) (T, error)) (s small[T], err error) {
-	spec := pair.Spec{FS: r.dir.FS, Path: r.path(name), Magic: magic}
+	spec := meta.PairSpec{FS: r.dir.FS, Path: r.path(name), Magic: magic}
 	if _, err := spec.FS.Stat(spec.Path); errors.Is(err, fs.ErrNotExist) {
 		return small[T]{problem: fileMissing}, nil
 	}
 	s.problem = "neither of its two images checks out"
 	for range smallLooks {
-		image, err := pair.Read(spec)
+		image, err := meta.ReadPair(spec)
 		if isFatal(err) {
 			return s, err
 		}
@@ -80,7 +80,7 @@ func readSmall[T any](r *surveyor, name string, magic format.Magic, decode func(
 }
 
 // isUneven reports whether one of the file's images does not check out.
-func isUneven(spec pair.Spec, good pair.Image) bool {
+func isUneven(spec meta.PairSpec, good meta.Image) bool {
 	file, err := spec.FS.Open(spec.Path, vfs.Read)
 	if err != nil {
 		return false

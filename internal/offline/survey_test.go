@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -299,7 +299,7 @@ func TestAPowerCutDuringARepairLeavesOneWholeStore(t *testing.T) {
 		finished = w.apply(r) == nil
 		w.disk = w.disk.PowerCut(uint64(step))
 
-		_, err := swap.Finish(w.disk, storePath)
+		_, err := storedir.FinishSwap(w.disk, storePath)
 		require.NoError(t, err)
 		if s := w.survey(); len(s.Damage) > 0 {
 			require.False(t, finished, "a repair that returned did not last")

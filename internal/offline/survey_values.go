@@ -4,14 +4,14 @@ import (
 	"maps"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/values"
+	"github.com/lowtide/lowtide/internal/meta"
 )
 
 // keyFiles is the keys file, and what can be read of the values file that it names.
 type keyFiles struct {
 	small[format.Keys]
 	older  map[string][]byte // from the values file
-	damage []values.Damage
+	damage []meta.Damage
 }
 
 // readKeyFiles starts again if a writer replaces the values file under it.
@@ -22,8 +22,8 @@ func (r *surveyor) readKeyFiles() (f keyFiles, err error) {
 			return f, err
 		}
 		f = keyFiles{small: keys}
-		file := values.File{FS: r.dir.FS, Dir: r.dir.Path, Store: keys.store, ValuesRef: keys.value.Values}
-		if f.older, f.damage, err = values.Salvage(file, keys.value.Keys); err != nil || len(f.damage) == 0 {
+		file := meta.ValuesFile{FS: r.dir.FS, Dir: r.dir.Path, Store: keys.store, ValuesRef: keys.value.Values}
+		if f.older, f.damage, err = meta.SalvageValues(file, keys.value.Keys); err != nil || len(f.damage) == 0 {
 			return f, err
 		}
 		if err := r.ctx.Err(); err != nil {

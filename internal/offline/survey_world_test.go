@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/swap"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
@@ -145,7 +145,7 @@ func (w *world) plan(s *Survey) Repair {
 }
 
 func (w *world) apply(r Repair) error {
-	s, err := swap.Begin(w.disk, storePath)
+	s, err := storedir.BeginSwap(w.disk, storePath)
 	if err == nil {
 		_, err = r.Apply(w.t.Context(), s, func(int64, int64) {})
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/lowtide/lowtide/allocator"
 	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/journal"
-	"github.com/lowtide/lowtide/internal/task"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Config is what a Keeper keeps for life.
@@ -52,7 +52,7 @@ type Keeper struct {
 	belief   atomic.Pointer[belief]
 	requests requests
 
-	mu          task.Lock
+	mu          vfs.FairMutex
 	snapshots   snapshotList
 	warnedOfOne bool // of a hold that keeps entry 1
 }
@@ -61,7 +61,7 @@ var errNoTrailing = errors.New("floors and holds need raft's TrailingLogs above 
 
 // New returns a Keeper. Call SetPolicy before anything else.
 func New(config Config) *Keeper {
-	k := &Keeper{config: config, cleaner: config.Cleaner, journal: config.Cleaner.Journal, mu: task.NewLock()}
+	k := &Keeper{config: config, cleaner: config.Cleaner, journal: config.Cleaner.Journal, mu: vfs.NewFairMutex()}
 	k.policy.Store(&Policy{})
 	k.keptBy.Store(&Reason{})
 	k.belief.Store(&belief{})

@@ -8,8 +8,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/cleaner"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/invariants"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
@@ -118,9 +118,9 @@ func (k *Keeper) moveMarkLocked(tx journal.Tx, marks format.Marks, out outside) 
 	if marks.Effective = decision.Mark; marks == s.Marks || s.Log.Empty() {
 		return decision, nil
 	}
-	if invariants.Enabled {
-		invariants.Require(marks.Effective <= marks.Requested, "M1")
-		invariants.Require(marks.Effective >= min(marks.Barrier, marks.Requested), "M2")
+	if errs.CheckInvariants {
+		errs.Require(marks.Effective <= marks.Requested, "M1")
+		errs.Require(marks.Effective >= min(marks.Barrier, marks.Requested), "M2")
 	}
 
 	first, err := s.Next(marks.Effective)
@@ -166,8 +166,8 @@ func (k *Keeper) commit(prepare func(), stage func(journal.Tx, outside) error) e
 		}
 	}
 	after := k.journal.Head()
-	if invariants.Enabled && err == nil && after.Marks != before.Marks {
-		invariants.Require(k.clearOfHolds(max(after.Log.First(), after.Marks.Barrier)) == nil, "M3")
+	if errs.CheckInvariants && err == nil && after.Marks != before.Marks {
+		errs.Require(k.clearOfHolds(max(after.Log.First(), after.Marks.Barrier)) == nil, "M3")
 	}
 	k.mu.Unlock()
 

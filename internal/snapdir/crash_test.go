@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -81,7 +80,7 @@ func restarting(disk *simdisk.Disk, opts Options) error {
 }
 
 func exportAll(disk *simdisk.Disk, keys seal.Wrapper) error {
-	found, err := snapfile.List(disk, dir)
+	found, err := List(disk, dir)
 	for _, snapshot := range found {
 		err = errors.Join(err, Export(context.Background(), disk, snapshot, keys, func(_, _ int64) {}))
 	}
@@ -96,7 +95,7 @@ func exporting(disk *simdisk.Disk, opts Options) error {
 		if err := errors.Join(reopens(cut.Crash(), opts, 1, 1), exportAll(cut, opts.Keys)); err != nil {
 			return err
 		}
-		if must(snapfile.List(cut, dir))[0].Container != nil {
+		if must(List(cut, dir))[0].Container != nil {
 			return errors.New("the container is still there")
 		}
 		_, err := whole(cut, nil)
@@ -176,12 +175,12 @@ func (u unpadded) Unwrap(wrapped []byte) ([]byte, error) {
 
 func TestAShorterWrappedKeyLeavesNothingOfTheOld(t *testing.T) {
 	disk, ids := diskWith(t, withKeys(sealed, padded{keys(1)}), 1)
-	old := must(snapfile.Read(disk, dir, ids[0])).Key.Payload
+	old := must(Read(disk, dir, ids[0])).Key.Payload
 	changing := withKeys(sealed, unpadded{keys(2, 1)})
 	require.NoError(t, atEveryChange(disk, func() error { open(t, disk, changing); return nil }, func() error {
 		next := disk.Crash()
 		open(t, next, changing)
-		require.NotContains(t, string(must(next.ReadFile(filepath.Join(dir, ids[0], snapfile.KeyFile)))), string(old[len(old)-16:]))
+		require.NotContains(t, string(must(next.ReadFile(filepath.Join(dir, ids[0], KeyFile)))), string(old[len(old)-16:]))
 		return nil
 	}))
 }

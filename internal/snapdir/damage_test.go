@@ -15,7 +15,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
@@ -28,7 +27,7 @@ func TestEveryFlippedByteAndEveryCutIsRefusedByOpen(t *testing.T) {
 		check := func(path, how string, at int, harm func(*simdisk.Disk) error) {
 			disk := start.Crash()
 			require.NoError(t, harm(disk))
-			checked := must(snapfile.Read(disk, dir, id)).Check(t.Context(), nil, func(_, _ int64) {})
+			checked := must(Read(disk, dir, id)).Check(t.Context(), nil, func(_, _ int64) {})
 			s := open(t, disk, opts)
 			got, err := read(s, id)
 			require.Equal(t, err == nil, checked == nil, "a check without the key: %s %s at %d: %v", path, how, at, err)
@@ -36,7 +35,7 @@ func TestEveryFlippedByteAndEveryCutIsRefusedByOpen(t *testing.T) {
 			if err == nil {
 				// The key file has a second image, and a plain meta.json whose checksum has
 				// lost its name reads as one of raft's.
-				require.True(t, filepath.Base(path) == snapfile.KeyFile || opts == plain && filepath.Base(path) == snapfile.MetaFile)
+				require.True(t, filepath.Base(path) == KeyFile || opts == plain && filepath.Base(path) == MetaFile)
 				require.Equal(t, want, got)
 				require.Equal(t, trueMeta, must(s.List())[0])
 				return
@@ -53,13 +52,13 @@ func TestEveryFlippedByteAndEveryCutIsRefusedByOpen(t *testing.T) {
 		for _, path := range start.Files(filepath.Join(dir, id)) {
 			content := must(start.ReadFile(path))
 			for at, b := range content {
-				padding := filepath.Base(path) == snapfile.KeyFile && at%4096 > 150
+				padding := filepath.Base(path) == KeyFile && at%4096 > 150
 				if padding && at%512 != 0 || testing.Short() && at%11 != 0 {
 					continue
 				}
 				check(path, "inverted", at, func(d *simdisk.Disk) error { return d.Flip(path, int64(at)) })
 				check(path, "cut", at, func(d *simdisk.Disk) error { return d.Truncate(path, int64(at)) })
-				if filepath.Base(path) == snapfile.MetaFile { // one bit turns a digit into another
+				if filepath.Base(path) == MetaFile { // one bit turns a digit into another
 					check(path, "flipped", at, func(d *simdisk.Disk) error { return d.Damage(path, int64(at), []byte{b ^ 1}) })
 				}
 			}
@@ -72,7 +71,7 @@ func TestEveryFlippedByteAndEveryCutIsRefusedByOpen(t *testing.T) {
 func TestAContainerThatIsDamagedAfterOpenGivesATruePrefixAndAnError(t *testing.T) {
 	for _, opts := range []Options{compressed, both} {
 		start, ids := diskWith(t, opts, 1)
-		path, prefixes := stateFile(start, ids[0]), map[int]bool{}
+		path, prefixes := statePath(start, ids[0]), map[int]bool{}
 		for at := 0; at < len(must(start.ReadFile(path))); at += 7 {
 			disk := start.Crash()
 			_, state, err := open(t, disk, opts).Open(ids[0])
@@ -92,7 +91,7 @@ func TestADamagedSnapshotIsReportedOnceAndKeptUntilANewerIsSound(t *testing.T) {
 		var log strings.Builder
 		opts.Logger = hclog.New(&hclog.LoggerOptions{Output: &log})
 		disk, ids := diskWith(t, opts, 1, 2)
-		require.NoError(t, disk.Flip(stateFile(disk, ids[1]), 30))
+		require.NoError(t, disk.Flip(statePath(disk, ids[1]), 30))
 		s := open(t, disk, opts)
 		for range 2 {
 			_, err := read(s, ids[1])
@@ -100,7 +99,7 @@ func TestADamagedSnapshotIsReportedOnceAndKeptUntilANewerIsSound(t *testing.T) {
 			assert.Equal(t, []uint64{1, 2}, listed(s))
 		}
 		assert.Equal(t, 1, strings.Count(log.String(), "[ERROR]"))
-		assert.Contains(t, log.String(), stateFile(disk, ids[1]))
+		assert.Contains(t, log.String(), statePath(disk, ids[1]))
 
 		require.NoError(t, must(s.Create(1, 3, 1, members, 1, nil)).Cancel())
 		assert.Equal(t, []uint64{1, 2}, listed(s))
@@ -114,7 +113,7 @@ func TestAFileThatShrinksUnderAReaderIsNoEarlyEnd(t *testing.T) {
 		disk, ids := diskWith(t, opts, 1)
 		_, state, err := open(t, disk, opts).Open(ids[0])
 		require.NoError(t, err)
-		require.NoError(t, disk.Truncate(stateFile(disk, ids[0]), 100))
+		require.NoError(t, disk.Truncate(statePath(disk, ids[0]), 100))
 		_, err = io.ReadAll(state)
 		assert.ErrorIs(t, err, errs.ErrCorrupt)
 	})
@@ -146,7 +145,7 @@ func TestAFailureThatPassesIsNotHeldAgainstASnapshot(t *testing.T) {
 }
 
 func TestFilesOfAnotherSnapshotAreRefused(t *testing.T) {
-	for _, name := range []string{snapfile.MetaFile, snapfile.KeyFile, snapfile.ContainerFile} {
+	for _, name := range []string{MetaFile, KeyFile, ContainerFile} {
 		disk, ids := diskWith(t, both, 1, 1)
 		require.NoError(t, disk.WriteFile(filepath.Join(dir, ids[1], name), must(disk.ReadFile(filepath.Join(dir, ids[0], name)))))
 		got, err := read(open(t, disk, both), ids[1])
@@ -158,7 +157,7 @@ func TestFilesOfAnotherSnapshotAreRefused(t *testing.T) {
 func TestARefusedOpenChangesNothing(t *testing.T) {
 	refused := func(disk *simdisk.Disk, opts Options, want error) {
 		t.Helper()
-		require.NoError(t, disk.WriteFile(filepath.Join(dir, "1-9-9.tmp", snapfile.PlainFile), nil))
+		require.NoError(t, disk.WriteFile(filepath.Join(dir, "1-9-9.tmp", PlainFile), nil))
 		disk.SetHook(func(op simdisk.Op) simdisk.Fault {
 			assert.False(t, op.Kind.Changes() && op.Kind != simdisk.SyncDir, "%+v", op)
 			return simdisk.Fault{}
@@ -179,8 +178,8 @@ func TestARefusedOpenChangesNothing(t *testing.T) {
 	}
 	refused(mixed, withKeys(both, keys(3, 2)), seal.ErrWrongKey)
 
-	snapshot := must(snapfile.Read(disk, dir, ids[0]))
+	snapshot := must(Read(disk, dir, ids[0]))
 	snapshot.Container.Version++
-	require.NoError(t, disk.WriteFile(filepath.Join(snapshot.Path, snapfile.MetaFile), must(snapshot.Encode())))
+	require.NoError(t, disk.WriteFile(filepath.Join(snapshot.Path, MetaFile), must(snapshot.Encode())))
 	refused(disk, both, errs.ErrNewerFormat)
 }

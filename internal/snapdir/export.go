@@ -8,11 +8,10 @@ import (
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-const newMetaFile = snapfile.MetaFile + snapfile.TempSuffix
+const newMetaFile = MetaFile + TempSuffix
 
 // Export rewrites a container in raft's layout, under the same ID. No Store may have
 // the directory open.
@@ -20,44 +19,44 @@ const newMetaFile = snapfile.MetaFile + snapfile.TempSuffix
 // The plain file is written beside the container and read back. Then one rename of
 // meta.json changes which of the two counts, so the snapshot is whole throughout.
 // For a snapshot in raft's layout, Export only finishes what an earlier call left.
-func Export(ctx context.Context, fsys vfs.FS, s snapfile.Snapshot, keys seal.Wrapper, progress snapfile.Progress) error {
+func Export(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper, progress Progress) error {
 	if s.Problem != nil {
 		return s.Problem
 	}
 	if s.Container == nil {
 		return removeStrays(fsys, s)
 	}
-	fsys = vfs.Like(fsys, filepath.Join(s.Path, snapfile.MetaFile))
+	fsys = vfs.Like(fsys, filepath.Join(s.Path, MetaFile))
 	plain := s
 	var err error
 	if plain.Meta, err = writePlain(ctx, fsys, s, keys, progress); err == nil {
 		err = switchTo(ctx, fsys, plain)
 	}
 	// A rename that fails can still have happened, so the disk says which layout stays.
-	now, readErr := snapfile.Read(fsys, filepath.Dir(s.Path), s.ID)
+	now, readErr := Read(fsys, filepath.Dir(s.Path), s.ID)
 	if readErr != nil {
 		return errors.Join(err, readErr)
 	}
 	return errors.Join(err, now.Problem, removeStrays(fsys, now))
 }
 
-func writePlain(ctx context.Context, fsys vfs.FS, s snapfile.Snapshot, keys seal.Wrapper, progress snapfile.Progress) (meta snapfile.Meta, err error) {
+func writePlain(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper, progress Progress) (meta Meta, err error) {
 	state, err := s.Open(keys)
 	if err != nil {
 		return meta, err
 	}
 	defer state.Close()
-	file, err := vfs.Recreate(fsys, filepath.Join(s.Path, snapfile.PlainFile))
+	file, err := vfs.Recreate(fsys, filepath.Join(s.Path, PlainFile))
 	if err != nil {
 		return meta, err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 
-	var layout snapfile.Layout
+	var layout Layout
 	writer, err := layout.NewWriter(io.NewOffsetWriter(file, 0), layout.Describe(s.SnapshotMeta))
 	for done := int64(0); err == nil && done < state.Size; {
 		var n int64
-		if n, err = io.CopyN(writer, state, min(state.Size-done, snapfile.MaxBlock)); err == nil {
+		if n, err = io.CopyN(writer, state, min(state.Size-done, MaxBlock)); err == nil {
 			done += n
 			progress(done, state.Size)
 			err = ctx.Err()
@@ -73,11 +72,11 @@ func writePlain(ctx context.Context, fsys vfs.FS, s snapfile.Snapshot, keys seal
 }
 
 // switchTo makes plain the snapshot's description.
-func switchTo(ctx context.Context, fsys vfs.FS, plain snapfile.Snapshot) error {
+func switchTo(ctx context.Context, fsys vfs.FS, plain Snapshot) error {
 	if err := plain.Check(ctx, nil, func(_, _ int64) {}); err != nil {
 		return err
 	}
-	oldMeta, newMeta := filepath.Join(plain.Path, snapfile.MetaFile), filepath.Join(plain.Path, newMetaFile)
+	oldMeta, newMeta := filepath.Join(plain.Path, MetaFile), filepath.Join(plain.Path, newMetaFile)
 	if err := writeMeta(fsys, newMeta, plain.Meta); err != nil {
 		return err
 	}
@@ -88,12 +87,12 @@ func switchTo(ctx context.Context, fsys vfs.FS, plain snapfile.Snapshot) error {
 }
 
 // removeStrays removes the files of the layout that s does not have.
-func removeStrays(fsys vfs.FS, s snapfile.Snapshot) error {
+func removeStrays(fsys vfs.FS, s Snapshot) error {
 	if s.Problem != nil {
 		return nil
 	}
 	entries, err := fsys.List(s.Path)
-	ours := []string{snapfile.PlainFile, snapfile.ContainerFile, snapfile.KeyFile, newMetaFile}
+	ours := []string{PlainFile, ContainerFile, KeyFile, newMetaFile}
 	strays := slices.DeleteFunc(entries, func(entry vfs.Info) bool {
 		return !slices.Contains(ours, entry.Name) || slices.Contains(s.Files(), entry.Name)
 	})

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -196,25 +195,25 @@ func TestAReaderBesideANodeAlwaysFindsASoundSnapshot(t *testing.T) {
 			}
 			return simdisk.Fault{}
 		})
-		found := must(snapfile.List(disk, dir))
+		found := must(List(disk, dir))
 		require.Len(t, found, 1)
 		if err := found[0].Check(t.Context(), nil, func(_, _ int64) {}); err != nil {
 			require.NoError(t, found[0].Problem)
-			require.False(t, errors.As(err, new(*snapfile.Damage)), "a snapshot that was reaped is not damaged: %v", err)
+			require.False(t, errors.As(err, new(*Damage)), "a snapshot that was reaped is not damaged: %v", err)
 		}
 	}
 }
 
 func TestOnlySnapshotsAndTheirRemainsAreRemoved(t *testing.T) {
 	disk, ids := diskWith(t, plain, 1)
-	copied := must(disk.ReadFile(filepath.Join(dir, ids[0], snapfile.MetaFile)))
+	copied := must(disk.ReadFile(filepath.Join(dir, ids[0], MetaFile)))
 	var others []string
 	for _, name := range []string{"1-1-1", "notes.tmp/a", ids[0] + ".bak/meta.json", "lost+found/a"} {
 		others = append(others, filepath.Join(dir, name))
 		require.NoError(t, disk.WriteFile(filepath.Join(dir, name), copied))
 	}
 	// Raft's store leaves this when the disk is full.
-	require.NoError(t, disk.WriteFile(filepath.Join(dir, "1-9-1700000000000.tmp", snapfile.PlainFile), stateAt(9)))
+	require.NoError(t, disk.WriteFile(filepath.Join(dir, "1-9-1700000000000.tmp", PlainFile), stateAt(9)))
 
 	s := open(t, disk, plain)
 	assert.Len(t, disk.Files(dir), len(others)+2)

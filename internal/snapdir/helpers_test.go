@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -23,7 +22,7 @@ const blockSize = 400
 
 var (
 	base    = filepath.FromSlash("/var/node")
-	dir     = filepath.Join(base, snapfile.Dir)
+	dir     = filepath.Join(base, Dir)
 	members = raft.Configuration{Servers: []raft.Server{{ID: "a", Address: "a"}, {ID: "b", Address: "b"}}}
 
 	plain      = Options{BlockSize: blockSize}
@@ -124,7 +123,7 @@ func listed(s *Store) (indexes []uint64) {
 // whole returns the indexes of the snapshots on the disk, newest first, or an error
 // unless each has its true state and the directory holds nothing else.
 func whole(disk *simdisk.Disk, keys seal.Wrapper) (indexes []uint64, err error) {
-	found, err := snapfile.List(disk, dir)
+	found, err := List(disk, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -157,8 +156,8 @@ func requireOnly(t *testing.T, disk *simdisk.Disk, opts Options, want ...uint64)
 	require.Zero(t, disk.Handles())
 }
 
-// stateFile returns the path of a snapshot's state, in either layout.
-func stateFile(disk *simdisk.Disk, id string) string {
+// statePath returns the path of a snapshot's state, in either layout.
+func statePath(disk *simdisk.Disk, id string) string {
 	for _, path := range disk.Files(filepath.Join(dir, id)) {
 		if strings.HasPrefix(filepath.Base(path), "state.") {
 			return path

@@ -6,16 +6,15 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Import adds a snapshot to dir in the form in which it was stored elsewhere, and so
 // needs no key. fill writes the state file and returns the complete description. No Store
 // may have the directory open. After an error, call Remove.
-func Import(fsys vfs.FS, dir string, meta snapfile.Meta, envelope []byte, fill func(io.Writer) (snapfile.Meta, error)) error {
+func Import(fsys vfs.FS, dir string, meta Meta, envelope []byte, fill func(io.Writer) (Meta, error)) error {
 	path := filepath.Join(dir, meta.ID)
-	temporary := path + snapfile.TempSuffix
+	temporary := path + TempSuffix
 	file, err := create(fsys, temporary, meta, envelope)
 	if err != nil {
 		return err
@@ -26,7 +25,7 @@ func Import(fsys vfs.FS, dir string, meta snapfile.Meta, envelope []byte, fill f
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	if err := writeMeta(fsys, filepath.Join(temporary, snapfile.MetaFile), meta); err != nil {
+	if err := writeMeta(fsys, filepath.Join(temporary, MetaFile), meta); err != nil {
 		return err
 	}
 	if err := fsys.SyncDir(temporary, flushFiles); err != nil {
@@ -42,7 +41,7 @@ func Import(fsys vfs.FS, dir string, meta snapfile.Meta, envelope []byte, fill f
 // caller keeps a node from starting meanwhile.
 func Remove(fsys vfs.FS, dir, id string) error {
 	path := filepath.Join(dir, id)
-	if err := errors.Join(removeDir(fsys, path), removeDir(fsys, path+snapfile.TempSuffix)); err != nil {
+	if err := errors.Join(removeDir(fsys, path), removeDir(fsys, path+TempSuffix)); err != nil {
 		return err
 	}
 	if err := fsys.SyncDir(dir, flushRetired); !errors.Is(err, fs.ErrNotExist) {

@@ -6,13 +6,12 @@ import (
 	"strings"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // A snapshot's directory is named ID.tmp while it is written, then ID, and then
 // ID.gone.tmp while it is removed.
-const goneSuffix = ".gone" + snapfile.TempSuffix
+const goneSuffix = ".gone" + TempSuffix
 
 // cutTemporary returns the ID in a directory's name, and whether the name is one of
 // the two temporary ones.
@@ -20,15 +19,15 @@ func cutTemporary(name string) (id string, temporary bool) {
 	if id, ok := strings.CutSuffix(name, goneSuffix); ok {
 		return id, true
 	}
-	id, temporary = strings.CutSuffix(name, snapfile.TempSuffix)
-	_, ours := snapfile.ParseName(id)
+	id, temporary = strings.CutSuffix(name, TempSuffix)
+	_, ours := ParseName(id)
 	return id, temporary && ours
 }
 
 // surplus returns the IDs of the snapshots that can go. Only sound ones count towards
 // retain. A damaged one stays until there is a newer that is sound, since it may be
 // all that an operator has left to salvage.
-func surplus(newestFirst []snapfile.Snapshot, retain int) (ids []string) {
+func surplus(newestFirst []Snapshot, retain int) (ids []string) {
 	sound := 0
 	for _, s := range newestFirst {
 		switch {
@@ -45,7 +44,7 @@ func surplus(newestFirst []snapfile.Snapshot, retain int) (ids []string) {
 func (s *Store) publish(id string) error {
 	s.mu.Lock()
 	path := filepath.Join(s.dir, id)
-	if err := s.fs().Rename(path+snapfile.TempSuffix, path); err != nil {
+	if err := s.fs().Rename(path+TempSuffix, path); err != nil {
 		s.mu.Unlock()
 		return err
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
@@ -146,13 +145,13 @@ func TestRaftStartsAfterAPowerCutWhileItTakesOrInstallsASnapshot(t *testing.T) {
 func TestRaftFallsBackFromADamagedSnapshotAndNeverStartsEmpty(t *testing.T) {
 	eachLayout(t, func(t *testing.T, opts Options) {
 		disk, ids := diskWith(t, opts, 1, 2)
-		require.NoError(t, disk.Flip(stateFile(disk, ids[1]), 500))
+		require.NoError(t, disk.Flip(statePath(disk, ids[1]), 500))
 		f := must(startFollower(raft.NewInmemStore(), open(t, disk, opts)))
 		assert.EqualValues(t, 1, f.index.Load())
 		require.NoError(t, f.Shutdown().Error())
 
 		for _, id := range ids {
-			require.NoError(t, disk.Truncate(dir+"/"+id+"/"+snapfile.MetaFile, 10))
+			require.NoError(t, disk.Truncate(dir+"/"+id+"/"+MetaFile, 10))
 		}
 		for _, withoutRestore := range []bool{false, true} {
 			_, err := startFollower(raft.NewInmemStore(), open(t, disk, opts), func(c *raft.Config) { c.NoSnapshotRestoreOnStart = withoutRestore })

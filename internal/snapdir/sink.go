@@ -8,15 +8,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-msgpack/v2/codec"
+	msgpack "github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -32,7 +31,7 @@ type sink struct {
 
 	mu     sync.Mutex
 	file   vfs.File // nil once it is closed
-	writer snapfile.Writer
+	writer Writer
 	ended  error // why no more can be written: errComplete, errCancelled or a failure
 }
 
@@ -47,7 +46,7 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 	if err != nil {
 		return nil, err
 	}
-	layout := snapfile.Layout{Compress: s.opts.Compress, BlockSize: s.opts.BlockSize}
+	layout := Layout{Compress: s.opts.Compress, BlockSize: s.opts.BlockSize}
 	var envelope []byte
 	if s.opts.Keys != nil {
 		key := seal.NewDataKey()
@@ -72,11 +71,11 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 		return nil, err
 	}
 	k := &sink{store: s, id: id}
-	meta := layout.Describe(raft.SnapshotMeta{
+	about := layout.Describe(raft.SnapshotMeta{
 		Version: version, ID: id, Index: index, Term: term,
 		Peers: peers, Configuration: configuration.Clone(), ConfigurationIndex: configurationIndex,
 	})
-	if err := k.begin(layout, meta, envelope); err != nil {
+	if err := k.begin(layout, about, envelope); err != nil {
 		return nil, k.abandonLocked(err) // nobody else has k yet
 	}
 	return k, nil
@@ -85,7 +84,7 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 // checkTerm refuses a snapshot that goes on from one of a later term. One that is older in
 // both index and term passes, since a leader may send that.
 func (s *Store) checkTerm(next logstate.Snapshot) error {
-	found, err := snapfile.List(s.fs(), s.dir)
+	found, err := List(s.fs(), s.dir)
 	for _, snapshot := range found {
 		if next.Abandoned([]logstate.Snapshot{logstate.SnapshotOf(&snapshot.SnapshotMeta)}) {
 			return fmt.Errorf("a snapshot at index %d of term %d cannot follow %s, whose term is later: "+
@@ -108,7 +107,7 @@ func encodePeers(configuration raft.Configuration, transport raft.Transport) (en
 			peers = append(peers, transport.EncodePeer(server.ID, server.Address))
 		}
 	}
-	err = codec.NewEncoderBytes(&encoded, new(codec.MsgpackHandle)).Encode(peers)
+	err = msgpack.NewEncoderBytes(&encoded, new(msgpack.MsgpackHandle)).Encode(peers)
 	return encoded, err
 }
 
@@ -122,10 +121,10 @@ func (s *Store) reserveID(term, index uint64) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	name := snapfile.Name{Term: term, Index: index, Millis: uint64(max(0, time.Now().UnixMilli()))}
+	name := Name{Term: term, Index: index, Millis: uint64(max(0, time.Now().UnixMilli()))}
 	for _, entry := range entries {
 		id, _ := cutTemporary(entry.Name)
-		if other, ok := snapfile.ParseName(id); ok && other.Term == term && other.Index == index {
+		if other, ok := ParseName(id); ok && other.Term == term && other.Index == index {
 			name.Millis = max(name.Millis, other.Millis+1)
 		}
 	}
@@ -136,26 +135,26 @@ func (s *Store) reserveID(term, index uint64) (string, error) {
 	return name.String(), nil
 }
 
-func (k *sink) path() string { return filepath.Join(k.store.dir, k.id+snapfile.TempSuffix) }
+func (k *sink) path() string { return filepath.Join(k.store.dir, k.id+TempSuffix) }
 
-func (k *sink) begin(layout snapfile.Layout, meta snapfile.Meta, envelope []byte) error {
-	file, err := create(k.store.fs(), k.path(), meta, envelope)
+func (k *sink) begin(layout Layout, about Meta, envelope []byte) error {
+	file, err := create(k.store.fs(), k.path(), about, envelope)
 	if err != nil {
 		return err
 	}
 	k.file = file
-	k.writer, err = layout.NewWriter(io.NewOffsetWriter(file, 0), meta)
+	k.writer, err = layout.NewWriter(io.NewOffsetWriter(file, 0), about)
 	return err
 }
 
 // create makes a snapshot's directory with its key file, and returns its empty state file.
-func create(fsys vfs.FS, path string, meta snapfile.Meta, envelope []byte) (vfs.File, error) {
+func create(fsys vfs.FS, path string, about Meta, envelope []byte) (vfs.File, error) {
 	if err := fsys.Mkdir(path); err != nil {
 		return nil, err
 	}
-	if meta.Sealed() {
+	if about.Sealed() {
 		capacity := int64(format.ImageHeaderSize + len(envelope))
-		keyFile, err := pair.Create(snapfile.KeySpec(fsys, path), meta.Container.Salt, capacity, envelope)
+		keyFile, err := meta.CreatePair(KeySpec(fsys, path), about.Container.Salt, capacity, envelope)
 		if err != nil {
 			return nil, err
 		}
@@ -163,7 +162,7 @@ func create(fsys vfs.FS, path string, meta snapfile.Meta, envelope []byte) (vfs.
 			return nil, err
 		}
 	}
-	return fsys.Open(filepath.Join(path, meta.StateFile()), vfs.Create|vfs.Eager)
+	return fsys.Open(filepath.Join(path, about.StateFile()), vfs.Create|vfs.Eager)
 }
 
 func (k *sink) ID() string { return k.id }
@@ -205,21 +204,21 @@ func (k *sink) Close() error {
 }
 
 func (k *sink) finishLocked() error {
-	meta, err := k.writer.Finish()
+	about, err := k.writer.Finish()
 	if err == nil {
 		err = k.file.Sync(flushState)
 	}
 	if err := errors.Join(err, k.closeFileLocked()); err != nil {
 		return err
 	}
-	if err := writeMeta(k.store.fs(), filepath.Join(k.path(), snapfile.MetaFile), meta); err != nil {
+	if err := writeMeta(k.store.fs(), filepath.Join(k.path(), MetaFile), about); err != nil {
 		return err
 	}
 	return k.store.fs().SyncDir(k.path(), flushFiles)
 }
 
-func writeMeta(fsys vfs.FS, path string, meta snapfile.Meta) error {
-	content, err := meta.Encode()
+func writeMeta(fsys vfs.FS, path string, about Meta) error {
+	content, err := about.Encode()
 	if err != nil {
 		return err
 	}

@@ -26,10 +26,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/logging"
-	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/snapfile"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -66,9 +64,9 @@ func Open(fsys vfs.FS, base string, opts Options) (*Store, error) {
 		return nil, fmt.Errorf("Retain is %d: at least one snapshot must be kept", opts.Retain) //nolint:staticcheck // a field's name
 	}
 	opts.Retain = cmp.Or(opts.Retain, defaultRetain)
-	opts.Logger = logging.OrStderr(opts.Logger)
+	opts.Logger = errs.LoggerOrStderr(opts.Logger)
 	s := &Store{
-		outer: fsys, dir: vfs.Absolute(fsys, filepath.Join(base, snapfile.Dir)), opts: opts,
+		outer: fsys, dir: vfs.Absolute(fsys, filepath.Join(base, Dir)), opts: opts,
 		writing: map[string]bool{}, damaged: map[string]error{}, reported: map[string]bool{},
 	}
 	if err := s.hold(); err != nil {
@@ -82,7 +80,7 @@ func Open(fsys vfs.FS, base string, opts Options) (*Store, error) {
 
 // takeOver clears up after the last process, and brings the keys up to date.
 func (s *Store) takeOver() error {
-	found, err := snapfile.List(s.fs(), s.dir)
+	found, err := List(s.fs(), s.dir)
 	if err != nil {
 		return err
 	}
@@ -111,7 +109,7 @@ func (s *Store) takeOver() error {
 
 // wrapAgain returns a new envelope for each sealed snapshot, and nil for the others.
 // It fails for what only the operator can put right.
-func (s *Store) wrapAgain(found []snapfile.Snapshot) ([][]byte, error) {
+func (s *Store) wrapAgain(found []Snapshot) ([][]byte, error) {
 	envelopes := make([][]byte, len(found))
 	for i, snapshot := range found {
 		switch err := snapshot.Problem; {
@@ -136,8 +134,8 @@ func (s *Store) wrapAgain(found []snapfile.Snapshot) ([][]byte, error) {
 
 // replaceEnvelope overwrites both images of the key file, one after the other. At
 // any moment it opens with the old key or the current one.
-func (s *Store) replaceEnvelope(snapshot snapfile.Snapshot, envelope []byte) error {
-	file, err := pair.Resume(snapfile.KeySpec(s.fs(), snapshot.Path), snapshot.Key)
+func (s *Store) replaceEnvelope(snapshot Snapshot, envelope []byte) error {
+	file, err := meta.ResumePair(KeySpec(s.fs(), snapshot.Path), snapshot.Key)
 	if err != nil {
 		return err
 	}
@@ -167,9 +165,9 @@ func (s *Store) List() ([]*raft.SnapshotMeta, error) {
 	return append(sound, unusable...), nil
 }
 
-// listLocked is snapfile.List with the damage that readers have found.
-func (s *Store) listLocked() ([]snapfile.Snapshot, error) {
-	found, err := snapfile.List(s.fs(), s.dir)
+// listLocked is List with the damage that readers have found.
+func (s *Store) listLocked() ([]Snapshot, error) {
+	found, err := List(s.fs(), s.dir)
 	for i := range found {
 		snapshot := &found[i]
 		if snapshot.Problem = cmp.Or(snapshot.Problem, s.damaged[snapshot.ID]); snapshot.Problem != nil {
@@ -191,7 +189,7 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	if s.closed.Load() {
 		return nil, nil, errs.ErrClosed
 	}
-	snapshot, err := snapfile.Read(s.fs(), s.dir, id)
+	snapshot, err := Read(s.fs(), s.dir, id)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -236,16 +234,16 @@ func Try(store raft.SnapshotStore, id string) error {
 }
 
 // Stored describes a snapshot for a caller that copies its files as they are.
-func (s *Store) Stored(id string) (snapfile.Snapshot, error) {
+func (s *Store) Stored(id string) (Snapshot, error) {
 	if s.closed.Load() {
-		return snapfile.Snapshot{}, errs.ErrClosed
+		return Snapshot{}, errs.ErrClosed
 	}
-	return snapfile.Read(s.fs(), s.dir, id)
+	return Read(s.fs(), s.dir, id)
 }
 
 // StoredBehind is Stored for a reader that Open returned, perhaps through a wrapper of
 // the store. It reports false for any other reader.
-func StoredBehind(state io.Reader) (stored func(id string) (snapfile.Snapshot, error), ok bool) {
+func StoredBehind(state io.Reader) (stored func(id string) (Snapshot, error), ok bool) {
 	r, ok := state.(reader)
 	return r.store.Stored, ok
 }
@@ -264,7 +262,7 @@ func (s *Store) noteDamage(id string, err error) error {
 
 // reader tells the store of the damage that it meets.
 type reader struct {
-	*snapfile.Reader
+	*Reader
 	store   *Store
 	id      string
 	checked bool // as a whole, by the Open that returned it

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -52,12 +52,12 @@ func (h *Held) removeStore() error {
 
 // markUnready makes the meta file say that the other files may be missing.
 func (h *Held) markUnready() error {
-	spec := pair.Spec{FS: h.FS, Path: filepath.Join(h.path, format.MetaName), Magic: format.MetaMagic}
-	image, err := pair.Read(spec)
+	spec := meta.PairSpec{FS: h.FS, Path: filepath.Join(h.path, format.MetaName), Magic: format.MetaMagic}
+	image, err := meta.ReadPair(spec)
 	if err != nil {
 		return err
 	}
-	file, err := pair.Resume(spec, image)
+	file, err := meta.ResumePair(spec, image)
 	if err != nil {
 		return err
 	}

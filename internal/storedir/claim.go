@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -54,7 +53,7 @@ func hold(fsys vfs.FS, path string, shared bool) (*Held, error) {
 		return nil, errors.Join(err, dir.Close())
 	}
 	h := &Held{FS: dir, path: path, lock: lock}
-	if swap.UnderWay(fsys, path) || errors.Is(dir.InPlace(), vfs.ErrGone) { // the last holder is swapping it away, or has
+	if SwapUnderWay(fsys, path) || errors.Is(dir.InPlace(), vfs.ErrGone) { // the last holder is swapping it away, or has
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, vfs.ErrLocked), h.Close())
 	}
 	return h, nil
@@ -130,12 +129,12 @@ func makeDir(fsys vfs.FS, path, target string) (unmake func() error, err error) 
 	unmake = func() error { return nil }
 	// The plan is looked for second, so a swap that had path vacant is not missed.
 	info, statErr := fsys.Stat(path)
-	if swapped, err := swap.Finish(fsys, path); err != nil {
+	if swapped, err := FinishSwap(fsys, path); err != nil {
 		return unmake, err
 	} else if swapped {
 		return makeDir(fsys, path, target)
 	}
-	if err := swap.Pending(fsys, path); err != nil {
+	if err := PendingSwap(fsys, path); err != nil {
 		return unmake, err
 	}
 	switch {

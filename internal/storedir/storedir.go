@@ -14,7 +14,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/swap"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -22,7 +21,7 @@ const lockPoll = 20 * time.Millisecond
 
 // Check returns nil if path holds a store, though perhaps a damaged one.
 func Check(fsys vfs.FS, path string) error {
-	if err := swap.Pending(fsys, path); err != nil {
+	if err := PendingSwap(fsys, path); err != nil {
 		return err
 	}
 	info, err := fsys.Stat(path)

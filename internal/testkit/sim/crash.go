@@ -12,7 +12,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/pair"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
@@ -230,7 +230,7 @@ func (w *world) recover() (opened bool, err error) {
 
 // hasHistory reports whether the history's file is there and can be read.
 func (w *world) hasHistory() bool {
-	_, err := pair.Read(pair.Spec{FS: w.disk, Path: filepath.Join(storePath, format.HistoryName), Magic: format.HistoryMagic})
+	_, err := meta.ReadPair(meta.PairSpec{FS: w.disk, Path: filepath.Join(storePath, format.HistoryName), Magic: format.HistoryMagic})
 	return err == nil
 }
 

@@ -1,0 +1,6 @@
+//go:build invariants
+
+package errs
+
+// CheckInvariants says whether this build checks invariants.
+const CheckInvariants = true

@@ -1,6 +1,0 @@
-//go:build invariants
-
-package invariants
-
-// Enabled says whether this build checks invariants.
-const Enabled = true

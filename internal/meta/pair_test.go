@@ -1,0 +1,258 @@
+package meta
+
+import (
+	"bytes"
+	"encoding/binary"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+const path = string(filepath.Separator) + "meta"
+
+func specOn(disk *simdisk.Disk) PairSpec {
+	return PairSpec{FS: disk, Path: path, Magic: format.MetaMagic}
+}
+
+// version is a payload that spans two sectors, so that it can be torn.
+func version(n byte) []byte { return bytes.Repeat([]byte{n}, 600) }
+
+func newPair(t *testing.T) (*simdisk.Disk, *Pair) {
+	disk := simdisk.New()
+	disk.SetStrict(true)
+	f, err := CreatePair(specOn(disk), 1, format.BlockSize, version(1))
+	require.NoError(t, err)
+	return disk, f
+}
+
+func resume(t *testing.T, disk *simdisk.Disk) (*Pair, []byte) {
+	found, err := ReadPair(specOn(disk))
+	require.NoError(t, err)
+	f, err := ResumePair(specOn(disk), found)
+	require.NoError(t, err)
+	return f, found.Payload
+}
+
+// requireOneOf checks what every power cut now would leave.
+func requireOneOf(t *testing.T, disk *simdisk.Disk, payloads ...[]byte) {
+	t.Helper()
+	states := 1 << min(disk.Unflushed(), 6)
+	for state := range states {
+		after := disk.PowerCutKeeping(func(change int) bool { return state>>(change%6)&1 != 0 })
+		found, err := ReadPair(specOn(after))
+		require.NoError(t, err)
+		require.Contains(t, payloads, found.Payload)
+	}
+}
+
+// requireBothImages checks that payload survives a power cut and then the loss
+// of any one block.
+func requireBothImages(t *testing.T, disk *simdisk.Disk, payload []byte) {
+	t.Helper()
+	info, err := disk.Stat(path)
+	require.NoError(t, err)
+	for offset := int64(0); offset < info.Size; offset += format.BlockSize {
+		after := disk.PowerCutKeeping(func(int) bool { return false })
+		require.NoError(t, after.Damage(path, offset, make([]byte, format.BlockSize)))
+		requireOneOf(t, after, payload)
+	}
+}
+
+// beforeEachOp calls check between all the operations that do makes.
+func beforeEachOp(disk *simdisk.Disk, check, do func()) {
+	disk.SetHook(func(simdisk.Op) simdisk.Fault { check(); return simdisk.Fault{} })
+	defer disk.SetHook(nil)
+	do()
+}
+
+// failNth fails one operation, counting from zero, and reports whether it came.
+func failNth(disk *simdisk.Disk, n int, fault simdisk.Fault) (came func() bool) {
+	disk.SetHook(func(simdisk.Op) simdisk.Fault {
+		if n--; n == -1 {
+			return fault
+		}
+		return simdisk.Fault{}
+	})
+	return func() bool { return n < 0 }
+}
+
+func TestAPowerCutLeavesTheOldPayloadOrTheNew(t *testing.T) {
+	disk, f := newPair(t)
+	old := version(1)
+	requireBothImages(t, disk, old)
+	large := bytes.Repeat(version(3), 8)
+	for _, next := range [][]byte{version(2), large, version(4), {}} {
+		beforeEachOp(disk, func() { requireOneOf(t, disk, old, next) }, func() { require.NoError(t, f.Update(next)) })
+		requireBothImages(t, disk, next)
+		old = next
+	}
+	require.Equal(t, disk.Used(), f.Size())
+	require.Equal(t, []string{path}, disk.Files("/"))
+}
+
+func TestAFileThatIsOpenElsewhereIsReplacedFromWithin(t *testing.T) {
+	disk, f := newPair(t)
+	reader, err := disk.Open(path, vfs.Read)
+	require.NoError(t, err)
+	defer reader.Close()
+	old := version(1)
+	for _, next := range [][]byte{version(2), bytes.Repeat(version(3), 8), version(4)} {
+		beforeEachOp(disk, func() { requireOneOf(t, disk, old, next) }, func() { require.NoError(t, f.Replace(0, next)) })
+		requireBothImages(t, disk, next)
+		whole, err := disk.ReadFile(path)
+		require.NoError(t, err)
+		require.False(t, bytes.Contains(whole, old[:32]), "some of the old payload is left")
+		old = next
+	}
+	require.Equal(t, disk.Used(), f.Size())
+	require.Equal(t, []string{path}, disk.Files("/"))
+}
+
+func TestWhatResumeFoundIsNeverRolledBack(t *testing.T) {
+	for _, fault := range []simdisk.Fault{{Crash: true}, {Crash: true, Partial: 1}, {Err: simdisk.ErrIO}, {Err: simdisk.ErrIO, Partial: 1}} {
+		for step := range 4 { // a write and a flush of each image
+			disk, f := newPair(t)
+			failNth(disk, step, fault)
+			require.ErrorIs(t, f.Update(version(2)), errs.ErrFailed)
+
+			disk = disk.Crash()
+			var found []byte
+			beforeEachOp(disk, func() { requireOneOf(t, disk, version(1), version(2)) }, func() { f, found = resume(t, disk) })
+			requireOneOf(t, disk, found)
+			beforeEachOp(disk, func() { requireOneOf(t, disk, found, version(3)) }, func() { require.NoError(t, f.Update(version(3))) })
+		}
+	}
+}
+
+func TestLevelMakesBothImagesDurable(t *testing.T) {
+	for _, fault := range []simdisk.Fault{{Crash: true}, {Crash: true, Partial: 1}, {Err: simdisk.ErrIO}, {Err: simdisk.ErrIO, Partial: 1}} {
+		for step := range 4 {
+			disk, f := newPair(t)
+			failNth(disk, step, fault)
+			require.ErrorIs(t, f.Update(version(2)), errs.ErrFailed)
+
+			disk = disk.Crash()
+			f, found := resume(t, disk)
+			beforeEachOp(disk, func() { requireOneOf(t, disk, found) }, func() { require.NoError(t, f.Level()) })
+			requireBothImages(t, disk, found)
+		}
+	}
+}
+
+func TestAFailedUpdateIsSticky(t *testing.T) {
+	disk, f := newPair(t)
+	failNth(disk, 1, simdisk.Fault{Err: simdisk.ErrIO})
+	require.ErrorIs(t, f.Update(version(2)), simdisk.ErrIO)
+	require.ErrorIs(t, f.Update(version(3)), errs.ErrFailed)
+
+	require.NoError(t, f.Close())
+	require.NoError(t, f.Close())
+	require.ErrorIs(t, f.Update(version(3)), errs.ErrClosed)
+	require.Zero(t, disk.Handles())
+}
+
+func TestAFailureToGrowLosesNothing(t *testing.T) {
+	large := bytes.Repeat(version(2), 8)
+	for step := 0; ; step++ {
+		disk, f := newPair(t)
+		came := failNth(disk, step, simdisk.Fault{Err: simdisk.ErrIO})
+		err := f.Update(large)
+		if !came() {
+			require.Greater(t, step, 5)
+			return
+		}
+		require.ErrorIs(t, err, simdisk.ErrIO)
+		requireOneOf(t, disk, version(1), large)
+		if err := f.Update(version(3)); err != nil {
+			require.ErrorIs(t, err, errs.ErrFailed)
+		} else {
+			requireBothImages(t, disk, version(3))
+		}
+		require.NoError(t, f.Close())
+		require.Zero(t, disk.Handles())
+	}
+}
+
+func TestAFullDiskRefusesOnlyGrowth(t *testing.T) {
+	disk, f := newPair(t)
+	disk.SetCapacity(disk.Used())
+	fits := make([]byte, format.BlockSize-format.ImageHeaderSize)
+	require.ErrorIs(t, f.Update(append(fits, 0)), vfs.ErrNoSpace)
+	require.Equal(t, []string{path}, disk.Files("/"))
+	require.NoError(t, f.Update(fits))
+	_, found := resume(t, disk.Crash())
+	require.Equal(t, fits, found)
+}
+
+func TestResumeMendsAFileThatHasOneGoodImage(t *testing.T) {
+	for name, harm := range map[string]func(*simdisk.Disk) error{
+		"first header":   func(disk *simdisk.Disk) error { return disk.Flip(path, 8) },
+		"first payload":  func(disk *simdisk.Disk) error { return disk.Flip(path, 100) },
+		"second header":  func(disk *simdisk.Disk) error { return disk.Flip(path, format.BlockSize+8) },
+		"second payload": func(disk *simdisk.Disk) error { return disk.Flip(path, format.BlockSize+100) },
+		"cut short":      func(disk *simdisk.Disk) error { return disk.Truncate(path, 1000) },
+		"grown":          func(disk *simdisk.Disk) error { return disk.Truncate(path, 3*format.BlockSize) },
+		"unreadable first block": func(disk *simdisk.Disk) error {
+			failNth(disk, 2, simdisk.Fault{Err: simdisk.ErrIO}) // after the open and the size
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk, f := newPair(t)
+			require.NoError(t, f.Close())
+			require.NoError(t, harm(disk))
+			_, found := resume(t, disk)
+			require.Equal(t, version(1), found)
+			requireBothImages(t, disk, found)
+		})
+	}
+}
+
+func TestReadRefusesWhatItCannotTrust(t *testing.T) {
+	image := func(magic format.Magic, store uint64) []byte {
+		b := format.AppendImage(nil, magic, format.ImageHeader{Store: store, Capacity: format.BlockSize}, nil)
+		return append(b, make([]byte, format.BlockSize-len(b))...)
+	}
+	good, newer := image(format.MetaMagic, 1), image(format.MetaMagic, 1)
+	binary.LittleEndian.PutUint32(newer[8:], format.Version+1)
+	reseal(newer)
+	for name, c := range map[string]struct {
+		images [][]byte
+		want   error
+	}{
+		"missing":              {nil, errs.ErrCorrupt},
+		"empty":                {[][]byte{{}}, errs.ErrCorrupt},
+		"zeroed":               {[][]byte{make([]byte, 2*format.BlockSize)}, errs.ErrCorrupt},
+		"another kind of file": {[][]byte{image(format.KeysMagic, 1), image(format.KeysMagic, 1)}, errs.ErrCorrupt},
+		"images of two stores": {[][]byte{good, image(format.MetaMagic, 2)}, errs.ErrCorrupt},
+		"a newer first image":  {[][]byte{newer, good}, errs.ErrNewerFormat},
+		"a newer second image": {[][]byte{good, newer}, errs.ErrNewerFormat},
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk := simdisk.New()
+			if c.images != nil {
+				require.NoError(t, disk.WriteFile(path, bytes.Join(c.images, nil)))
+			}
+			_, err := ReadPair(specOn(disk))
+			require.ErrorIs(t, err, c.want)
+			require.ErrorContains(t, err, path)
+		})
+	}
+}
+
+func TestTheNewerImageWinsWhereverItLies(t *testing.T) {
+	for _, stale := range []int64{0, format.BlockSize} {
+		disk, f := newPair(t)
+		old, err := disk.ReadFile(path)
+		require.NoError(t, err)
+		require.NoError(t, f.Update(version(2)))
+		require.NoError(t, disk.Damage(path, stale, old[:format.BlockSize])) // a write that the disk lost
+		requireOneOf(t, disk, version(2))
+	}
+}

@@ -1,0 +1,183 @@
+package seal
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
+)
+
+const (
+	// rangeBits sets how many consecutive indexes share a cipher. One may seal 2³²
+	// messages, so each of them can be overwritten a thousand times.
+	rangeBits     = 22
+	cachedCiphers = 16
+
+	// maxPooled is the largest buffer that is kept for the next batch.
+	maxPooled = 32 << 20
+)
+
+type rangeCipher struct {
+	*Cipher
+	number uint64
+}
+
+func (s *Sealer) cipherFor(index uint64) (*Cipher, error) {
+	number := index >> rangeBits
+	cached := &s.ciphers[number%cachedCiphers]
+	if c := cached.Load(); c != nil && c.number == number {
+		return c.Cipher, nil
+	}
+	c, err := s.key.Derive("entry", number)
+	if err == nil {
+		cached.Store(&rangeCipher{c, number})
+	}
+	return c, err
+}
+
+// shape says how to divide an opened entry. Its lowest bit is set if Data is not nil. The
+// others are zero if Extensions is nil, and otherwise one more than its length.
+type shape uint32
+
+func shapeOf(entry *raft.Log) (s shape) {
+	if entry.Extensions != nil {
+		s = shape(len(entry.Extensions)+1) << 1
+	}
+	if entry.Data != nil {
+		s |= 1
+	}
+	return s
+}
+
+func shapeIn(sealed []byte) shape { return shape(le.Uint32(sealed[markerSize:])) }
+
+func (s shape) extensions() int { return max(0, int(s>>1)-1) }
+
+// binding is an entry's additional data: all that describes it, and nothing of its place.
+type binding [8 + 8 + 8 + 4 + 4 + 1]byte
+
+func (b *binding) of(entry *raft.Log, s shape) []byte {
+	le.PutUint64(b[0:], entry.Index)
+	le.PutUint64(b[8:], entry.Term)
+	le.PutUint64(b[16:], uint64(entry.AppendedAt.Unix()))
+	le.PutUint32(b[24:], uint32(entry.AppendedAt.Nanosecond()))
+	le.PutUint32(b[28:], uint32(s))
+	b[32] = byte(entry.Type)
+	return b[:]
+}
+
+// staysClear is true for membership entries, which tools read and write without a key.
+func staysClear(entry *raft.Log) bool {
+	return entry.Type == raft.LogConfiguration || entry.Type == raft.LogAddPeerDeprecated || entry.Type == raft.LogRemovePeerDeprecated
+}
+
+// Buffer is the memory of one sealed batch.
+type Buffer struct {
+	bytes   []byte
+	entries []raft.Log
+	list    []*raft.Log
+	binding binding
+}
+
+var (
+	buffers  = sync.Pool{New: func() any { return new(Buffer) }}
+	bindings = sync.Pool{New: func() any { return new(binding) }}
+)
+
+// Release ends the use of the batch.
+func (b *Buffer) Release() {
+	if clear(b.list); cap(b.bytes) <= maxPooled {
+		buffers.Put(b)
+	}
+}
+
+// SealBatch returns the stored form of a batch, which is valid until the Buffer is
+// released. The entries that it was given are not changed.
+func (s *Sealer) SealBatch(batch logstate.Batch) (logstate.Batch, *Buffer, error) {
+	size, count := int64(0), len(batch.Entries)
+	for _, entry := range batch.Entries {
+		if !staysClear(entry) {
+			size += int64(len(entry.Data)+len(entry.Extensions)) + format.SealOverhead
+			batch.Bytes += format.SealOverhead
+		}
+	}
+	if batch.Bytes > format.MaxBatch {
+		return batch, nil, fmt.Errorf("the batch is %w once it is encrypted: the limit is 2 GiB", errs.ErrTooLarge)
+	}
+	b := buffers.Get().(*Buffer)
+	b.bytes = slices.Grow(b.bytes[:0], int(size))
+	b.entries = slices.Grow(b.entries[:0], count)[:count]
+	b.list = append(b.list[:0], batch.Entries...)
+	for i, entry := range batch.Entries {
+		if staysClear(entry) {
+			continue
+		}
+		if err := s.sealEntry(b, entry, &b.entries[i]); err != nil {
+			return batch, nil, err
+		}
+		b.list[i] = &b.entries[i]
+	}
+	batch.Entries = b.list
+	return batch, b, nil
+}
+
+// SealStored seals an entry that was read from the store, unless it is as it should be
+// already. It reports whether it did.
+func (s *Sealer) SealStored(entry *raft.Log) (bool, error) {
+	if staysClear(entry) || s.Sealed(entry.Data) {
+		return false, nil
+	}
+	b := Buffer{bytes: make([]byte, 0, len(entry.Data)+len(entry.Extensions)+format.SealOverhead)}
+	return true, s.sealEntry(&b, entry, entry)
+}
+
+// sealEntry sets stored to the sealed form of entry. Its Data goes to the end of b.bytes,
+// which has the room.
+func (s *Sealer) sealEntry(b *Buffer, entry, stored *raft.Log) error {
+	cipher, err := s.cipherFor(entry.Index)
+	if err != nil {
+		return err
+	}
+	start, shape, plain := len(b.bytes), shapeOf(entry), entry.Data
+	b.bytes = le.AppendUint32(append(b.bytes, s.marker[:]...), uint32(shape))
+	if len(entry.Extensions) > 0 { // the two are joined where the result will be
+		plain = append(append(b.bytes[len(b.bytes):], entry.Data...), entry.Extensions...)
+	}
+	b.bytes = cipher.Seal(b.bytes, plain, b.binding.of(entry, shape))
+	*stored = raft.Log{Index: entry.Index, Term: entry.Term, Type: entry.Type, AppendedAt: entry.AppendedAt, Data: b.bytes[start:]}
+	return nil
+}
+
+// OpenEntry makes a stored entry what it was when it was given. It allocates nothing.
+func (s *Sealer) OpenEntry(entry *raft.Log) error {
+	if !s.Sealed(entry.Data) {
+		if staysClear(entry) || s.Mixed && entry.Index <= s.PlainThrough {
+			return nil
+		}
+		return errPlain
+	}
+	cipher, err := s.cipherFor(entry.Index)
+	if err != nil {
+		return err
+	}
+	shape, sealed := shapeIn(entry.Data), entry.Data[headerSize:]
+	bound := bindings.Get().(*binding) // on the stack it would escape
+	plain, err := cipher.Open(sealed[:0], sealed, bound.of(entry, shape))
+	bindings.Put(bound)
+	if err != nil || entry.Extensions != nil {
+		return errAltered
+	}
+	split := len(plain) - shape.extensions()
+	if entry.Data = nil; shape&1 != 0 {
+		entry.Data = plain[:split:split]
+	}
+	if shape>>1 != 0 {
+		entry.Extensions = slices.Clip(plain[split:])
+	}
+	return nil
+}

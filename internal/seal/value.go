@@ -1,0 +1,53 @@
+package seal
+
+import (
+	"math/rand/v2"
+
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// SealValue returns the stored form of a stable key's value. Raft's term and vote stay
+// clear, since tools read and write them without a key.
+func (s *Sealer) SealValue(key string, value []byte) ([]byte, error) {
+	if format.IsRaftKey(key) {
+		return value, nil
+	}
+	// Nothing counts the values that have been sealed, so each picks one of many ciphers.
+	// The choice is no secret, and need only be evenly spread.
+	number := rand.Uint32()
+	cipher, err := s.key.Derive("value", uint64(number))
+	if err != nil {
+		return nil, err
+	}
+	header := le.AppendUint32(append(make([]byte, 0, len(value)+format.SealOverhead), s.marker[:]...), number)
+	return cipher.Seal(header, value, []byte(key)), nil
+}
+
+// SealStoredValue is SealValue for a value that was read from the store. It returns nil if
+// that is as it should be already.
+func (s *Sealer) SealStoredValue(key string, stored []byte) ([]byte, error) {
+	if format.IsRaftKey(key) || s.Sealed(stored) {
+		return nil, nil
+	}
+	return s.SealValue(key, stored)
+}
+
+// OpenValue returns what SealValue was given.
+func (s *Sealer) OpenValue(key string, stored []byte) ([]byte, error) {
+	switch sealed := s.Sealed(stored); {
+	case format.IsRaftKey(key), !sealed && s.Mixed:
+		return stored, nil
+	case !sealed:
+		return nil, errPlain
+	}
+	cipher, err := s.key.Derive("value", uint64(le.Uint32(stored[markerSize:])))
+	if err != nil {
+		return nil, err
+	}
+	sealed := stored[headerSize:]
+	value, err := cipher.Open(sealed[:0], sealed, []byte(key))
+	if err != nil {
+		return nil, errAltered
+	}
+	return value, nil
+}

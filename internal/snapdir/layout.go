@@ -1,0 +1,64 @@
+package snapdir
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/lowtide/lowtide/internal/errs"
+)
+
+// Dir is the directory of snapshots, inside the one that the user names.
+const Dir = "snapshots"
+
+// The files in a snapshot's own directory.
+const (
+	MetaFile      = "meta.json"
+	PlainFile     = "state.bin"     // raft's layout
+	ContainerFile = "state.lowtide" // another name, so that no other tool takes it for state
+	KeyFile       = "key"           // beside a sealed container
+)
+
+// TempSuffix ends the name of a directory that is no snapshot, here and for raft.
+const TempSuffix = ".tmp"
+
+// Name is what a snapshot's ID says. The ID is also the name of its directory.
+type Name struct{ Term, Index, Millis uint64 }
+
+var namePattern = regexp.MustCompile(`^(\d+)-(\d+)-(\d+)$`)
+
+// ParseName reports whether id has the form that raft gives it.
+func ParseName(id string) (Name, bool) {
+	match := namePattern.FindStringSubmatch(id)
+	if match == nil {
+		return Name{}, false
+	}
+	var numbers [3]uint64
+	for i := range numbers {
+		var err error
+		if numbers[i], err = strconv.ParseUint(match[i+1], 10, 64); err != nil {
+			return Name{}, false
+		}
+	}
+	return Name{Term: numbers[0], Index: numbers[1], Millis: numbers[2]}, true
+}
+
+func (n Name) String() string { return fmt.Sprintf("%d-%d-%d", n.Term, n.Index, n.Millis) }
+
+// Damage says where a snapshot is damaged. It matches errs.ErrCorrupt. It wraps
+// nothing, so that no reader can take it for io.EOF.
+type Damage struct {
+	File   string
+	Offset int64 // of the block, or zero where one checksum covers the whole file
+	Why    string
+}
+
+func (d *Damage) Error() string {
+	if d.Offset == 0 {
+		return fmt.Sprintf("%s is damaged: %s", d.File, d.Why)
+	}
+	return fmt.Sprintf("%s is damaged at offset %d: %s", d.File, d.Offset, d.Why)
+}
+
+// Is makes every Damage match errs.ErrCorrupt.
+func (d *Damage) Is(target error) bool { return target == errs.ErrCorrupt }

@@ -1,0 +1,128 @@
+package snapdir
+
+import (
+	"bytes"
+	"errors"
+	"hash"
+	"io"
+	"sync"
+
+	"github.com/lowtide/lowtide/internal/format"
+)
+
+// MaxMeta is the size of the largest meta.json.
+const MaxMeta = maxMeta
+
+// DecodeMeta decodes the content of a meta.json. It returns errs.ErrNewerFormat, or an
+// error that says how content is damaged.
+func DecodeMeta(content []byte) (Meta, error) { return decodeMeta(content) }
+
+// OpenStored returns the state file as it is stored, and its length. Nothing is checked,
+// so the caller passes what it reads through a Checker. The file stays readable if the
+// snapshot is removed.
+func (s Snapshot) OpenStored() (io.ReadCloser, int64, error) {
+	if s.Problem != nil {
+		return nil, 0, s.Problem
+	}
+	file, err := s.openState()
+	if err != nil {
+		return nil, 0, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(file, 0, file.size), file}, file.size, nil
+}
+
+// Checker holds a state file to its checksums while it is copied. It needs no key, and
+// keeps none of the file.
+type Checker struct {
+	work  sync.WaitGroup
+	meta  Meta
+	plain hash.Hash64 // nil for a container
+
+	head     []byte // of the block that is passing
+	block    header
+	left     uint32 // of its body
+	sum      uint32
+	position int64
+	offset   int64 // of that block in the file
+	ended    bool
+	err      error
+}
+
+// NewChecker returns a Checker for the snapshot that m describes.
+func NewChecker(m Meta) *Checker {
+	if m.Container == nil {
+		return &Checker{meta: m, plain: newPlainSum()}
+	}
+	return &Checker{meta: m}
+}
+
+// Add starts to check the next bytes of the file, beside the caller's copy of them, since
+// raft's checksum takes about as long. p must stay as it is until the next call returns.
+func (c *Checker) Add(p []byte) {
+	c.Wait()
+	c.work.Go(func() { c.add(p) })
+}
+
+// Wait returns once all that was added has been checked.
+func (c *Checker) Wait() { c.work.Wait() }
+
+func (c *Checker) add(p []byte) {
+	if c.plain != nil {
+		c.plain.Write(p)
+		c.position += int64(len(p))
+		return
+	}
+	for len(p) > 0 && c.err == nil {
+		if len(c.head) < headerSize {
+			n := min(len(p), headerSize-len(c.head))
+			if c.head, p = append(c.head, p[:n]...), p[n:]; len(c.head) < headerSize {
+				return
+			}
+			c.startBlock()
+		}
+		n := min(len(p), int(c.left))
+		c.sum, c.left, p = format.Sum(c.sum, p[:n]), c.left-uint32(n), p[n:]
+		if c.left == 0 && c.err == nil {
+			c.endBlock()
+		}
+	}
+}
+
+func (c *Checker) startBlock() {
+	codec := codec{Container: *c.meta.Container}
+	if c.block = decodeHeader(c.head); c.ended || !codec.plausible(c.block) || c.block.position != c.position {
+		c.err = errors.New("a block's header does not check out")
+		return
+	}
+	c.sum, c.left = codec.checksum(c.block, c.head), c.block.stored
+}
+
+func (c *Checker) endBlock() {
+	if c.sum != le.Uint32(c.head) {
+		c.err = errors.New("a block does not match its checksum")
+		return
+	}
+	c.offset += headerSize + int64(c.block.stored)
+	c.head, c.position, c.ended = c.head[:0], c.position+int64(c.block.length), c.block.flags == flagEnd
+}
+
+// Finish returns the snapshot's description, or says how the file is damaged. One in
+// raft's layout that came without a checksum is given the file's.
+func (c *Checker) Finish() (Meta, error) {
+	c.Wait()
+	m := c.meta
+	switch {
+	case c.plain != nil && m.CRC != nil && !bytes.Equal(m.CRC, c.plain.Sum(nil)):
+		return m, errors.New("it does not match its checksum")
+	case c.plain != nil:
+		m.CRC, m.Size = c.plain.Sum(nil), c.position
+	case c.err != nil:
+		return m, c.err
+	case !c.ended || len(c.head) > 0 || c.position != m.Size:
+		return m, errors.New("it does not end where meta.json says")
+	}
+	return m, nil
+}

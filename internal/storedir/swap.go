@@ -1,0 +1,258 @@
+package storedir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"sync"
+
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// The flushes of a swap, in order.
+const (
+	// FlushOldPlan keeps an earlier plan from coming back to describe a new copy.
+	FlushOldPlan vfs.Flush = "removal of an earlier plan"
+	// FlushCopy keeps the copy's bytes, or the names in it.
+	FlushCopy vfs.Flush = "copy to swap in"
+	// FlushPlan keeps the plan's bytes.
+	FlushPlan vfs.Flush = "plan of a swap"
+	// FlushPlanName keeps the plan's name and the copy's before anything moves.
+	FlushPlanName vfs.Flush = "name of a plan"
+	// FlushMoves keeps the moves before the plan goes.
+	FlushMoves vfs.Flush = "moves of a swap"
+)
+
+// Swap is one replacement.
+type Swap struct {
+	// Path is what is replaced, with symbolic links followed.
+	Path string
+	// Copy is where the caller builds its replacement.
+	Copy string
+	// FS is what the caller builds the copy through. It holds the parent directory
+	// open until Commit has worked or Abort has returned, and gives what it
+	// creates to the owner of Path.
+	FS vfs.Dir
+	// Source, if set, is the caller's lock on Path and all that it has open there.
+	// Commit closes it early where the platform cannot rename it otherwise, so it
+	// must bear a second Close.
+	Source io.Closer
+	// LastCheck runs just before the first move, and can call it off. The caller
+	// checks there that Path still leads to what it copied.
+	LastCheck func() error
+
+	fs        vfs.FS
+	fence     io.Closer
+	unlocks   []func() // each does its work once
+	ended     bool
+	exchanged bool // the caller's lock is on what has the copy's name
+}
+
+func at(fsys vfs.FS, path string) *Swap {
+	path = vfs.Resolve(fsys, path)
+	return &Swap{Path: path, Copy: path + ".lowtide-new", LastCheck: func() error { return nil }, fs: fsys}
+}
+
+// BeginSwap starts to replace path, and clears away what an earlier attempt left.
+// The caller has run FinishSwap and then locked path. It holds that lock until
+// Commit or Abort has returned.
+func BeginSwap(fsys vfs.FS, path string) (*Swap, error) {
+	s := at(fsys, path)
+	err := s.start(vfs.Like(fsys, s.Path))
+	if err != nil {
+		return nil, err
+	}
+	if err = s.clear(); err == nil {
+		err = s.flushNames(FlushOldPlan)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.end())
+	}
+	return s, nil
+}
+
+// start takes what a swap holds until its end.
+func (s *Swap) start(fsys vfs.FS) (err error) {
+	if s.FS, err = vfs.OpenDir(fsys, filepath.Dir(s.Path)); err != nil {
+		return err
+	}
+	s.fs = s.FS
+	if s.fence, err = vfs.Fence(fsys, s.fenceName()); err != nil {
+		return errors.Join(err, s.FS.Close())
+	}
+	return nil
+}
+
+func (s *Swap) end() error {
+	s.ended = true
+	return errors.Join(s.fence.Close(), s.FS.Close())
+}
+
+// KeptName returns where Commit would keep what is at path: under its name plus
+// suffix, and a number too if an earlier one is kept there.
+func KeptName(fsys vfs.FS, path, suffix string) (string, error) {
+	first := vfs.Resolve(fsys, path) + suffix
+	for name, n := first, 2; ; name, n = fmt.Sprintf("%s.%d", first, n), n+1 {
+		if found, err := look(fsys, name); err != nil || found == nothing {
+			return name, err
+		}
+	}
+}
+
+// Commit puts the copy at the path, durably, and returns where the old one is
+// kept. The copy is closed and, if it is a directory, its files are flushed.
+// If the path is vacant nothing is kept, and with no suffix it must be.
+// After an error, call Abort.
+func (s *Swap) Commit(suffix string) (kept string, err error) {
+	if kept, err = s.commit(suffix); err != nil {
+		return kept, err
+	}
+	return kept, s.end()
+}
+
+func (s *Swap) commit(suffix string) (kept string, err error) {
+	// With both locked, whichever is at the path stays shut until the end.
+	unlock, err := s.lock(s.Copy)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	now, err := s.survey()
+	if err != nil {
+		return "", err
+	}
+	if err := s.flushCopy(now.copy); err != nil {
+		return "", err
+	}
+	if now.vacant || suffix == "" {
+		if err := s.LastCheck(); err != nil {
+			return "", err
+		}
+		return "", errors.Join(s.moveIn(), s.flushNames(FlushMoves))
+	}
+
+	if kept, err = KeptName(s.fs, s.Path, suffix); err != nil {
+		return "", err
+	}
+	if err := s.writePlan(plan{Suffix: kept[len(s.Path):], Copy: now.copy}); err != nil {
+		return "", err
+	}
+	if err := s.move(now, kept); err != nil {
+		return "", err
+	}
+	return kept, s.dropPlan()
+}
+
+func (s *Swap) move(now state, kept string) error {
+	if err := s.LastCheck(); err != nil {
+		return err
+	}
+	if s.Source != nil && now.path == directory && !vfs.MovesLocked {
+		if err := s.Source.Close(); err != nil {
+			return err
+		}
+	}
+	if now.path != now.copy {
+		if err := s.fs.Exchange(s.Path, s.Copy); err == nil {
+			s.exchanged = true
+			return s.rename(s.Copy, kept)
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	if err := s.rename(s.Path, kept); err != nil {
+		return err
+	}
+	return s.moveIn()
+}
+
+// Abort removes the copy, unless the moves have begun: then it finishes them.
+// After a Commit that worked it does nothing.
+func (s *Swap) Abort() error {
+	if s.ended {
+		return nil
+	}
+	return errors.Join(s.clear(), s.end())
+}
+
+func (s *Swap) clear() error {
+	unlock, err := s.lock(s.Copy)
+	if err != nil {
+		return err
+	}
+	if err = s.settle(); err != nil {
+		unlock()
+		return err
+	}
+	err = removeAll(s.fs, s.Copy)
+	unlock()
+	if errors.Is(err, fs.ErrExist) { // NFS keeps the lock's file under another name while it is open
+		return removeAll(s.fs, s.Copy)
+	}
+	return err
+}
+
+// moveIn gives the copy a vacant path.
+func (s *Swap) moveIn() error {
+	now, err := s.survey()
+	if err == nil && !now.vacant {
+		err = s.errTaken()
+	}
+	if err == nil {
+		err = vfs.Unlink(s.fs, s.Path)
+	}
+	if err != nil {
+		return err
+	}
+	return s.rename(s.Copy, s.Path)
+}
+
+// rename tries again with nothing open if it is refused. Like Windows, an SMB server
+// renames no directory with an open file in it, and a lock is such a file. Its
+// refusal then keeps the swap away from what another process uses.
+func (s *Swap) rename(from, to string) error {
+	rename := func() error { return s.fs.Rename(from, to) }
+	err := vfs.Patiently(rename)
+	if !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	for _, unlock := range s.unlocks {
+		unlock()
+	}
+	if s.Source != nil {
+		if err := s.Source.Close(); err != nil {
+			return err
+		}
+	}
+	return rename()
+}
+
+func (s *Swap) flushCopy(is kind) error {
+	if is == directory {
+		return s.fs.SyncDir(s.Copy, FlushCopy)
+	}
+	f, err := s.fs.Open(s.Copy, vfs.Write)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(FlushCopy), f.Close())
+}
+
+func (s *Swap) flushNames(why vfs.Flush) error { return s.fs.SyncDir(filepath.Dir(s.Path), why) }
+
+// lock locks name if it exists. On a file this is the lock that bolt takes.
+func (s *Swap) lock(name string) (unlock func(), err error) {
+	if vfs.MovesLocked && !s.exchanged {
+		held, err := s.fs.Lock(name, false)
+		if err == nil {
+			unlock = sync.OnceFunc(func() { _ = held.Close() })
+			s.unlocks = append(s.unlocks, unlock)
+			return unlock, nil
+		} else if !isMissing(err) && !errors.Is(err, vfs.ErrNoSpace) { // with no room for a lock, nobody holds one
+			return nil, err
+		}
+	}
+	return func() {}, nil
+}

@@ -1,0 +1,7 @@
+package vfs
+
+// The tests of mapped files are in another package, because their disk imports this one.
+
+const MaxMappedFiles = maxFiles
+
+func (f *MappedFile) IsMapped() bool { return f.mapping != nil }

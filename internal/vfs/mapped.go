@@ -1,0 +1,129 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"sync/atomic"
+)
+
+// ErrRetired reports a read of a file after its Close. The reader's view of the
+// store is out of date.
+var ErrRetired = errors.New("the file is no longer in use")
+
+// MappedFile is a file that is mapped while it is being read.
+type MappedFile struct {
+	cache *MapCache
+	name  string
+	size  int64
+	unit  int64       // how much is read from the disk at once
+	used  atomic.Bool // read since the cache last looked for a mapping to drop
+	// unwritten is how many bytes at the file's end are still to be written.
+	unwritten atomic.Int64
+
+	mu       pins
+	mapping  Mapping
+	data     []byte
+	resident *residency // nil if every byte counts as in memory
+	retired  bool
+}
+
+// View calls read with the n bytes at offset. They are valid only during the
+// call. It gives io.ErrUnexpectedEOF if the file ends before they do.
+func (f *MappedFile) View(offset int64, n int, read func([]byte)) error {
+	pin := f.mu.pin()
+	if f.mapping == nil {
+		pin.RUnlock()
+		return f.cache.Spare.Insist(func() error { return f.viewUnmapped(offset, n, read) })
+	}
+	err := f.viewMapped(offset, n, read)
+	pin.RUnlock()
+	return err
+}
+
+// WrittenTo says that the file's contents end at offset for now, so that nothing beyond
+// it is read ahead.
+func (f *MappedFile) WrittenTo(offset int64) { f.unwritten.Store(f.size - offset) }
+
+func (f *MappedFile) viewMapped(offset int64, n int, read func([]byte)) error {
+	if !f.used.Load() {
+		f.used.Store(true)
+	}
+	if offset+int64(n) > int64(len(f.data)) {
+		return io.ErrUnexpectedEOF
+	}
+	if to := offset + int64(n); n > 0 && f.resident != nil && !f.resident.has(offset, to) {
+		if err := f.resident.load(offset, to, f.unit, f.size-f.unwritten.Load()); err != nil {
+			return err
+		}
+	}
+	return Guard(func() { read(f.data[offset:][:n]) })
+}
+
+func (f *MappedFile) viewUnmapped(offset int64, n int, read func([]byte)) error {
+	_ = f.Map(nil) // if the cause is more than a lack of address space, viewCopy meets it
+
+	defer f.mu.pin().RUnlock()
+	switch {
+	case f.retired:
+		return ErrRetired
+	case f.mapping != nil:
+		return f.viewMapped(offset, n, read)
+	}
+	return f.viewCopy(offset, n, read)
+}
+
+// Map maps the file now, if the cache has room, so that reading it needs no descriptor.
+// Nor does Map, if it is given the file as it is open. After an error it can still be read.
+func (f *MappedFile) Map(open File) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.mapping != nil || f.retired || !f.cache.admit(f) {
+		return nil
+	}
+	mapping, err := MapOpen(f.cache.fs, f.name, open)
+	if err != nil {
+		f.cache.forget(f)
+		return err
+	}
+	f.mapping, f.data, f.resident = mapping, mapping.Bytes(), newResidency(mapping)
+	f.used.Store(true)
+	return nil
+}
+
+func (f *MappedFile) viewCopy(offset int64, n int, read func([]byte)) error {
+	file, err := f.cache.fs.Open(f.name, Read)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if offset+int64(n) > f.size {
+		return io.ErrUnexpectedEOF
+	}
+	buf := make([]byte, n)
+	if _, err := io.ReadFull(io.NewSectionReader(file, offset, int64(n)), buf); errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	} else if err != nil {
+		return err
+	}
+	read(buf)
+	return nil
+}
+
+// Close waits for the readers and unmaps the file, which may then be reused or
+// removed. Later reads give ErrRetired.
+func (f *MappedFile) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.retired = true
+	if f.mapping == nil {
+		return nil
+	}
+	f.cache.forget(f)
+	return f.unmapLocked()
+}
+
+func (f *MappedFile) unmapLocked() error {
+	mapping := f.mapping
+	f.mapping, f.data, f.resident = nil, nil, nil
+	return mapping.Close()
+}

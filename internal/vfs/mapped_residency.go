@@ -1,0 +1,114 @@
+package vfs
+
+import (
+	"errors"
+	"math"
+	"math/bits"
+	"sync/atomic"
+	"time"
+)
+
+// A goroutine that touches a mapped page which is not in memory waits for the disk
+// without the runtime knowing. A garbage collection that begins meanwhile waits for that
+// goroutine and stops all others, raft's heartbeats too. A system call has no such
+// effect, and reads only what is needed, where a fault reads megabytes around it.
+//
+// So a read first has a system call load its blocks. Even if they are in memory that costs
+// more than the read does, and so they are then trusted to stay for a moment. mincore could
+// tell which are there already, but systemd's @system-service filter kills whoever calls it.
+
+const (
+	// trustFor is how long a block that was in memory is taken to be there still.
+	trustFor = time.Second
+	// maxAhead bounds what is read beyond a request when requests come in order.
+	maxAhead = 1 << 20
+	// busyUnits is how many units of a window are loaded singly before all of it is.
+	busyUnits = 3
+)
+
+// residency knows which blocks of one mapping are in memory.
+type residency struct {
+	paged                Paged
+	windows              []atomic.Uint64 // a bit for each block
+	expiring             atomic.Bool     // a timer is set to clear the bits
+	loadedFrom, loadedTo atomic.Int64    // bound the last load
+}
+
+// newResidency returns nil for a mapping that cannot tell.
+func newResidency(m Mapping) *residency {
+	paged, ok := m.(Paged)
+	if !ok {
+		return nil
+	}
+	return &residency{paged: paged, windows: make([]atomic.Uint64, len(m.Bytes())/PagedWindow+1)}
+}
+
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
+
+// blocks returns the bits of window that the bytes from from up to to lie in.
+func blocks(window int, from, to int64) uint64 {
+	start := int64(window) * PagedWindow
+	first, last := uint64(max(from-start, 0))/PagedBlock, uint64(min(to-start, PagedWindow)-1)/PagedBlock
+	return math.MaxUint64 << first & (math.MaxUint64 >> (63 - last))
+}
+
+// has reports whether the bytes from from up to to were loaded a moment ago.
+func (r *residency) has(from, to int64) bool {
+	for window := int(from / PagedWindow); int64(window)*PagedWindow < to; window++ {
+		need := blocks(window, from, to)
+		if r.windows[window].Load()&need != need {
+			return false
+		}
+	}
+	return true
+}
+
+// load brings the bytes from from up to to into memory, with those that are likely to be
+// read next. The file's contents end at limit.
+func (r *residency) load(from, to, unit, limit int64) error {
+	start, end := r.widen(from, to, unit)
+	end = min(end, roundUp(max(to, limit), PagedBlock))
+	r.loadedFrom.Store(start)
+	r.loadedTo.Store(end)
+	err := r.paged.Load(start, end)
+	if err != nil { // the trouble may lie in what was not asked for
+		start, end = from, to
+		err = r.paged.Load(start, end)
+	}
+	if errors.Is(err, ErrFault) {
+		return err
+	}
+	r.trust(start, end)
+	return nil
+}
+
+// widen returns what to load for a request: whole units, further ahead each time that a
+// request falls within the last load or just after it, and all of a window that is read often.
+func (r *residency) widen(from, to, unit int64) (start, end int64) {
+	start, end = from/unit*unit, roundUp(to, unit)
+	lastStart, lastEnd := r.loadedFrom.Load(), r.loadedTo.Load()
+	window := from / PagedWindow
+	loaded := int64(bits.OnesCount64(r.windows[window].Load())) * PagedBlock
+	switch {
+	case lastStart <= start && start <= lastEnd:
+		return start, max(end, start+min(4*(lastEnd-lastStart), maxAhead))
+	case loaded >= busyUnits*unit:
+		return window * PagedWindow, max(end, (window+1)*PagedWindow)
+	}
+	return start, end
+}
+
+// trust takes the bytes from from up to to for being in memory, for at most trustFor.
+func (r *residency) trust(from, to int64) {
+	for window := int(from / PagedWindow); window < len(r.windows) && int64(window)*PagedWindow < to; window++ {
+		r.windows[window].Or(blocks(window, from, to))
+	}
+	if !r.expiring.Swap(true) {
+		time.AfterFunc(trustFor, func() {
+			r.expiring.Store(false)
+			for i := range r.windows {
+				r.windows[i].Store(0)
+			}
+		})
+	}
+}

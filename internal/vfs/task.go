@@ -1,0 +1,46 @@
+package vfs
+
+import "sync"
+
+// Task runs one function in the background, never twice at once.
+type Task struct {
+	work func()
+
+	mu                     sync.Mutex
+	wanted, running, ended bool
+	done                   sync.WaitGroup
+}
+
+// NewTask returns a task that runs work when kicked.
+func NewTask(work func()) *Task { return &Task{work: work} }
+
+// Kick makes sure that a run starts after this call, unless t is stopped. Kicks
+// that arrive during a run share the next one.
+func (t *Task) Kick() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.wanted = true
+	if !t.running && !t.ended {
+		t.running = true
+		t.done.Go(func() {
+			for t.next() {
+				t.work()
+			}
+		})
+	}
+}
+
+func (t *Task) next() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.running, t.wanted = t.wanted && !t.ended, false
+	return t.running
+}
+
+// Stop waits for the run in progress and prevents any other.
+func (t *Task) Stop() {
+	t.mu.Lock()
+	t.ended = true
+	t.mu.Unlock()
+	t.done.Wait()
+}
