@@ -80,7 +80,7 @@ func eachLoopStore(t *testing.T, test func(*loopStore)) {
 // report success and keep nothing.
 func (l *loopStore) open() {
 	l.fs.gate = nil
-	l.store = openIn(l.t, filepath.Join(l.mount.Dir, "raft.db"), l.opts, storetest.Env{FS: &l.fs, Manual: true})
+	l.store = openIn(l.t, filepath.Join(l.mount.Dir, "raft.db"), l.opts, storetest.Env{FS: &l.fs, Halt: storetest.Halt, Manual: true})
 }
 
 // work runs the script for some steps, and until the log has some length. The
@@ -144,7 +144,8 @@ var lastCalls = []lastCall{
 	{"a truncation", func(_ *testing.T, store *storetest.Store, s *script) error {
 		s.terms = s.terms[:len(s.terms)-3]
 		from := s.first + uint64(len(s.terms))
-		return store.DeleteRange(from, from+2)
+		_, err := storetest.Halts(func() error { return store.DeleteRange(from, from+2) })
+		return err
 	}},
 	{"a compaction", func(_ *testing.T, store *storetest.Store, s *script) error {
 		gone := len(s.terms) - 10

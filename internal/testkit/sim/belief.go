@@ -86,7 +86,7 @@ func (w *world) checkHidden() error {
 			return w.judgeDamage(err)
 		}
 		if missed != (i < below) {
-			return fmt.Errorf("GetLog(%d) gives %v, and what is hidden lies below %d", entries[i].Index, err, w.belief.hidden)
+			return fmt.Errorf("GetLog misses entry %d: %t, and what is hidden lies below %d", entries[i].Index, missed, w.belief.hidden)
 		}
 	}
 	return nil
