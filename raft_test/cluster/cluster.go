@@ -49,6 +49,9 @@ type cluster struct {
 	healed  bool         // for good
 }
 
+// longestRun is far more simulated time than any run needs.
+const longestRun = 2 * time.Hour
+
 // simulate starts a cluster in a bubble of simulated time, hands it to drive, and
 // returns the record of what happened. live may be nil.
 func simulate(t *testing.T, s spec, live io.Writer, drive func(*cluster)) (j *journal) {
@@ -64,6 +67,9 @@ func simulate(t *testing.T, s spec, live io.Writer, drive func(*cluster)) (j *jo
 			journal: j, ledger: newLedger(j),
 		}
 		c.network = newNetwork(s, j)
+		// Raft's timers would keep a run that waits for ever going for ever.
+		watchdog := time.AfterFunc(longestRun, func() { panic(fmt.Sprintf("%vthe run does not end", j)) })
+		defer watchdog.Stop()
 		defer c.close()
 		for i, described := range s.nodes {
 			n := &node{id: raft.ServerID(rune('A' + i)), spec: described}
@@ -301,7 +307,7 @@ func (c *cluster) request(p *process, call func() raft.Future, succeeded func())
 
 // snapshot has n take a snapshot and compact its log, if raft is willing.
 func (c *cluster) snapshot(n *node) {
-	if n.alive() && n.raft.Snapshot().Error() == nil {
+	if n.alive() && n.outcome(n.raft.Snapshot()) == nil {
 		c.journal.notef("  after a snapshot, %v", n.process)
 	}
 }
