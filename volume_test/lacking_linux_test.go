@@ -149,7 +149,7 @@ func TestAFullDiskTakesWhatFitsAfterAReopen(t *testing.T) {
 			disk := mounts.New(t, kind, 16<<20)
 			path := filepath.Join(disk.Dir, "raft.db")
 			asLowtide.fill(t, path, 1, 2)
-			require.NoError(t, os.Remove(filepath.Join(path, vfs.LockName))) // as in a store of the first release
+			require.NoError(t, os.Remove(filepath.Join(path, vfs.LockName))) // as in a copy that left it out
 			fillUp(t, disk)
 
 			s := asLowtide.must(t, path)

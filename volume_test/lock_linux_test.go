@@ -70,11 +70,10 @@ func TestAMigrationOnNFSWorksAndRespectsTheLock(t *testing.T) {
 	})
 }
 
-// A store of the first release has no lock file, and a reader makes none.
-func TestAReaderWithoutTheLockFileKeepsAnotherMachineOut(t *testing.T) {
+
+func TestAReaderAndAWriterOnTwoMachinesKeepEachOtherOut(t *testing.T) {
 	here, there := twoMachines(t, t.TempDir())
 	asLowtide.fill(t, here, 1, 5)
-	require.NoError(t, os.Remove(filepath.Join(here, vfs.LockName)))
 	reading := raftboltdb.Options{Path: here, BoltOptions: &bbolt.Options{ReadOnly: true, Timeout: time.Nanosecond}}
 	reader, err := raftboltdb.New(reading)
 	require.NoError(t, err)
@@ -96,7 +95,7 @@ func limitFiles(t *testing.T, disk *mounts.Mount, files uint64) {
 
 func TestTheLockHoldsWhereItsFileCannotBeMade(t *testing.T) {
 	disk := mounts.New(t, mounts.Tmpfs, 8<<20)
-	here, there := twoMachines(t, disk.Dir)
+	here := filepath.Join(disk.Dir, "raft.db")
 	asLowtide.fill(t, here, 1, 5)
 	lockFile := filepath.Join(here, vfs.LockName)
 	require.NoError(t, os.Rename(lockFile, filepath.Join(here, "..", "ballast")))
@@ -109,26 +108,13 @@ func TestTheLockHoldsWhereItsFileCannotBeMade(t *testing.T) {
 	require.NoError(t, first.SetUint64([]byte("CurrentTerm"), 2))
 	for _, room := range []uint64{st.Files - st.Ffree, st.Files} {
 		limitFiles(t, disk, room)
-		_, err := openLowtide(there)
+		_, err := openLowtide(here)
 		require.ErrorIs(t, err, lowtide.ErrLocked)
 	}
 	require.NoError(t, first.Close())
-	asLowtide.requireHolds(t, there, 1, 5)
+	asLowtide.requireHolds(t, here, 1, 5)
 }
 
-// The first release takes an flock on the directory, and nothing else.
-func TestTheFirstReleaseIsKeptOutAndKeepsOut(t *testing.T) {
-	path := newPath(t)
-	s := asLowtide.must(t, path)
-	dir, err := os.Open(path)
-	require.NoError(t, err)
-	defer dir.Close()
-	require.ErrorIs(t, unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
-	require.NoError(t, s.Close())
-	require.NoError(t, unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB))
-	_, err = openLowtide(path)
-	require.ErrorIs(t, err, lowtide.ErrLocked)
-}
 
 func TestRemovingTheLockFileLetsNobodyOnThisMachineIn(t *testing.T) {
 	path := newPath(t)

@@ -37,7 +37,7 @@ func Absolute(fsys FS, path string) string {
 	if !ok {
 		return byTheLetter
 	}
-	// The first release took ".." by the letter. A store that it made stays in use.
+	// Some stores were made with ".." taken by the letter, and must still be found.
 	if _, err := os.Stat(filepath.Join(byTheLetter, MainName)); err == nil {
 		return byTheLetter
 	}

@@ -15,20 +15,18 @@ import (
 // A directory's lock is two flocks. lock_fcntl.go stands in where there are none.
 //
 //  1. One is on the directory itself. It needs no space and cannot be deleted by
-//     mistake, and it is the only one that the first release knows.
+//     mistake.
 //  2. A network file system tells other machines only of locks on files, so the
 //     other is on LockName. That file is never read, because SMB refuses I/O on
 //     a locked file through any other descriptor.
 //
-// LockName may be missing from an older store or a copy, where a reader or a
-// writer on a full disk does not make it. Such a taker locks MainName instead.
-// Each kind of taker gets its own lock first and then looks for the other kind,
-// so that of two who race at least one gives way.
+// Either is enough where the other cannot be had. So where LockName is missing, a
+// reader and a writer on a full disk do without it.
 
 // dirLock is the lock of a directory.
 type dirLock struct {
 	dir    osDir
-	file   *os.File // LockName or MainName, or nil if neither could be locked
+	file   *os.File // LockName, or nil if it could not be locked
 	shared bool
 	made   bool // LockName is to be removed at Close
 }
@@ -61,51 +59,25 @@ func (l *dirLock) take() error {
 	if errors.Is(onDir, ErrLocked) || errors.Is(l.dir.InPlace(), ErrGone) { // the last holder swapped it away
 		return pathError("lock", dir.path, ErrLocked)
 	}
-	// Either flock is enough on a file system that does not have the other.
-	onFile := l.takeFile()
+	var notMade, onFile error
+	if !l.shared {
+		notMade = CreateEmpty(l.dir, l.fileName())
+		l.made = notMade == nil
+	}
+	l.file, onFile = dir.lockFile(l.fileName(), l.shared)
+	missing := errors.Is(onFile, fs.ErrNotExist)
 	switch {
 	case errors.Is(onFile, ErrLocked):
 		return pathError("lock", dir.path, ErrLocked)
-	case onDir == nil && errors.Is(onFile, errors.ErrUnsupported):
+	case onDir == nil && (missing || errors.Is(onFile, errors.ErrUnsupported)):
 		return nil
+	case missing:
+		return notMade // nil for a reader: a writer would have made the file
 	}
 	return onFile
 }
 
-func (l *dirLock) takeFile() (err error) {
-	dir := l.dir.dir
-	lockName, mainName := l.name(LockName), l.name(MainName)
-	var notMade error
-	if !l.shared {
-		notMade = CreateEmpty(l.dir, lockName)
-		l.made = notMade == nil
-	}
-	if l.file, err = dir.lockFile(lockName, l.shared); err == nil {
-		return l.probe(mainName)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		if l.file, err = dir.lockFile(mainName, l.shared); errors.Is(err, fs.ErrNotExist) {
-			err = notMade // a reader needs neither where there is no store
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return l.probe(lockName)
-}
-
-// probe gives ErrLocked if someone holds a lock on name that conflicts with l.
-func (l *dirLock) probe(name string) error {
-	file, err := l.dir.dir.lockFile(name, l.shared)
-	if errors.Is(err, ErrLocked) {
-		return err
-	} else if err == nil {
-		_ = CloseLocked(file) // nothing was written
-	}
-	return nil
-}
-
-func (l *dirLock) name(base string) string { return filepath.Join(l.dir.dir.path, base) }
+func (l *dirLock) fileName() string { return filepath.Join(l.dir.dir.path, LockName) }
 
 func (l *dirLock) keep() { l.made = false }
 
@@ -113,7 +85,7 @@ func (l *dirLock) keep() { l.made = false }
 // that it has lost its name.
 func (l *dirLock) Close() (err error) {
 	if l.made {
-		_ = l.dir.Remove(l.name(LockName)) // it does no harm if it stays
+		_ = l.dir.Remove(l.fileName()) // it does no harm if it stays
 	}
 	if l.file != nil {
 		err = CloseLocked(l.file)

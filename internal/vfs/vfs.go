@@ -19,7 +19,7 @@ var ErrNoSpace = errors.New("no space for the store to grow")
 const (
 	// LockName is the empty file that Lock makes.
 	LockName = ".lock"
-	// MainName is the file that every store has from its start. Like and Lock
+	// MainName is the file that every store has from its start. Like and Absolute
 	// look for it.
 	MainName = "meta"
 )
