@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -66,8 +65,8 @@ func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, e
 
 	tail := Tail{End: sc.offset, Chain: sc.chain, Torn: &Torn{flushed: starts[0].End, flushedChain: starts[0].Chain}}
 	// A reserve has no entries to leave behind, but it does have old frames.
-	wasFlushed, err := sc.survey(tail.Torn, known.Residue || s.File.IsReserve())
-	if err != nil || !wasFlushed {
+	isTorn, err := sc.survey(tail.Torn, known.Residue || s.File.IsReserve())
+	if err != nil || isTorn {
 		return tail, err
 	}
 	// Beside a running writer the frame may have arrived since the first look.
@@ -78,43 +77,22 @@ func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, e
 	return tail, err
 }
 
-// survey looks at the rest of the file for frame headers, and reports whether
-// one says that the scanner's place was flushed. In a file without residue any
-// byte that is not zero belongs to the torn write.
-func (sc *scanner) survey(torn *Torn, residue bool) (wasFlushed bool, err error) {
-	defer sc.seek(sc.offset, sc.chain)
-	for at := sc.offset; at < sc.size; {
-		window, err := sc.in.Peek(int(min(sc.size-at, scanBufferSize)))
-		if err != nil {
-			return false, explain(sc.segment.Path, at+int64(len(window)), err)
-		}
-		// A header that straddles the window's end is left to the next window.
-		step := len(window)
-		if at+int64(step) < sc.size {
-			step -= format.FrameHeaderSize
-		}
-		for i := 0; i+format.FrameAlign <= step; i += format.FrameAlign {
-			word, offset := binary.LittleEndian.Uint64(window[i:]), at+int64(i)
-			if word != 0 && !residue {
-				torn.Dropped = max(torn.Dropped, offset+format.FrameAlign-sc.offset)
-			}
-			if uint32(word) != format.FrameMagic {
-				continue
-			}
-			header, _, err := format.DecodeFrameHeader(window[i:], format.Seed(sc.segment.Salt, offset))
-			if err != nil {
-				continue
-			}
-			if header.Flushed > sc.offset {
-				return true, nil
-			}
-			torn.headers = append(torn.headers, offset)
-			torn.Dropped = max(torn.Dropped, offset+format.FrameSize(header.Length)-sc.offset)
-		}
-		n, _ := sc.in.Discard(step) // buffered, so it cannot fail
-		at += int64(n)
+// survey notes in torn what lies in the rest of the file, and reports whether the frame at
+// the scanner's place is torn. In a file without residue any byte that is not zero belongs
+// to the torn write.
+func (sc *scanner) survey(torn *Torn, residue bool) (isTorn bool, err error) {
+	bad, end := badFrame{offset: sc.offset}, sc.offset
+	written, err := sc.search(bad.offset, func(offset int64, header format.FrameHeader) bool {
+		bad.flushed = max(bad.flushed, header.Flushed)
+		torn.headers = append(torn.headers, offset)
+		end = max(end, offset+format.FrameSize(header.Length))
+		return bad.isTorn()
+	})
+	if !residue {
+		end = max(end, written)
 	}
-	return false, nil
+	torn.Dropped = end - bad.offset
+	return bad.isTorn(), err
 }
 
 // Resume returns a writer that continues at tail, once all before it is durable
@@ -190,9 +168,9 @@ func (s *Segment) Continues(tail Tail) (bool, error) {
 	return err == nil, err
 }
 
-// Acknowledged reports whether the segment took a write after its first one,
+// used reports whether the segment took a write after its first one,
 // which happens only once the meta file has named it.
-func (s *Segment) Acknowledged() (bool, error) {
+func (s *Segment) used() (bool, error) {
 	sc, err := s.openScanner(vfs.Read)
 	if errors.Is(err, errs.ErrCorrupt) {
 		return false, nil // its header was only in the cache, after a failed flush

@@ -2,10 +2,8 @@ package segment
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"io"
-	"iter"
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/format"
@@ -100,12 +98,15 @@ func (sv *salvager) nextPiece() (piece *Piece, more bool) {
 		return &Piece{Frame: sv.frame, Damaged: true, Bad: bad}, true
 	}
 	hole := &Piece{Frame: Frame{Offset: at, End: max(at, sv.reach.Flushed)}, Damaged: true}
-	for offset, header := range sv.headersAfter(at) {
-		hole.End = offset
-		sv.seek(offset, header.Previous)
-		return hole, true
+	var chain uint32
+	sv.headersAfter(at, func(offset int64, header format.FrameHeader) bool {
+		hole.End, chain, more = offset, header.Previous, true
+		return false
+	})
+	if more {
+		sv.seek(hole.End, chain)
 	}
-	return hole, false
+	return hole, more
 }
 
 // canList reports whether a slot can be made for each record that a damaged frame
@@ -124,15 +125,19 @@ func (sv *salvager) isTorn() bool {
 		end = at + format.FrameSize(header.Length)
 	}
 	overlaps := func(block int64) bool { return block < end && at < block+format.BlockSize }
-	if at < sv.reach.Flushed || sv.cut && end > sv.size || slices.ContainsFunc(sv.disk.unreadable, overlaps) {
-		return false
+	bad := badFrame{offset: at, flushed: sv.reach.Flushed}
+	bad.missing = sv.cut && end > sv.size || slices.ContainsFunc(sv.disk.unreadable, overlaps)
+	if bad.isTorn() {
+		sv.headersAfter(at, func(_ int64, header format.FrameHeader) bool {
+			bad.flushed = max(bad.flushed, header.Flushed)
+			return bad.isTorn()
+		})
 	}
-	for _, header := range sv.headersAfter(at) {
-		if header.Flushed > at {
-			return false
-		}
-	}
-	return true
+	return bad.isTorn()
+}
+
+func (sv *salvager) headersAfter(offset int64, visit func(int64, format.FrameHeader) bool) {
+	_, _ = sv.search(offset+format.FrameAlign, visit) // a read fails only at the file's end
 }
 
 func (sv *salvager) headerAt(offset int64) (format.FrameHeader, uint32, bool) {
@@ -140,24 +145,6 @@ func (sv *salvager) headerAt(offset int64) (format.FrameHeader, uint32, bool) {
 	n, _ := sv.disk.ReadAt(raw, offset)
 	header, sum, err := format.DecodeFrameHeader(raw[:n], format.Seed(sv.segment.Salt, offset))
 	return header, sum, err == nil
-}
-
-// headersAfter yields the frame headers that lie beyond offset.
-func (sv *salvager) headersAfter(offset int64) iter.Seq2[int64, format.FrameHeader] {
-	return func(yield func(int64, format.FrameHeader) bool) {
-		window := make([]byte, scanBufferSize)
-		for at := offset + format.FrameAlign; at < sv.size; at += scanBufferSize {
-			n, _ := sv.disk.ReadAt(window[:min(scanBufferSize, sv.size-at)], at)
-			for i := 0; i+format.FrameAlign <= n; i += format.FrameAlign {
-				if binary.LittleEndian.Uint32(window[i:]) != format.FrameMagic {
-					continue
-				}
-				if header, _, ok := sv.headerAt(at + int64(i)); ok && !yield(at+int64(i), header) {
-					return
-				}
-			}
-		}
-	}
 }
 
 // checkRecords gives the damaged frame its slots, and says which are bad. A

@@ -28,11 +28,12 @@ func (r *recovery) unused() (files []allocator.File) {
 // the log seem shorter than it is.
 func (r *recovery) checkMeta() error {
 	if r.known.Clean && r.state.Active != nil {
-		// A writer clears the clean end before it writes past it.
 		seg := r.state.Active.Segment
-		if continues, err := seg.Continues(r.tail); err != nil {
+		continues, err := seg.Continues(r.tail)
+		if err != nil {
 			return err
-		} else if continues {
+		}
+		if (segment.Sign{PastEnd: continues}).Outdates(r.known) {
 			return r.staleMeta(seg.File.SegmentName())
 		}
 	}
@@ -54,15 +55,15 @@ func (r *recovery) checkUnused() error {
 		if err != nil {
 			return err
 		}
-		seg, next := r.dir.Segment(header), r.known.Flushed.Seq+1
 		if header.Store != r.id {
 			return errs.Corrupt(filepath.Join(r.dir.Path, file.Number.SegmentName()), 0, "it belongs to another store")
 		}
-		stale := header.Seq > next
-		if header.Seq == next && header.File == file.Number {
-			if stale, err = seg.Acknowledged(); err != nil {
-				return err
-			}
+		stale := segment.Sign{Seq: header.Seq}.Outdates(r.known)
+		if header.File == file.Number { // else only the header can be read
+			stale, err = r.dir.Segment(header).Outdates(r.known)
+		}
+		if err != nil {
+			return err
 		}
 		if stale {
 			return r.staleMeta(file.Number.SegmentName())

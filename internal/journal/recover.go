@@ -77,7 +77,7 @@ func (r *recovery) readHistory() (err error) {
 	r.lostHistory = !found
 	// The history is saved only after the frames that made it are flushed.
 	switch saved := r.state.History.Changed; {
-	case saved.Seq > r.known.Flushed.Seq:
+	case segment.Sign{Seq: saved.Seq, Used: true}.Outdates(r.known):
 		return r.staleMeta(format.HistoryName)
 	case r.known.Flushed.Before(saved):
 		r.known.Flushed, r.known.Clean = saved, false

@@ -132,30 +132,24 @@ func (r *surveyor) report(place Place) *Damage {
 	return d
 }
 
-// checkMetaIsCurrent looks for signs that the meta file is an old copy. A writer
-// clears a clean end before it writes past it, and a segment takes its second write
-// only once the meta file names it.
+// checkMetaIsCurrent looks for signs that the meta file is an old copy.
 func (r *surveyor) checkMetaIsCurrent() error {
 	if r.VoteLost {
 		return nil
 	}
 	var newer string
-	if name, at := r.end.File.SegmentName(), r.end.Flushed.Offset; r.end.Clean {
-		if _, _, err := format.DecodeFrameHeader(r.peek(name, at, format.FrameHeaderSize), format.Seed(r.end.Salt, at)); err == nil {
-			newer = name
-		}
+	name, at := r.end.File.SegmentName(), r.end.Flushed.Offset
+	_, _, noFrame := format.DecodeFrameHeader(r.peek(name, at, format.FrameHeaderSize), format.Seed(r.end.Salt, at))
+	if (segment.Sign{PastEnd: noFrame == nil}).Outdates(r.end) {
+		newer = name
 	}
-	next := r.end.Flushed.Seq + 1
-	if r.History.Changed.Seq >= next {
+	if (segment.Sign{Seq: r.History.Changed.Seq, Used: true}).Outdates(r.end) {
 		newer = format.HistoryName
 	}
 	for _, header := range r.headers {
-		stale := header.Seq > next
-		if header.Seq == next {
-			var err error
-			if stale, err = r.dir.Segment(header).Acknowledged(); isFatal(err) {
-				return err
-			}
+		stale, err := r.dir.Segment(header).Outdates(r.end)
+		if isFatal(err) {
+			return err
 		}
 		if stale {
 			newer = header.File.SegmentName()
