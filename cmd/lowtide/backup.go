@@ -16,6 +16,7 @@ import (
 	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
@@ -229,7 +230,8 @@ func (a *app) readBackup(ctx context.Context, file, stage string, read func(io.R
 	default:
 		err = read(interruptible(ctx, in))
 	}
-	if _, damaged := errors.AsType[*offline.ArchiveDamage](err); damaged || errors.Is(err, offline.ErrNotBackup) {
+	// The reader of a stream knows no file's name.
+	if damage, ok := errors.AsType[*lowtide.CorruptError](err); ok && damage.File == "" || errors.Is(err, offline.ErrNotBackup) {
 		return fmt.Errorf("%s: %w", label, err)
 	}
 	return err

@@ -103,19 +103,10 @@ func (f *File) Alone() error {
 	return fmt.Errorf("%s is open in another process, which may be waiting to use it: stop that process and try again", f.path)
 }
 
-// damageError is not a CorruptError, whose advice is for a lowtide store.
-type damageError struct {
-	path string
-	why  error
+func (f *File) damaged(why error) error {
+	const advice = "restore it, or have the node rejoin its cluster with an empty store"
+	return errs.Corruptf(f.path, 0, "the bolt file %s is damaged (%v): %s", f.path, why, advice)
 }
-
-func (e damageError) Error() string {
-	return fmt.Sprintf("the bolt file %s is damaged (%v): restore it, or have the node rejoin its cluster with an empty store", e.path, e.why)
-}
-
-func (damageError) Is(target error) bool { return target == errs.ErrCorrupt }
-
-func (f *File) damaged(why error) error { return damageError{f.path, why} }
 
 // view runs read, which may touch the mapping. The file has been checked, so a panic
 // or a fault means that the disk failed or that someone changed it despite the lock.

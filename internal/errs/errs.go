@@ -1,5 +1,6 @@
-// Package errs holds the errors that the parts of the store share. Package
-// lowtide aliases and documents them.
+// Package errs is how the parts of the store say that something is wrong: the errors
+// that they share, the logger of their warnings, and the panic for a broken invariant.
+// Package lowtide aliases and documents the errors.
 package errs
 
 import (
@@ -44,22 +45,32 @@ func Failed(err error) error {
 	return fmt.Errorf("%w: %w", ErrFailed, err)
 }
 
-// CorruptError says where a store is damaged.
+// CorruptError says where a store, a snapshot, a backup or a bolt file is damaged.
 type CorruptError struct {
-	// File is the damaged file's path, and Offset the place in it.
+	// File is the damaged file's path, and Offset the place in it. File is empty for a stream.
 	File   string
 	Offset int64
 	// FirstIndex and LastIndex bound the entries affected. Both are zero when
 	// no entry is, or when it is not known which.
 	FirstIndex, LastIndex uint64
 
-	why string
+	why   string
+	whole bool // why is the whole message
 }
 
-// Corrupt returns the error for damage in file at offset.
+// Corrupt returns the error for damage at offset in a file of a store.
 func Corrupt(file string, offset int64, why string) *CorruptError {
 	return &CorruptError{File: file, Offset: offset, why: why}
 }
+
+// Corruptf is Corrupt with a message of its own, for a file that is not a store's. It wraps
+// nothing, so that no reader can take it for io.EOF.
+func Corruptf(file string, offset int64, format string, args ...any) *CorruptError {
+	return &CorruptError{File: file, Offset: offset, why: fmt.Sprintf(format, args...), whole: true}
+}
+
+// Why returns what is wrong at e's place, as Corrupt was given it.
+func Why(e *CorruptError) string { return e.why }
 
 // Entries returns a copy of e that names the entries affected.
 func Entries(e *CorruptError, first, last uint64) *CorruptError {
@@ -69,6 +80,9 @@ func Entries(e *CorruptError, first, last uint64) *CorruptError {
 }
 
 func (e *CorruptError) Error() string {
+	if e.whole {
+		return e.why
+	}
 	text := fmt.Sprintf("%s is damaged at offset %d", e.File, e.Offset)
 	if e.LastIndex != 0 {
 		text += fmt.Sprintf(" (entries %d-%d)", e.FirstIndex, e.LastIndex)

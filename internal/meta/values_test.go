@@ -145,7 +145,7 @@ func FuzzFile(f *testing.F) {
 		file.FS, file.Length = disk, int64(len(data))
 		require.NoError(t, disk.WriteFile(file.Path(), data))
 		var found, kept pairs
-		var damage []Damage
+		var damage []*errs.CorruptError
 		var readErr, salvageErr error
 		heaptest.Bounded(t, len(data), func() {
 			found, readErr = readAll(file)

@@ -3,9 +3,6 @@ package offline
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
-
-	"github.com/lowtide/lowtide/internal/errs"
 )
 
 // An archive is the stream of a backup, and docs/format.md gives its bytes. The code for it
@@ -57,16 +54,3 @@ var (
 	// call is Reader.Manifest.
 	errRestart = errors.New("the backup starts again")
 )
-
-// ArchiveDamage says where a backup is damaged. It matches errs.ErrCorrupt.
-type ArchiveDamage struct {
-	Offset int64 // of the block
-	Why    string
-}
-
-func (d *ArchiveDamage) Error() string {
-	return fmt.Sprintf("the backup is damaged at offset %d: %s", d.Offset, d.Why)
-}
-
-// Is makes every Damage match errs.ErrCorrupt.
-func (d *ArchiveDamage) Is(target error) bool { return target == errs.ErrCorrupt }

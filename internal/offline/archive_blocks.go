@@ -27,7 +27,7 @@ type blocks struct {
 }
 
 func (b *blocks) damage(format string, args ...any) error {
-	return &ArchiveDamage{Offset: b.offset, Why: fmt.Sprintf(format, args...)}
+	return errs.Corruptf("", b.offset, "the backup is damaged at offset %d: %s", b.offset, fmt.Sprintf(format, args...))
 }
 
 func (b *blocks) fill(p []byte) error {

@@ -68,12 +68,7 @@ func (w *archiveWriter) Key(key string, value []byte) error {
 }
 
 // badState is how State reports a snapshot that fails its checks.
-type badState struct{ Why error }
-
-func (b badState) Error() string { return b.Why.Error() }
-
-// Is makes every BadState match errs.ErrCorrupt.
-func (badState) Is(target error) bool { return target == errs.ErrCorrupt }
+func badState(why error) error { return errs.Corruptf("", 0, "%v", why) }
 
 // State adds the snapshot's state file, and checks it on the way.
 func (w *archiveWriter) State(file io.Reader) error {
@@ -84,7 +79,7 @@ func (w *archiveWriter) State(file io.Reader) error {
 	for left := w.manifest.StateSize; left > 0 && w.err == nil; {
 		body := w.block[blockHeaderSize:][:min(left, maxBlock)]
 		if _, err := io.ReadFull(file, body); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return badState{errors.New("it is shorter than its description says")}
+			return badState(errors.New("it is shorter than its description says"))
 		} else if err != nil {
 			return err
 		}
@@ -98,12 +93,12 @@ func (w *archiveWriter) State(file io.Reader) error {
 	}
 	// A store that checks its snapshot as it is read may say so only at the end.
 	if n, err := io.ReadFull(file, make([]byte, 1)); n > 0 {
-		return badState{errors.New("it is longer than its description says")}
+		return badState(errors.New("it is longer than its description says"))
 	} else if !errors.Is(err, io.EOF) {
 		return err
 	}
 	if _, err := checker.Finish(); err != nil {
-		return badState{err}
+		return badState(err)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package offline
 import (
 	"maps"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
 )
@@ -11,7 +12,7 @@ import (
 type keyFiles struct {
 	small[format.Keys]
 	older  map[string][]byte // from the values file
-	damage []meta.Damage
+	damage []*errs.CorruptError
 }
 
 // readKeyFiles starts again if a writer replaces the values file under it.
@@ -41,7 +42,7 @@ func (r *surveyor) adoptKeys(f keyFiles) {
 		r.Ring = f.value.Ring
 	}
 	for _, d := range f.damage {
-		r.report(Place{File: f.value.Values.Name(), Offset: d.Offset, Problem: d.Problem})
+		r.report(Place{File: f.value.Values.Name(), Offset: d.Offset, Problem: errs.Why(d)})
 		r.SomeKeysLost = true
 	}
 }

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// MaxBlock is the most state in one block.
-	MaxBlock   = 1 << 20
+	// maxBlock is the most state in one block.
+	maxBlock   = 1 << 20
 	headerSize = 24
 
 	flagCompressed = 1
@@ -102,7 +102,7 @@ func (l *lane) encode(c codec) (err error) {
 	if c.Compressed && len(body) > 0 {
 		if l.encoder == nil {
 			l.encoder, err = zstd.NewWriter(nil,
-				zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(MaxBlock))
+				zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(maxBlock))
 			if err != nil {
 				return err
 			}
@@ -128,13 +128,43 @@ func (l *lane) encode(c codec) (err error) {
 func (c codec) plausible(h header) bool {
 	switch h.flags {
 	case 0:
-		return 0 < h.length && h.length <= MaxBlock && h.stored == h.length+c.overhead()
+		return 0 < h.length && h.length <= maxBlock && h.stored == h.length+c.overhead()
 	case flagCompressed:
-		return c.Compressed && h.length <= MaxBlock && c.overhead() < h.stored && h.stored < h.length+c.overhead()
+		return c.Compressed && h.length <= maxBlock && c.overhead() < h.stored && h.stored < h.length+c.overhead()
 	case flagEnd:
 		return h.length == 0 && h.stored == c.overhead()
 	}
 	return false
+}
+
+// cursor is the place of the next block in a container. Every reader takes each header
+// through it, so the rules for their order stand only here.
+type cursor struct {
+	size     int64 // of the state
+	offset   int64 // in the file
+	position int64 // in the state
+	ended    bool  // the end block has passed
+}
+
+var (
+	errBadHeader = errors.New("a block's header does not check out")
+	errBadBlock  = errors.New("a block does not match its checksum")
+)
+
+// expect decodes the header in raw, which must be one that can stand at the cursor.
+func (at *cursor) expect(c codec, raw []byte) (header, error) {
+	h := decodeHeader(raw)
+	if at.ended || !c.plausible(h) || h.position != at.position || int64(h.length) > at.size-at.position {
+		return h, errBadHeader
+	}
+	return h, nil
+}
+
+// pass moves the cursor past the block with header h.
+func (at *cursor) pass(h header) {
+	at.offset += headerSize + int64(h.stored)
+	at.position += int64(h.length)
+	at.ended = h.flags == flagEnd
 }
 
 // decode checks l.block, whose header is plausible, and sets l.state. For a sealed
@@ -142,7 +172,7 @@ func (c codec) plausible(h header) bool {
 func (l *lane) decode(c codec) (err error) {
 	l.state = nil
 	if le.Uint32(l.block) != c.checksum(l.header, l.block) {
-		return errors.New("a block does not match its checksum")
+		return errBadBlock
 	}
 	body := l.block[headerSize:]
 	if c.Sealed {
@@ -165,7 +195,7 @@ func (l *lane) decode(c codec) (err error) {
 
 func (l *lane) decompress(body []byte) (state []byte, err error) {
 	if l.decoder == nil {
-		if l.decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxBlock)); err != nil {
+		if l.decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxBlock)); err != nil {
 			return nil, err
 		}
 	}

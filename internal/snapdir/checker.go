@@ -4,35 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"hash"
-	"io"
 	"sync"
 
 	"github.com/lowtide/lowtide/internal/format"
 )
-
-// MaxMeta is the size of the largest meta.json.
-const MaxMeta = maxMeta
-
-// DecodeMeta decodes the content of a meta.json. It returns errs.ErrNewerFormat, or an
-// error that says how content is damaged.
-func DecodeMeta(content []byte) (Meta, error) { return decodeMeta(content) }
-
-// OpenStored returns the state file as it is stored, and its length. Nothing is checked,
-// so the caller passes what it reads through a Checker. The file stays readable if the
-// snapshot is removed.
-func (s Snapshot) OpenStored() (io.ReadCloser, int64, error) {
-	if s.Problem != nil {
-		return nil, 0, s.Problem
-	}
-	file, err := s.openState()
-	if err != nil {
-		return nil, 0, err
-	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.NewSectionReader(file, 0, file.size), file}, file.size, nil
-}
 
 // Checker holds a state file to its checksums while it is copied. It needs no key, and
 // keeps none of the file.
@@ -41,14 +16,12 @@ type Checker struct {
 	meta  Meta
 	plain hash.Hash64 // nil for a container
 
-	head     []byte // of the block that is passing
-	block    header
-	left     uint32 // of its body
-	sum      uint32
-	position int64
-	offset   int64 // of that block in the file
-	ended    bool
-	err      error
+	cursor        // at the block that is passing
+	head   []byte // its header, as far as it has come
+	block  header
+	left   uint32 // of its body
+	sum    uint32
+	err    error
 }
 
 // NewChecker returns a Checker for the snapshot that m describes.
@@ -56,7 +29,7 @@ func NewChecker(m Meta) *Checker {
 	if m.Container == nil {
 		return &Checker{meta: m, plain: newPlainSum()}
 	}
-	return &Checker{meta: m}
+	return &Checker{meta: m, cursor: cursor{size: m.Size}}
 }
 
 // Add starts to check the next bytes of the file, beside the caller's copy of them, since
@@ -93,20 +66,17 @@ func (c *Checker) add(p []byte) {
 
 func (c *Checker) startBlock() {
 	codec := codec{Container: *c.meta.Container}
-	if c.block = decodeHeader(c.head); c.ended || !codec.plausible(c.block) || c.block.position != c.position {
-		c.err = errors.New("a block's header does not check out")
-		return
-	}
+	c.block, c.err = c.expect(codec, c.head)
 	c.sum, c.left = codec.checksum(c.block, c.head), c.block.stored
 }
 
 func (c *Checker) endBlock() {
 	if c.sum != le.Uint32(c.head) {
-		c.err = errors.New("a block does not match its checksum")
+		c.err = errBadBlock
 		return
 	}
-	c.offset += headerSize + int64(c.block.stored)
-	c.head, c.position, c.ended = c.head[:0], c.position+int64(c.block.length), c.block.flags == flagEnd
+	c.pass(c.block)
+	c.head = c.head[:0]
 }
 
 // Finish returns the snapshot's description, or says how the file is damaged. One in

@@ -138,19 +138,19 @@ func TestAContainerThatClaimsMoreThanItHoldsIsRefused(t *testing.T) {
 	refusedAtOpen(meta.Size-1, file)
 	refusedAtOpen(1<<62, forge(b[0], moveTo(1<<62, b[4])))
 
-	bomb := must(zstd.NewWriter(nil, zstd.WithWindowSize(1<<16))).EncodeAll(make([]byte, 4*MaxBlock), nil)
+	bomb := must(zstd.NewWriter(nil, zstd.WithWindowSize(1<<16))).EncodeAll(make([]byte, 4*maxBlock), nil)
 	short := split(file)[0][headerSize:]
 	for name, block := range map[string][]byte{
 		"a block is missing":     nil,
 		"a huge block":           header{length: 1 << 31, stored: 1 << 31}.appendTo(nil),
-		"a body past the end":    header{length: MaxBlock, stored: MaxBlock}.appendTo(nil),
-		"a huge compressed one":  append(header{flags: flagCompressed, length: 4 * MaxBlock, stored: uint32(len(bomb))}.appendTo(nil), bomb...),
-		"it inflates too far":    append(header{flags: flagCompressed, length: MaxBlock, stored: uint32(len(bomb))}.appendTo(nil), bomb...),
-		"it inflates too little": append(header{flags: flagCompressed, length: MaxBlock, stored: uint32(len(short))}.appendTo(nil), short...),
+		"a body past the end":    header{length: maxBlock, stored: maxBlock}.appendTo(nil),
+		"a huge compressed one":  append(header{flags: flagCompressed, length: 4 * maxBlock, stored: uint32(len(bomb))}.appendTo(nil), bomb...),
+		"it inflates too far":    append(header{flags: flagCompressed, length: maxBlock, stored: uint32(len(bomb))}.appendTo(nil), bomb...),
+		"it inflates too little": append(header{flags: flagCompressed, length: maxBlock, stored: uint32(len(short))}.appendTo(nil), short...),
 	} {
 		m := meta
-		m.Size = MaxBlock
-		got, err := snapshotOf(m, forge(block, moveTo(MaxBlock, split(file)[4]))).readAll()
+		m.Size = maxBlock
+		got, err := snapshotOf(m, forge(block, moveTo(maxBlock, split(file)[4]))).readAll()
 		assert.ErrorIs(t, err, errs.ErrCorrupt, name)
 		assert.Empty(t, got, name)
 	}
@@ -218,8 +218,8 @@ func FuzzMeta(f *testing.F) {
 		if addChecksum {
 			content = withChecksum(content)
 		}
-		if m, err := decodeMeta(content); err == nil {
-			require.Equal(t, m, must(decodeMeta(must(m.Encode()))))
+		if m, err := DecodeMeta(content); err == nil {
+			require.Equal(t, m, must(DecodeMeta(must(m.Encode()))))
 		}
 	})
 }

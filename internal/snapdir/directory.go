@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"syscall"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -63,7 +62,7 @@ func (s *Store) probe() error {
 	path := filepath.Join(s.dir, "probe"+goneSuffix)
 	err := s.fs().Mkdir(path)
 	if err == nil || errors.Is(err, fs.ErrExist) || errors.Is(err, vfs.ErrNoSpace) {
-		return removeDir(s.fs(), path)
+		return vfs.RemoveAll(s.fs(), path)
 	}
 	return err
 }
@@ -81,30 +80,5 @@ func makeDir(fsys vfs.FS, dir string) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	// No store made the directory in a parent that it may not read, or that is read-only.
-	if err := fsys.SyncDir(parent, flushParent); !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.EROFS) {
-		return err
-	}
-	return nil
-}
-
-// removeDir removes dir and all that is in it, if it exists. It follows no link.
-func removeDir(fsys vfs.FS, dir string) (err error) {
-	var entries []vfs.Info
-	if vfs.Follow(fsys, dir) == dir {
-		if entries, err = fsys.List(dir); errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-	}
-	for _, entry := range entries {
-		if path := filepath.Join(dir, entry.Name); entry.Dir {
-			err = errors.Join(err, removeDir(fsys, path))
-		} else {
-			err = errors.Join(err, vfs.Unlink(fsys, path))
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return vfs.Unlink(fsys, dir)
+	return vfs.SyncParent(fsys, dir, flushParent)
 }

@@ -56,7 +56,7 @@ func writePlain(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper,
 	writer, err := layout.NewWriter(io.NewOffsetWriter(file, 0), layout.Describe(s.SnapshotMeta))
 	for done := int64(0); err == nil && done < state.Size; {
 		var n int64
-		if n, err = io.CopyN(writer, state, min(state.Size-done, MaxBlock)); err == nil {
+		if n, err = io.CopyN(writer, state, min(state.Size-done, maxBlock)); err == nil {
 			done += n
 			progress(done, state.Size)
 			err = ctx.Err()

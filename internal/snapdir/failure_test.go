@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -199,7 +200,7 @@ func TestAReaderBesideANodeAlwaysFindsASoundSnapshot(t *testing.T) {
 		require.Len(t, found, 1)
 		if err := found[0].Check(t.Context(), nil, func(_, _ int64) {}); err != nil {
 			require.NoError(t, found[0].Problem)
-			require.False(t, errors.As(err, new(*Damage)), "a snapshot that was reaped is not damaged: %v", err)
+			require.False(t, errors.As(err, new(*errs.CorruptError)), "a snapshot that was reaped is not damaged: %v", err)
 		}
 	}
 }

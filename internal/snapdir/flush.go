@@ -3,7 +3,7 @@ package snapdir
 import "github.com/lowtide/lowtide/internal/vfs"
 
 // The purpose of each flush. The tests leave each out in turn, and a power cut must
-// then do harm. A key file's flushes are package pair's.
+// then do harm. A key file's flushes are package meta's.
 const (
 	// flushParent keeps the directory of snapshots, and any parent made for it.
 	flushParent vfs.Flush = "parent of the snapshots"

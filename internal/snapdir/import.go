@@ -19,16 +19,11 @@ func Import(fsys vfs.FS, dir string, meta Meta, envelope []byte, fill func(io.Wr
 	if err != nil {
 		return err
 	}
-	if meta, err = fill(io.NewOffsetWriter(file, 0)); err == nil {
-		err = file.Sync(flushState)
+	meta, err = fill(io.NewOffsetWriter(file, 0))
+	if err != nil {
+		return errors.Join(err, file.Close())
 	}
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	if err := writeMeta(fsys, filepath.Join(temporary, MetaFile), meta); err != nil {
-		return err
-	}
-	if err := fsys.SyncDir(temporary, flushFiles); err != nil {
+	if err := complete(fsys, temporary, file, meta); err != nil {
 		return err
 	}
 	if err := fsys.Rename(temporary, path); err != nil {
@@ -41,7 +36,7 @@ func Import(fsys vfs.FS, dir string, meta Meta, envelope []byte, fill func(io.Wr
 // caller keeps a node from starting meanwhile.
 func Remove(fsys vfs.FS, dir, id string) error {
 	path := filepath.Join(dir, id)
-	if err := errors.Join(removeDir(fsys, path), removeDir(fsys, path+TempSuffix)); err != nil {
+	if err := errors.Join(vfs.RemoveAll(fsys, path), vfs.RemoveAll(fsys, path+TempSuffix)); err != nil {
 		return err
 	}
 	if err := fsys.SyncDir(dir, flushRetired); !errors.Is(err, fs.ErrNotExist) {

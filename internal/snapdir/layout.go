@@ -45,20 +45,11 @@ func ParseName(id string) (Name, bool) {
 
 func (n Name) String() string { return fmt.Sprintf("%d-%d-%d", n.Term, n.Index, n.Millis) }
 
-// Damage says where a snapshot is damaged. It matches errs.ErrCorrupt. It wraps
-// nothing, so that no reader can take it for io.EOF.
-type Damage struct {
-	File   string
-	Offset int64 // of the block, or zero where one checksum covers the whole file
-	Why    string
-}
-
-func (d *Damage) Error() string {
-	if d.Offset == 0 {
-		return fmt.Sprintf("%s is damaged: %s", d.File, d.Why)
+// corrupt returns the error for damage in a snapshot's file. offset is that of the block, or
+// zero where one checksum covers the whole file.
+func corrupt(file string, offset int64, why string) error {
+	if offset == 0 {
+		return errs.Corruptf(file, 0, "%s is damaged: %s", file, why)
 	}
-	return fmt.Sprintf("%s is damaged at offset %d: %s", d.File, d.Offset, d.Why)
+	return errs.Corruptf(file, offset, "%s is damaged at offset %d: %s", file, offset, why)
 }
-
-// Is makes every Damage match errs.ErrCorrupt.
-func (d *Damage) Is(target error) bool { return target == errs.ErrCorrupt }

@@ -25,7 +25,7 @@ type Snapshot struct {
 	Path string
 	// Key is the key file of a sealed snapshot. Its payload is the envelope.
 	Key meta.Image
-	// Problem is why the snapshot cannot be used: a Damage, errs.ErrNewerFormat or an
+	// Problem is why the snapshot cannot be used: damage, errs.ErrNewerFormat or an
 	// error of the file system. If meta.json could not be read, Meta has only the ID,
 	// the term and the index. Its version is then 0 and it has no peers, which makes
 	// raft fail even where it starts from a snapshot without opening it.
@@ -113,11 +113,11 @@ func (s Snapshot) readMeta() (Meta, error) {
 		return Meta{}, err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.NewSectionReader(file, 0, maxMeta))
+	content, err := io.ReadAll(io.NewSectionReader(file, 0, MaxMeta))
 	if err != nil {
 		return Meta{}, err
 	}
-	m, err := decodeMeta(content)
+	m, err := DecodeMeta(content)
 	switch {
 	case errors.Is(err, errs.ErrNewerFormat):
 		return Meta{}, fmt.Errorf("%s was %w", s.Path, err)
@@ -127,15 +127,15 @@ func (s Snapshot) readMeta() (Meta, error) {
 	return m, nil
 }
 
-// KeySpec names the key file of the snapshot whose directory is path. It is a small
+// keySpec names the key file of the snapshot whose directory is path. It is a small
 // file of two images, so that wrapping the key again is atomic and needs no space.
-func KeySpec(fsys vfs.FS, path string) meta.PairSpec {
+func keySpec(fsys vfs.FS, path string) meta.PairSpec {
 	const magic format.Magic = "lowtideW"
 	return meta.PairSpec{FS: fsys, Path: filepath.Join(path, KeyFile), Magic: magic, HoldsKey: true}
 }
 
 func (s Snapshot) readKey() (meta.Image, error) {
-	image, err := meta.ReadPair(KeySpec(s.fs, s.Path))
+	image, err := meta.ReadPair(keySpec(s.fs, s.Path))
 	switch {
 	case errors.Is(err, errs.ErrCorrupt):
 		return meta.Image{}, s.damage(KeyFile, "it is missing, or neither of its images checks out")
@@ -159,6 +159,4 @@ func (s Snapshot) gone() bool {
 	return errors.Is(err, fs.ErrNotExist) || err == nil && !info.Dir
 }
 
-func (s Snapshot) damage(file, why string) *Damage {
-	return &Damage{File: filepath.Join(s.Path, file), Why: why}
-}
+func (s Snapshot) damage(file, why string) error { return corrupt(filepath.Join(s.Path, file), 0, why) }

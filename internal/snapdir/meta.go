@@ -14,8 +14,8 @@ import (
 
 const (
 	containerVersion = 1
-	// maxMeta is enough for tens of thousands of servers.
-	maxMeta = 4 << 20
+	// MaxMeta is the size of the largest meta.json. It is enough for tens of thousands of servers.
+	MaxMeta = 4 << 20
 	// checksumField starts the last field of a meta.json that lowtide wrote. Raft
 	// ignores a field that it does not know.
 	checksumField = `,"Checksum":"`
@@ -67,7 +67,7 @@ func (m Meta) Encode() ([]byte, error) {
 		return nil, err
 	}
 	content := withChecksum(bytes.TrimSuffix(object, []byte("}")))
-	if len(content) > maxMeta {
+	if len(content) > MaxMeta {
 		return nil, fmt.Errorf("a snapshot's description of %d bytes is %w", len(content), errs.ErrTooLarge)
 	}
 	return content, nil
@@ -78,8 +78,8 @@ func withChecksum(fields []byte) []byte {
 	return fmt.Appendf(nil, "%s%s%08x\"}\n", fields, checksumField, format.Sum(0, fields))
 }
 
-// decodeMeta returns errs.ErrNewerFormat, or an error that says how content is damaged.
-func decodeMeta(content []byte) (Meta, error) {
+// DecodeMeta returns errs.ErrNewerFormat, or an error that says how content is damaged.
+func DecodeMeta(content []byte) (Meta, error) {
 	at := bytes.LastIndex(content, []byte(checksumField))
 	if at >= 0 && !bytes.Equal(content, withChecksum(content[:at])) {
 		return Meta{}, errors.New("it does not match its checksum")

@@ -92,7 +92,7 @@ func (s *Store) retireLocked(name, id string) {
 	err := s.fs().Rename(filepath.Join(s.dir, name), filepath.Join(s.dir, id+goneSuffix))
 	if errors.Is(err, vfs.ErrNoSpace) && name != id {
 		// Even a name can need room. This was never a snapshot, so it can go piecemeal.
-		err = removeDir(s.fs(), filepath.Join(s.dir, name))
+		err = vfs.RemoveAll(s.fs(), filepath.Join(s.dir, name))
 	}
 	s.warnIf(err, "an old or unfinished snapshot could not be removed yet")
 	if err == nil {
@@ -127,7 +127,7 @@ func (s *Store) erase(gone []string) {
 	err := s.fs().SyncDir(s.dir, flushRetired)
 	if err == nil {
 		for _, path := range gone {
-			err = errors.Join(err, removeDir(s.fs(), path))
+			err = errors.Join(err, vfs.RemoveAll(s.fs(), path))
 		}
 	}
 	s.warnIf(err, "an old or unfinished snapshot could not be removed yet")

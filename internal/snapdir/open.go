@@ -2,7 +2,6 @@ package snapdir
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -35,23 +34,18 @@ type Reader struct {
 // snapshot is sealed. It first holds the whole file to its checksums, because a state
 // machine may take a failed Read for the end of the state.
 func (s Snapshot) Open(keys seal.Wrapper) (*Reader, error) {
-	r, err := s.OpenAgain(keys)
+	r, err := s.openAgain(keys)
 	if err != nil {
 		return nil, err
 	}
-	if s.Container != nil {
-		err = s.checkBlocks(r.file)
-	} else {
-		err = s.checkPlain(context.Background(), r.file, func(_, _ int64) {})
-	}
-	if err != nil {
+	if err := s.checkSums(context.Background(), r.file, func(_, _ int64) {}); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
 }
 
-// OpenAgain is Open without that check, for a snapshot that has just passed it.
-func (s Snapshot) OpenAgain(keys seal.Wrapper) (*Reader, error) {
+// openAgain is Open without that check, for a snapshot that has just passed it.
+func (s Snapshot) openAgain(keys seal.Wrapper) (*Reader, error) {
 	key, err := s.DataKey(keys)
 	if err != nil {
 		return nil, err
@@ -114,7 +108,7 @@ func (s Snapshot) Check(ctx context.Context, keys seal.Wrapper, progress Progres
 	}
 	defer file.Close()
 	if s.Container == nil {
-		return s.checkPlain(ctx, file, progress)
+		return s.checkSums(ctx, file, progress)
 	}
 	r, err := newContainerReader(file, s.Meta, key)
 	for err == nil {
@@ -130,38 +124,43 @@ func (s Snapshot) Check(ctx context.Context, keys seal.Wrapper, progress Progres
 	return err
 }
 
-// checkBlocks holds a container to its checksums, and neither decrypts nor decompresses it.
-func (s Snapshot) checkBlocks(file *stateFile) error {
+// OpenStored returns the state file as it is stored, and its length. Nothing is checked,
+// so the caller passes what it reads through a Checker. The file stays readable if the
+// snapshot is removed.
+func (s Snapshot) OpenStored() (io.ReadCloser, int64, error) {
+	if s.Problem != nil {
+		return nil, 0, s.Problem
+	}
+	file, err := s.openState()
+	if err != nil {
+		return nil, 0, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(file, 0, file.size), file}, file.size, nil
+}
+
+// checkSums holds the file to its checksums, and neither decrypts nor decompresses it.
+func (s Snapshot) checkSums(ctx context.Context, file *stateFile, progress Progress) error {
+	if s.Container == nil && s.CRC == nil {
+		s.CRC = []byte{} // on the disk a missing checksum is a wrong one
+	}
 	checker, buffer := NewChecker(s.Meta), make([]byte, min(file.size, plainChunk))
-	for done := int64(0); done < file.size && checker.err == nil; done += plainChunk {
+	for done := int64(0); done < file.size && checker.err == nil; {
 		chunk := buffer[:min(file.size-done, plainChunk)]
 		if _, err := file.ReadAt(chunk, done); err != nil {
 			return err
 		}
 		checker.add(chunk)
-	}
-	if _, err := checker.Finish(); err != nil {
-		return file.damage(checker.offset, err.Error())
-	}
-	return nil
-}
-
-func (s Snapshot) checkPlain(ctx context.Context, file *stateFile, progress Progress) error {
-	sum, buffer := newPlainSum(), make([]byte, min(file.size, plainChunk))
-	for done := int64(0); done < file.size; {
-		chunk := buffer[:min(file.size-done, plainChunk)]
-		if _, err := file.ReadAt(chunk, done); err != nil {
-			return err
-		}
-		sum.Write(chunk)
 		done += int64(len(chunk))
 		progress(done, file.size)
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 	}
-	if !bytes.Equal(sum.Sum(nil), s.CRC) {
-		return file.damage(0, "it does not match its checksum")
+	if _, err := checker.Finish(); err != nil {
+		return file.damage(checker.offset, err.Error())
 	}
 	return nil
 }
@@ -207,6 +206,4 @@ func (f *stateFile) Close() error {
 	return f.file.Close()
 }
 
-func (f *stateFile) damage(offset int64, why string) *Damage {
-	return &Damage{File: f.path, Offset: offset, Why: why}
-}
+func (f *stateFile) damage(offset int64, why string) error { return corrupt(f.path, offset, why) }

@@ -11,11 +11,9 @@ import (
 type containerReader struct {
 	file  *stateFile
 	codec codec
-	size  int64 // of the state
 	end   int64 // the offset of the end block
 
-	// Of the first block that has not been fetched.
-	offset, position int64
+	cursor // at the first block that has not been fetched
 
 	lanes          []lane
 	fetched, taken int  // counts of blocks; block n is in lane n modulo their number
@@ -33,7 +31,8 @@ func newContainerReader(file *stateFile, m Meta, key *seal.DataKey) (*containerR
 		return nil, err
 	}
 	last := lane{block: make([]byte, headerSize+c.overhead())}
-	r := &containerReader{file: file, codec: c, size: m.Size, end: file.size - int64(len(last.block)), lanes: newLanes()}
+	r := &containerReader{file: file, codec: c, cursor: cursor{size: m.Size}, lanes: newLanes()}
+	r.end = file.size - int64(len(last.block))
 	if r.end < 0 {
 		return nil, file.damage(0, "it is too short to have an end")
 	}
@@ -47,7 +46,7 @@ func newContainerReader(file *stateFile, m Meta, key *seal.DataKey) (*containerR
 		return nil, file.damage(r.end, err.Error())
 	}
 	mostBlocks := r.end / (headerSize + 1)
-	if last.position != m.Size || m.Size/MaxBlock > mostBlocks {
+	if last.position != m.Size || m.Size/maxBlock > mostBlocks {
 		return nil, file.damage(r.end, "it does not hold as much state as meta.json says")
 	}
 	return r, nil
@@ -94,16 +93,16 @@ func (r *containerReader) fetch(l *lane) error {
 	if _, err := r.file.ReadAt(l.block, offset); err != nil {
 		return err
 	}
-	l.header = decodeHeader(l.block)
-	next := offset + headerSize + int64(l.stored)
-	if l.flags == flagEnd || !r.codec.plausible(l.header) || l.position != r.position || int64(l.length) > r.size-r.position || next > r.end {
-		return r.file.damage(offset, "a block's header does not check out")
+	h, err := r.expect(r.codec, l.block)
+	if err != nil || h.flags == flagEnd || offset+headerSize+int64(h.stored) > r.end {
+		return r.file.damage(offset, errBadHeader.Error())
 	}
+	l.header = h
 	l.block = slices.Grow(l.block, int(l.stored))[:headerSize+l.stored]
 	if _, err := r.file.ReadAt(l.block[headerSize:], offset+headerSize); err != nil {
 		return err
 	}
-	r.offset, r.position = next, r.position+int64(l.length)
+	r.pass(h)
 	l.work.Go(func() {
 		if err := l.decode(r.codec); err != nil {
 			l.err = r.file.damage(offset, err.Error())

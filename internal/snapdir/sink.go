@@ -154,7 +154,7 @@ func create(fsys vfs.FS, path string, about Meta, envelope []byte) (vfs.File, er
 	}
 	if about.Sealed() {
 		capacity := int64(format.ImageHeaderSize + len(envelope))
-		keyFile, err := meta.CreatePair(KeySpec(fsys, path), about.Container.Salt, capacity, envelope)
+		keyFile, err := meta.CreatePair(keySpec(fsys, path), about.Container.Salt, capacity, envelope)
 		if err != nil {
 			return nil, err
 		}
@@ -205,16 +205,23 @@ func (k *sink) Close() error {
 
 func (k *sink) finishLocked() error {
 	about, err := k.writer.Finish()
-	if err == nil {
-		err = k.file.Sync(flushState)
-	}
-	if err := errors.Join(err, k.closeFileLocked()); err != nil {
+	if err != nil {
 		return err
 	}
-	if err := writeMeta(k.store.fs(), filepath.Join(k.path(), MetaFile), about); err != nil {
+	file := k.file
+	k.file = nil
+	return complete(k.store.fs(), k.path(), file, about)
+}
+
+// complete closes the state file that create returned, and makes all in the directory durable.
+func complete(fsys vfs.FS, path string, state vfs.File, about Meta) error {
+	if err := errors.Join(state.Sync(flushState), state.Close()); err != nil {
 		return err
 	}
-	return k.store.fs().SyncDir(k.path(), flushFiles)
+	if err := writeMeta(fsys, filepath.Join(path, MetaFile), about); err != nil {
+		return err
+	}
+	return fsys.SyncDir(path, flushFiles)
 }
 
 func writeMeta(fsys vfs.FS, path string, about Meta) error {
@@ -222,14 +229,7 @@ func writeMeta(fsys vfs.FS, path string, about Meta) error {
 	if err != nil {
 		return err
 	}
-	file, err := vfs.Recreate(fsys, path)
-	if err != nil {
-		return err
-	}
-	if _, err = file.WriteAt(content, 0); err == nil {
-		err = file.Sync(flushMeta)
-	}
-	return errors.Join(err, file.Close())
+	return vfs.WriteFile(fsys, path, content, flushMeta)
 }
 
 // Cancel does nothing to a snapshot that is complete.
@@ -251,19 +251,13 @@ func (k *sink) abandonLocked(cause error) error {
 }
 
 func (k *sink) removeLocked() error {
-	_ = k.closeFileLocked() // its bytes are not wanted
-	k.writer = nil
-	err := removeDir(k.store.fs(), k.path())
+	if k.file != nil {
+		_ = k.file.Close() // its bytes are not wanted
+	}
+	k.file, k.writer = nil, nil
+	err := vfs.RemoveAll(k.store.fs(), k.path())
 	k.store.mu.Lock()
 	defer k.store.mu.Unlock()
 	delete(k.store.writing, k.id)
 	return err
-}
-
-func (k *sink) closeFileLocked() error {
-	file := k.file
-	if k.file = nil; file == nil {
-		return nil
-	}
-	return file.Close()
 }

@@ -1,11 +1,13 @@
-// Package snapdir keeps a directory of snapshots: it adds them, removes them and
-// changes their layout. Package snapstore is its public face, and package snapfile
-// reads what it writes.
+// Package snapdir keeps a directory of snapshots. [List] and [Read] describe them and a
+// [Snapshot] reads one, beside any writer. A [Store] adds and removes them, and package
+// snapstore is its public face. The state is in raft's plain layout, or in a container of
+// blocks that are checked, and may be compressed and encrypted.
 //
 //  1. A directory with a snapshot's name holds a whole snapshot. One is built under
 //     a temporary name, and takes another before its files are removed.
 //  2. A snapshot is listed, and an older one goes, only once it is durable.
 //  3. Whatever has a temporary name and no sink is removed by the next Open or Create.
+//  4. No state is handed out before its checksum has been found right.
 //
 // A sink's lock comes before the store's. The store's lock is held while names
 // change, never while state is written, read or removed, nor while a key is wrapped.
@@ -135,7 +137,7 @@ func (s *Store) wrapAgain(found []Snapshot) ([][]byte, error) {
 // replaceEnvelope overwrites both images of the key file, one after the other. At
 // any moment it opens with the old key or the current one.
 func (s *Store) replaceEnvelope(snapshot Snapshot, envelope []byte) error {
-	file, err := meta.ResumePair(KeySpec(s.fs(), snapshot.Path), snapshot.Key)
+	file, err := meta.ResumePair(keySpec(s.fs(), snapshot.Path), snapshot.Key)
 	if err != nil {
 		return err
 	}
@@ -196,7 +198,7 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	open, last := snapshot.Open, s.tried.Swap(nil)
 	justTried := last != nil && last.id == id && time.Since(last.at) < triedFor
 	if justTried {
-		open = snapshot.OpenAgain
+		open = snapshot.openAgain
 	}
 	state, err := open(s.opts.Keys)
 	if err != nil {

@@ -21,7 +21,7 @@ type Layout struct {
 	// Key must not have sealed anything else.
 	Key *seal.DataKey
 	// BlockSize is how much state is gathered before it is written. The default and
-	// the limit are MaxBlock.
+	// the limit are maxBlock.
 	BlockSize int
 }
 
@@ -43,7 +43,7 @@ type Writer interface {
 
 // NewWriter returns a Writer for the snapshot that l described as m.
 func (l Layout) NewWriter(file io.Writer, m Meta) (Writer, error) {
-	blockSize := min(cmp.Or(l.BlockSize, MaxBlock), MaxBlock)
+	blockSize := min(cmp.Or(l.BlockSize, maxBlock), maxBlock)
 	m.Size = 0
 	if m.Container == nil {
 		raw := &plainFile{file: file, sum: newPlainSum()}

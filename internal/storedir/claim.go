@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -101,7 +99,7 @@ func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool
 	}
 	h.isNew = err == nil && !exists
 	if err == nil {
-		err = flushParent(fsys, target)
+		err = vfs.SyncParent(fsys, target, vfs.FlushParent)
 	}
 	if err == nil {
 		err = h.FS.SyncDir(path, vfs.FlushOpen)
@@ -110,16 +108,6 @@ func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool
 		return nil, false, errors.Join(err, h.Abandon())
 	}
 	return h, h.isNew, nil
-}
-
-// flushParent lets pass a parent that the process may not read, or that is
-// read-only: the directory was not made there by a store's Open.
-func flushParent(fsys vfs.FS, dir string) error {
-	err := fsys.SyncDir(filepath.Dir(dir), vfs.FlushParent)
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
-		return nil
-	}
-	return err
 }
 
 // makeDir sees that path leads to a directory. It works on target, which is path

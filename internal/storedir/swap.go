@@ -186,10 +186,10 @@ func (s *Swap) clear() error {
 		unlock()
 		return err
 	}
-	err = removeAll(s.fs, s.Copy)
+	err = vfs.RemoveAll(s.fs, s.Copy)
 	unlock()
 	if errors.Is(err, fs.ErrExist) { // NFS keeps the lock's file under another name while it is open
-		return removeAll(s.fs, s.Copy)
+		return vfs.RemoveAll(s.fs, s.Copy)
 	}
 	return err
 }

@@ -3,7 +3,6 @@ package storedir
 import (
 	"errors"
 	"io/fs"
-	"path/filepath"
 	"syscall"
 
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -60,22 +59,4 @@ func look(fsys vfs.FS, name string) (kind, error) {
 // isMissing counts a name that its suffix has made too long to exist.
 func isMissing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENAMETOOLONG)
-}
-
-// removeAll follows no symbolic link: Remove takes one at the first try.
-func removeAll(fsys vfs.FS, name string) error {
-	refusal := vfs.Unlink(fsys, name)
-	if !errors.Is(refusal, fs.ErrExist) { // as ENOTEMPTY is
-		return refusal
-	}
-	infos, err := fsys.List(name)
-	if err != nil {
-		return err
-	}
-	for _, info := range infos {
-		if err := removeAll(fsys, filepath.Join(name, info.Name)); err != nil {
-			return err
-		}
-	}
-	return fsys.Remove(name)
 }

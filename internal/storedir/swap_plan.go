@@ -2,7 +2,6 @@ package storedir
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
 	"strings"
 
@@ -28,14 +27,7 @@ func (s *Swap) writePlan(p plan) error {
 	if err != nil {
 		return err
 	}
-	f, err := s.fs.Open(s.planName(), vfs.Create)
-	if err != nil {
-		return err
-	}
-	if _, err = f.WriteAt(text, 0); err == nil {
-		err = f.Sync(FlushPlan)
-	}
-	if err := errors.Join(err, f.Close()); err != nil {
+	if err := vfs.WriteFile(s.fs, s.planName(), text, FlushPlan); err != nil {
 		return err
 	}
 	return s.flushNames(FlushPlanName)

@@ -2,6 +2,6 @@ package vfs
 
 // The tests of mapped files are in another package, because their disk imports this one.
 
-const MaxMappedFiles = maxFiles
+const MaxMappedFiles = maxMappedFiles
 
 func (f *MappedFile) IsMapped() bool { return f.mapping != nil }

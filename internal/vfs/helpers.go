@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"syscall"
 )
 
 // zeros is small because Linux sizes the cache's pages by the write that makes
@@ -78,4 +79,47 @@ func Recreate(fsys FS, name string) (File, error) {
 		return nil, err
 	}
 	return fsys.Open(Follow(fsys, name), Create)
+}
+
+// RemoveAll removes name, if it exists, and all that is in it. It goes on past a
+// failure, and follows no symbolic link: Remove takes one at the first try.
+func RemoveAll(fsys FS, name string) error {
+	refusal := Unlink(fsys, name)
+	if !errors.Is(refusal, fs.ErrExist) { // as ENOTEMPTY is
+		return refusal
+	}
+	infos, err := fsys.List(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, info := range infos {
+		err = errors.Join(err, RemoveAll(fsys, filepath.Join(name, info.Name)))
+	}
+	if err != nil {
+		return err
+	}
+	return Unlink(fsys, name)
+}
+
+// WriteFile makes a file afresh, as Recreate does, and flushes its content. Its name is
+// durable after SyncDir.
+func WriteFile(fsys FS, name string, content []byte, why Flush) error {
+	file, err := Recreate(fsys, name)
+	if err != nil {
+		return err
+	}
+	if _, err = file.WriteAt(content, 0); err == nil {
+		err = file.Sync(why)
+	}
+	return errors.Join(err, file.Close())
+}
+
+// SyncParent makes the name of dir durable. It lets pass a parent that the process may
+// not read, or that is read-only: no process like this one made dir there.
+func SyncParent(fsys FS, dir string, why Flush) error {
+	err := fsys.SyncDir(filepath.Dir(dir), why)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		return nil
+	}
+	return err
 }

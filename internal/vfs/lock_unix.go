@@ -66,8 +66,9 @@ func (l *dirLock) take() error {
 	}
 	l.file, onFile = dir.lockFile(l.fileName(), l.shared)
 	missing := errors.Is(onFile, fs.ErrNotExist)
+	justRemoved := missing && errors.Is(notMade, fs.ErrExist) && l.dir.follow(l.fileName()) == l.fileName()
 	switch {
-	case errors.Is(onFile, ErrLocked):
+	case errors.Is(onFile, ErrLocked), justRemoved: // by the last holder, and a second try makes it
 		return pathError("lock", dir.path, ErrLocked)
 	case onDir == nil && (missing || errors.Is(onFile, errors.ErrUnsupported)):
 		return nil

@@ -80,7 +80,7 @@ func (f *MappedFile) Map(open File) error {
 	if f.mapping != nil || f.retired || !f.cache.admit(f) {
 		return nil
 	}
-	mapping, err := MapOpen(f.cache.fs, f.name, open)
+	mapping, err := mapOpen(f.cache.fs, f.name, open)
 	if err != nil {
 		f.cache.forget(f)
 		return err

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 )
 
-// maxFiles keeps a store far below the kernel's limit on mappings, which on
+// maxMappedFiles keeps a store far below the kernel's limit on mappings, which on
 // Linux is 65,530 for the whole process.
-const maxFiles = 256
+const maxMappedFiles = 256
 
 // MapCache bounds the mappings of one store.
 type MapCache struct {
@@ -28,12 +28,12 @@ func NewMapCache(fs FS, maxBytes int64) *MapCache { return &MapCache{fs: fs, max
 
 // MappedFile returns a reader for the file with the given name and size. It does no I/O.
 func (c *MapCache) File(name string, size int64) *MappedFile {
-	return &MappedFile{cache: c, name: name, size: size, unit: PagedBlock}
+	return &MappedFile{cache: c, name: name, size: size, unit: pagedBlock}
 }
 
 // Index is MappedFile for a file of many small items, whose neighbours are soon wanted too.
 func (c *MapCache) Index(name string, size int64) *MappedFile {
-	return &MappedFile{cache: c, name: name, size: size, unit: 16 * PagedBlock}
+	return &MappedFile{cache: c, name: name, size: size, unit: 16 * pagedBlock}
 }
 
 // Bytes is the size of the files mapped now.
@@ -47,7 +47,7 @@ func (c *MapCache) admit(f *MappedFile) bool {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for looks := 2 * len(c.mapped); len(c.mapped) >= maxFiles || c.bytes.Load()+f.size > c.maxBytes; looks-- {
+	for looks := 2 * len(c.mapped); len(c.mapped) >= maxMappedFiles || c.bytes.Load()+f.size > c.maxBytes; looks-- {
 		if looks == 0 {
 			return false
 		}

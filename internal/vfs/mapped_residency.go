@@ -28,7 +28,7 @@ const (
 
 // residency knows which blocks of one mapping are in memory.
 type residency struct {
-	paged                Paged
+	paged                pagedMapping
 	windows              []atomic.Uint64 // a bit for each block
 	expiring             atomic.Bool     // a timer is set to clear the bits
 	loadedFrom, loadedTo atomic.Int64    // bound the last load
@@ -36,25 +36,25 @@ type residency struct {
 
 // newResidency returns nil for a mapping that cannot tell.
 func newResidency(m Mapping) *residency {
-	paged, ok := m.(Paged)
+	paged, ok := m.(pagedMapping)
 	if !ok {
 		return nil
 	}
-	return &residency{paged: paged, windows: make([]atomic.Uint64, len(m.Bytes())/PagedWindow+1)}
+	return &residency{paged: paged, windows: make([]atomic.Uint64, len(m.Bytes())/pagedWindow+1)}
 }
 
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
 // blocks returns the bits of window that the bytes from from up to to lie in.
 func blocks(window int, from, to int64) uint64 {
-	start := int64(window) * PagedWindow
-	first, last := uint64(max(from-start, 0))/PagedBlock, uint64(min(to-start, PagedWindow)-1)/PagedBlock
+	start := int64(window) * pagedWindow
+	first, last := uint64(max(from-start, 0))/pagedBlock, uint64(min(to-start, pagedWindow)-1)/pagedBlock
 	return math.MaxUint64 << first & (math.MaxUint64 >> (63 - last))
 }
 
 // has reports whether the bytes from from up to to were loaded a moment ago.
 func (r *residency) has(from, to int64) bool {
-	for window := int(from / PagedWindow); int64(window)*PagedWindow < to; window++ {
+	for window := int(from / pagedWindow); int64(window)*pagedWindow < to; window++ {
 		need := blocks(window, from, to)
 		if r.windows[window].Load()&need != need {
 			return false
@@ -67,7 +67,7 @@ func (r *residency) has(from, to int64) bool {
 // read next. The file's contents end at limit.
 func (r *residency) load(from, to, unit, limit int64) error {
 	start, end := r.widen(from, to, unit)
-	end = min(end, roundUp(max(to, limit), PagedBlock))
+	end = min(end, roundUp(max(to, limit), pagedBlock))
 	r.loadedFrom.Store(start)
 	r.loadedTo.Store(end)
 	err := r.paged.Load(start, end)
@@ -87,20 +87,20 @@ func (r *residency) load(from, to, unit, limit int64) error {
 func (r *residency) widen(from, to, unit int64) (start, end int64) {
 	start, end = from/unit*unit, roundUp(to, unit)
 	lastStart, lastEnd := r.loadedFrom.Load(), r.loadedTo.Load()
-	window := from / PagedWindow
-	loaded := int64(bits.OnesCount64(r.windows[window].Load())) * PagedBlock
+	window := from / pagedWindow
+	loaded := int64(bits.OnesCount64(r.windows[window].Load())) * pagedBlock
 	switch {
 	case lastStart <= start && start <= lastEnd:
 		return start, max(end, start+min(4*(lastEnd-lastStart), maxAhead))
 	case loaded >= busyUnits*unit:
-		return window * PagedWindow, max(end, (window+1)*PagedWindow)
+		return window * pagedWindow, max(end, (window+1)*pagedWindow)
 	}
 	return start, end
 }
 
 // trust takes the bytes from from up to to for being in memory, for at most trustFor.
 func (r *residency) trust(from, to int64) {
-	for window := int(from / PagedWindow); window < len(r.windows) && int64(window)*PagedWindow < to; window++ {
+	for window := int(from / pagedWindow); window < len(r.windows) && int64(window)*pagedWindow < to; window++ {
 		r.windows[window].Or(blocks(window, from, to))
 	}
 	if !r.expiring.Swap(true) {
@@ -111,4 +111,18 @@ func (r *residency) trust(from, to int64) {
 			}
 		})
 	}
+}
+
+// A paged mapping is loaded in blocks, and accounted for in windows of 64 of them.
+const (
+	pagedBlock  = 4 << 10
+	pagedWindow = 64 * pagedBlock
+)
+
+// pagedMapping is a Mapping whose bytes a system call can bring into memory. Linux's are.
+type pagedMapping interface {
+	// Load waits, in a system call, until the bytes from from up to to are in memory.
+	// It gives ErrFault if the disk cannot supply one of them. After any other error,
+	// touching them still works.
+	Load(from, to int64) error
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const block = PagedBlock
+const block = pagedBlock
 
 const pagedSize = 8 << 20
 

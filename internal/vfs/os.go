@@ -89,9 +89,9 @@ func (o OS) Map(name string) (Mapping, error) {
 	return MapFile(f)
 }
 
-// MapOpen is fsys.Map for a file that may be open already, and then needs no descriptor.
+// mapOpen is fsys.Map for a file that may be open already, and then needs no descriptor.
 // file may be nil.
-func MapOpen(fsys FS, name string, file File) (Mapping, error) {
+func mapOpen(fsys FS, name string, file File) (Mapping, error) {
 	if f, ok := file.(*osFile); ok && coherentMappings {
 		return MapFile(f.file)
 	}

@@ -43,8 +43,8 @@ func allocate(f *os.File, old, size int64) error {
 // prefetch goes in steps. For as long as one takes, nothing in the process can map or
 // unmap memory, and a roll must.
 func prefetch(view osMapping) error {
-	for at := 0; at < len(view); at += PagedWindow {
-		err := unix.Madvise(view[at:min(at+PagedWindow, len(view))], unix.MADV_POPULATE_READ)
+	for at := 0; at < len(view); at += pagedWindow {
+		err := unix.Madvise(view[at:min(at+pagedWindow, len(view))], unix.MADV_POPULATE_READ)
 		if errors.Is(err, unix.EINVAL) { // before Linux 5.14
 			return unix.Madvise(view, unix.MADV_WILLNEED)
 		} else if err != nil {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These systems share the portable calls. Each adds fsync and statVolume.
+// These systems share the portable calls. Each adds statVolume.
 
 func flush(f *os.File, written []byte) error {
 	if len(written) > 0 {

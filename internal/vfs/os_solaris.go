@@ -1,12 +1,6 @@
 package vfs
 
-import (
-	"os"
-
-	"golang.org/x/sys/unix"
-)
-
-func fsync(f *os.File) error { return f.Sync() }
+import "golang.org/x/sys/unix"
 
 func statVolume(fd int) (volume, error) {
 	var st unix.Statvfs_t

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Load implements Paged. Unlike pread it needs no descriptor, and opening one would
+// Load implements pagedMapping. Unlike pread it needs no descriptor, and opening one would
 // empty the file's cache on some file systems.
 func (m osMapping) Load(from, to int64) error {
 	pages := m[from&^int64(os.Getpagesize()-1) : min(to, int64(len(m)))]

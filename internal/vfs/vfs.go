@@ -1,7 +1,13 @@
 // Package vfs is the file layer. Every part of the store reaches the disk
 // through it, so a test can put a disk that fails in its place.
 //
-// Each call states what survives a power cut. Nothing else does.
+// Each call states what survives a power cut. Nothing else does. All platform code is here.
+//
+// Beside [FS] it has what every user of files needs: a [MappedFile] to read through a
+// bounded number of mappings, a [Task] for I/O in the background, and a [FairMutex] to hold
+// across I/O.
+//
+// A MappedFile's lock comes before its MapCache's, which only ever tries another file's.
 package vfs
 
 import (
