@@ -179,13 +179,14 @@ func (t *Table) mend(failed *source) error {
 func (t *Table) rebuildLocked() error {
 	var heap chunks
 	var n uint32
-	add := func(frame *segment.Frame) error {
-		heap = heap.put(t.Segment.Salt, n, frame.Slots...)
-		n += uint32(len(frame.Slots))
-		return nil
-	}
 	// A scan that finds no descriptor has visited no frame.
-	err := t.Segment.Dir.Mappings.Spare.Insist(func() error { return t.Segment.Scan(t.length.Load(), add) })
+	err := t.Segment.Dir.Mappings.Spare.Insist(func() error {
+		return t.Segment.Scan(t.length.Load(), func(frame *segment.Frame) error {
+			heap = heap.put(t.Segment.Salt, n, frame.Slots...)
+			n += uint32(len(frame.Slots))
+			return nil
+		})
+	})
 	if err == nil && n != t.count.Load() {
 		err = errs.Corrupt(t.Segment.Path, t.length.Load(), "it has not as many records as the checkpoint says")
 	}

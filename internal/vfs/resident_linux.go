@@ -22,7 +22,8 @@ func (m osMapping) Load(from, to int64) error {
 	case errors.Is(err, unix.EFAULT):
 		return ErrFault
 	case errors.Is(err, unix.EINVAL): // before Linux 5.14
-		return errors.Join(unix.Mlock(pages), unix.Munlock(pages))
+		// Under mlockall, unlocking only these pages would split the mapping at every load.
+		return errors.Join(unix.Mlock(pages), unix.Munlock(m))
 	}
 	return err
 }
