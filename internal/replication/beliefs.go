@@ -76,18 +76,33 @@ func (t *transport) nextSettle() <-chan time.Time {
 	return time.After(a.heartbeatTimeout() / 2)
 }
 
-// settle keeps F5 and F6. It returns an error for as long as raft is wrong. a may be nil.
+// settle keeps F5 and F6. For as long as raft is wrong it returns an error, and keeps raft from
+// standing for election. a may be nil.
 func (t *transport) settle(a *Attachment) error {
 	if a == nil {
 		return nil
 	}
-	if t.unstored != nil {
-		if !accepted(t.contradict(a, t.unstored)) {
-			return errUnsettled
-		}
-		t.unstored = nil
+	err := t.storeUnstored(a)
+	if err == nil {
+		err = t.dropUnstoredMembers(a)
 	}
+	if err != nil {
+		t.ask(t.ownRequest(a), false) // a heartbeat
+	}
+	return err
+}
 
+// storeUnstored keeps F5.
+func (t *transport) storeUnstored(a *Attachment) error {
+	if t.unstored != nil && !accepted(t.contradict(a, t.unstored)) {
+		return errUnsettled
+	}
+	t.unstored = nil
+	return nil
+}
+
+// dropUnstoredMembers keeps F6.
+func (t *transport) dropUnstoredMembers(a *Attachment) error {
 	elected := t.elected.Load()
 	if elected == nil || a.State() == raft.Leader {
 		return nil
@@ -116,14 +131,19 @@ func (t *transport) settle(a *Attachment) error {
 
 // contradict hands raft an entry that conflicts with the one that it believes in.
 func (t *transport) contradict(a *Attachment, entry *raft.Log) raft.RPCResponse {
-	req := &raft.AppendEntriesRequest{Term: a.CurrentTerm(), Entries: []*raft.Log{entry}}
+	t.node.standIn.Store(entry.Index)
+	defer t.node.standIn.Store(0)
+	return t.ask(t.ownRequest(a, entry), false)
+}
+
+// ownRequest returns a request in raft's present term that names no previous entry.
+func (t *transport) ownRequest(a *Attachment, entries ...*raft.Log) raft.RPC {
+	req := &raft.AppendEntriesRequest{Term: a.CurrentTerm(), Entries: entries}
 	req.ProtocolVersion = a.protocolVersion()
 	if address, id := a.LeaderWithID(); address != "" { // or raft would forget its leader
 		req.ID, req.Addr = []byte(id), t.EncodePeer(id, address)
 	}
-	t.node.standIn.Store(entry.Index)
-	defer t.node.standIn.Store(0)
-	return t.ask(raft.RPC{Command: req}, false)
+	return raft.RPC{Command: req}
 }
 
 // findUnstored returns the entry for F5 if raft, in rejecting req, has truncated its log and
