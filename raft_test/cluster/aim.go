@@ -44,8 +44,9 @@ func (p *process) suffer(o outage, d time.Duration) {
 func (p *process) suffers(o outage) bool { return time.Now().UnixNano() < p.outages[o].Load() }
 
 // sparesRead lets some reads through an outage, and most of those that would end the process.
+// A script's outage spares none.
 func (p *process) sparesRead() bool {
-	return p.dice.oneIn(3) || raftCaller() == "processLogs" && !p.dice.oneIn(20)
+	return p.aiming.Load() && (p.dice.oneIn(3) || raftCaller() == "processLogs" && !p.dice.oneIn(20))
 }
 
 // strikes reports whether to aim a fault at the present call.

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	kindsFlag = flag.String("kinds", "", "the kinds of cluster, with commas: raftnode, alone, mixed, bolt, beside-bolt, or all")
+	kindsFlag = flag.String("kinds", "raftnode,beside-bolt", "the kinds of cluster, with commas: raftnode, alone, mixed, bolt, beside-bolt, or all")
 	schedules = flag.Uint64("schedules", 0, "how many random schedules to run of each kind (default 24, or 2 with -short)")
 	firstSeed = flag.Uint64("first-seed", 1, "the seed of the first schedule")
 	onlySeed  = flag.Uint64("seed", 0, "run only this schedule")
@@ -59,9 +59,6 @@ func seeds() (first, count uint64) {
 }
 
 func chosenKinds(t *testing.T) (chosen []*kind) {
-	if *kindsFlag == "" {
-		t.Skip("it needs -kinds")
-	}
 	if *kindsFlag == "all" {
 		return kinds
 	}
