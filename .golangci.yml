@@ -32,7 +32,6 @@ linters:
             - pkg: github.com/lowtide/lowtide/internal/cleaner
             - pkg: github.com/lowtide/lowtide/internal/retention
             - pkg: github.com/lowtide/lowtide/internal/replication
-            - pkg: github.com/lowtide/lowtide/internal/engine
         logstate:
           files: ["!$test", "**/internal/logstate/*.go"]
           deny:
@@ -40,20 +39,17 @@ linters:
             - pkg: github.com/lowtide/lowtide/internal/cleaner
             - pkg: github.com/lowtide/lowtide/internal/retention
             - pkg: github.com/lowtide/lowtide/internal/replication
-            - pkg: github.com/lowtide/lowtide/internal/engine
         journal:
           files: ["!$test", "**/internal/journal/*.go"]
           deny:
             - pkg: github.com/lowtide/lowtide/internal/cleaner
             - pkg: github.com/lowtide/lowtide/internal/retention
             - pkg: github.com/lowtide/lowtide/internal/replication
-            - pkg: github.com/lowtide/lowtide/internal/engine
         cleaner:
           files: ["!$test", "**/internal/cleaner/*.go"]
           deny:
             - pkg: github.com/lowtide/lowtide/internal/retention
             - pkg: github.com/lowtide/lowtide/internal/replication
-            - pkg: github.com/lowtide/lowtide/internal/engine
         keyless:
           files: ["!$test", "**/{index,segment,allocator}/*.go", "**/internal/{logstate,journal,cleaner,retention,replication,meta}/*.go"]
           deny:
@@ -62,11 +58,6 @@ linters:
           files: ["!$test", "**/internal/retention/*.go"]
           deny:
             - pkg: github.com/lowtide/lowtide/internal/replication
-            - pkg: github.com/lowtide/lowtide/internal/engine
-        replication:
-          files: ["!$test", "**/internal/replication/*.go"]
-          deny:
-            - pkg: github.com/lowtide/lowtide/internal/engine
         product:
           files: ["!$test", "!**/internal/testkit/**", "!**/raft_test/**"]
           deny:

@@ -48,7 +48,10 @@ func (w Window) contains(t time.Time) bool {
 // with the most to reclaim first. A store that is short of room, because its disk
 // is full or it is over MaxBytes or MinFreeDisk, is cleaned whatever the pace and
 // the window. An idle Cleaner has no goroutine. A pass that fails is logged by its store.
-type Cleaner cleaner.Shared
+type Cleaner struct {
+	pool    *cleaner.Pool // nil unless it came from NewCleaner
+	invalid error         // what is wrong with its options
+}
 
 // NewCleaner returns a Cleaner to pass to Open in Options. If opts cannot work,
 // Open says why.
@@ -60,17 +63,28 @@ func NewCleaner(opts CleanerOptions) *Cleaner {
 	case w.Start < 0 || w.Start >= day || w.End < 0 || w.End > day:
 		invalid = errors.New("the Cleaner's Window must start and end within 24 hours after midnight")
 	}
-	return (*Cleaner)(cleaner.Share(cleaner.PoolConfig{
+	return &Cleaner{invalid: invalid, pool: cleaner.NewPool(cleaner.PoolConfig{
 		Workers: cmp.Or(opts.Workers, 2), BytesPerSecond: cmp.Or(opts.DeleteBytesPerSecond, cleaner.DefaultPace),
 		InWindow: opts.Window.contains, Snapshots: max(1, opts.MaxSnapshots),
-	}, invalid))
+	})}
+}
+
+// check returns why no store can join c, or nil.
+func (c *Cleaner) check() error {
+	switch {
+	case c.pool == nil:
+		return errors.New("a Cleaner must come from NewCleaner")
+	case c.pool.Closed():
+		return errors.New("the Cleaner is closed")
+	}
+	return c.invalid
 }
 
 // Close makes the Cleaner refuse new stores. Those that are still open clean for
 // themselves from then on. It returns nil.
 func (c *Cleaner) Close() error {
-	if pool, _ := (*cleaner.Shared)(c).Pool(); pool != nil {
-		pool.Close()
+	if c.pool != nil {
+		c.pool.Close()
 	}
 	return nil
 }
@@ -95,8 +109,8 @@ type CleanerStats struct {
 
 // Stats returns the Cleaner's figures.
 func (c *Cleaner) Stats() CleanerStats {
-	if pool, _ := (*cleaner.Shared)(c).Pool(); pool != nil {
-		s := pool.Stats()
+	if c.pool != nil {
+		s := c.pool.Stats()
 		return CleanerStats{s.Members, s.Waiting, s.Running, s.Passes, s.Failures, s.Busy, uint64(s.Freed), s.Snapshots}
 	}
 	return CleanerStats{}

@@ -22,8 +22,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -123,7 +123,7 @@ func TestWritableOpenChangesTheKey(t *testing.T) {
 	require.ErrorIs(t, err, lowtide.ErrWrongKey, "a reader changes nothing")
 
 	store := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{})
-	ring := store.Engine().Log().Meta().Ring()
+	ring := store.Inside.Log.Meta().Ring()
 	require.NoError(t, store.Close())
 	oldEnvelope := string(ring[len(ring)-40:])
 	require.Len(t, filesWith(t, path, oldEnvelope), 2)
@@ -154,7 +154,7 @@ func (l labelled) Unwrap(wrapped []byte) ([]byte, error) {
 func TestAShorterWrappedKeyLeavesNothingOfTheOld(t *testing.T) {
 	path := storePath(t)
 	store := openIn(t, path, withKeys(labelled{keysOf(t, 1), strings.Repeat("long", 100)}), storetest.Env{})
-	ring := store.Engine().Log().Meta().Ring()
+	ring := store.Inside.Log.Meta().Ring()
 	require.NoError(t, store.Close())
 	require.NoError(t, openStore(t, path, withKeys(labelled{keysOf(t, 2, 1), "short"})).Close())
 	require.Empty(t, filesWith(t, path, string(ring[len(ring)-16:])))
@@ -262,7 +262,7 @@ func TestPurgeEncryptsTheRestAndKeepsAgesMarksAndHolds(t *testing.T) {
 func TestPurgeDoesNotClaimFilesThatAreStillRead(t *testing.T) {
 	path := plainStore(t)
 	store := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{Manual: true})
-	pin := store.Engine().Log().Pin()
+	pin := store.Inside.Log.Pin()
 	require.ErrorContains(t, store.Purge(t.Context()), "still in use")
 	require.True(t, store.Stats().PlainFiles)
 	pin.Release()
@@ -329,7 +329,7 @@ func TestReaderBesideAWriterThatTurnsEncryptionOn(t *testing.T) {
 	var entry raft.Log
 	require.ErrorIs(t, without.GetLog(201, &entry), lowtide.ErrWrongKey)
 	require.Zero(t, entry)
-	_, err = (*engine.Store)(without).Stored()
+	_, err = private.Of(without).Stored()
 	require.ErrorContains(t, err, "open it again")
 }
 

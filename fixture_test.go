@@ -80,11 +80,11 @@ func requireWhole(t *testing.T, store *storetest.Store, want []*raft.Log, gapEnd
 		return nil
 	}))
 	require.Equal(t, want, walked)
-	_, readOnly := store.Engine().Writer()
+	writable := store.Inside.Journal != nil
 	for _, entry := range want {
 		var got raft.Log
 		err := store.GetLog(entry.Index, &got)
-		if readOnly == nil && entry.Index < gapEnd {
+		if writable && entry.Index < gapEnd {
 			require.Same(t, raft.ErrLogNotFound, err, "entry %d", entry.Index)
 			continue
 		}
@@ -103,7 +103,7 @@ func requireFixture(t *testing.T, store *storetest.Store, want []*raft.Log) {
 	require.Equal(t, map[string][]byte{
 		"CurrentTerm": {0, 0, 0, 0, 0, 0, 0, 3}, "LastVoteCand": []byte("a:7000"), "own key": []byte("own value"), "empty": {},
 	}, keys)
-	commit := store.Engine().CommitIndex()
+	commit := store.Inside.Log.CommitIndex()
 	stats := store.Stats()
 	require.Equal(t, []uint64{10, 3, 3, 1 << 40}, []uint64{commit, stats.RequestedMark, stats.EffectiveMark, stats.Barrier}, "the commit index and the marks")
 	require.NoError(t, store.Verify(t.Context()))

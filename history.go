@@ -19,11 +19,11 @@ type Configuration struct {
 // The last item may be uncommitted, or older than the configuration in a
 // snapshot that the node installed.
 func (s *Store) ConfigurationHistory() ([]Configuration, error) {
-	if err := s.log().Closed(); err != nil {
+	if err := s.log.Closed(); err != nil {
 		return nil, errs.Wrap(err)
 	}
 	var history []Configuration
-	for _, item := range s.log().Visible().History.Items {
+	for _, item := range s.log.Visible().History.Items {
 		if configuration, ok := confdb.Decode(item.Data); ok {
 			history = append(history, Configuration{Index: item.Index, Term: item.Term, Servers: configuration.Servers})
 		}

@@ -1,13 +1,14 @@
 package lowtide
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
@@ -17,12 +18,10 @@ import (
 //
 //	StoreLogs    journal/commit.go writes a frame, and journal/flush.go flushes it.
 //	             replication/overlap.go decides whether to wait for that.
-//	GetLog       engine/read.go, journal/reader.go, then packages index and segment.
+//	GetLog       journal/reader.go, then packages index and segment.
 //	DeleteRange  retention/mark.go decides what goes, and journal/commit.go writes that.
 //
-// s.write (store.go) only checks that the store takes writes, and hands over its parts.
-// With Options.Keys, w.Seal and engine/read.go encrypt and decrypt on the way. Without,
-// they pass the entries through.
+// With Options.Keys, append encrypts on the way down, and read.go decrypts.
 
 // StoreLogs stores all of the entries or none, with one write and one flush.
 // They may leave gaps, and replace entries with the same index. They are
@@ -33,44 +32,52 @@ import (
 // replaced the entries below, and they are deleted. After a truncation, a batch that
 // follows on from the deleted entries is refused.
 func (s *Store) StoreLogs(logs []*raft.Log) error {
-	return s.write(func(w *engine.Writer) error {
-		start := time.Now()
-		batch, err := logstate.NewBatch(logs)
-		if err != nil || len(logs) == 0 {
-			return err
-		}
-		err = w.Seal(batch, func(stored logstate.Batch) (err error) {
-			if err = commit(w, stored); errs.OnlyFull(err) && w.Cleaner.MakeRoom() {
-				err = commit(w, stored)
-			}
-			return err
-		})
-		if w.Cleaner.Appended(err); err == nil {
-			report := s.engine().Metrics()
-			report.Since("storeLogs", start)
-			report.Sample("logsPerBatch", float32(len(batch.Entries)))
-			report.Sample("logBatchSize", float32(batch.Bytes))
-		}
+	if err := s.writable(); err != nil {
 		return err
-	})
+	}
+	start := time.Now()
+	batch, err := logstate.NewBatch(logs)
+	if err != nil || len(logs) == 0 {
+		return errs.Wrap(err)
+	}
+	err = s.append(batch)
+	if errs.OnlyFull(err) && s.cleaner.MakeRoom() {
+		err = s.append(batch)
+	}
+	s.cleaner.Appended(err)
+	if err != nil {
+		return errs.Wrap(err)
+	}
+	s.metrics.Since("storeLogs", start)
+	s.metrics.Sample("logsPerBatch", float32(len(batch.Entries)))
+	s.metrics.Sample("logBatchSize", float32(batch.Bytes))
+	return nil
 }
 
-// commit writes a batch and waits for its flush, unless that can run beside the
+// append writes a batch and waits for its flush, unless that can run beside the
 // followers'. Retention hears of the batch only if it does not simply continue the log:
 // it then shows what a snapshot has replaced, and may skip entries that a hold waits for.
-func commit(w *engine.Writer, batch logstate.Batch) error {
-	if err := w.Replication.CheckAppend(batch.Entries[0].Index); err != nil {
+func (s *Store) append(batch logstate.Batch) error {
+	if sealer := s.sealer.Load(); sealer != nil {
+		sealed, buffer, err := sealer.SealBatch(batch)
+		if err != nil {
+			return err
+		}
+		defer buffer.Release()
+		batch = sealed
+	}
+	if err := s.replication.CheckAppend(batch.Entries[0].Index); err != nil {
 		return err
 	}
-	if !w.Retention.AtRest(batch.Entries[0].Index) {
-		return w.Retention.Append(batch)
+	if !s.retention.AtRest(batch.Entries[0].Index) {
+		return s.retention.Append(batch)
 	}
-	written, err := w.Journal.Append(batch)
+	written, err := s.journal.Append(batch)
 	switch {
 	case err == nil:
-		return w.Replication.Await(batch, written)
+		return s.replication.Await(batch, written)
 	case errors.Is(err, journal.ErrJump):
-		return w.Retention.Append(batch)
+		return s.retention.Append(batch)
 	}
 	return err
 }
@@ -89,28 +96,37 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 		return errs.Wrap(errors.New("GetLog needs a raft.Log to fill"))
 	}
 	if rand.Uint32()%1024 == 0 { // timing every read would cost more than the reads do
-		defer s.engine().Metrics().Since("getLog", time.Now())
+		defer s.metrics.Since("getLog", time.Now())
 	}
-	err := s.engine().ReadForRaft(index, log)
-	if err == nil || errors.Is(err, raft.ErrLogNotFound) {
-		return err // raft compares it with ==
+	err := raft.ErrLogNotFound
+	if s.readOnly != nil || !s.retention.Hides(index) {
+		err = s.read(index, log)
 	}
-	return s.readError(err)
+	switch {
+	case err == nil:
+		return nil
+	case !errors.Is(err, raft.ErrLogNotFound):
+		return s.readError(err)
+	case s.readOnly != nil:
+		return raft.ErrLogNotFound // as it is, since raft compares it with ==
+	}
+	// The wrapper may have one entry to stand in for a missing one.
+	return cmp.Or(errs.Wrap(s.log.Closed()), s.replication.Missed(index, log))
 }
 
 // FirstIndex returns the lowest index in the log, or 0 if it is empty.
-func (s *Store) FirstIndex() (uint64, error) { return s.unlessClosed(s.log().Visible().Log.First()) }
+func (s *Store) FirstIndex() (uint64, error) { return s.unlessClosed(s.log.Visible().Log.First()) }
 
 // LastIndex returns the highest index in the log, or 0 if it is empty.
 func (s *Store) LastIndex() (uint64, error) {
-	if w, _ := s.engine().Writer(); w != nil {
-		w.Replication.LookedUp()
+	if s.readOnly == nil {
+		s.replication.LookedUp()
 	}
-	return s.unlessClosed(s.log().Visible().Log.Last())
+	return s.unlessClosed(s.log.Visible().Log.Last())
 }
 
 func (s *Store) unlessClosed(index uint64) (uint64, error) {
-	if err := s.log().Closed(); err != nil {
+	if err := s.log.Closed(); err != nil {
 		return 0, errs.Wrap(err)
 	}
 	return index, nil
@@ -128,17 +144,35 @@ func (s *Store) unlessClosed(index uint64) (uint64, error) {
 // If it fails to delete the last entry of raft's log, it ends the process with a panic,
 // unless raft uses Transport. Raft would go on, and apply entries that were never committed.
 func (s *Store) DeleteRange(from, to uint64) error {
-	err := s.write(func(w *engine.Writer) error {
-		if from > to || w.Replication.PretendsToDelete(from) {
-			return nil
-		}
-		defer s.engine().Metrics().Since("deleteRange", time.Now())
-		return w.Retention.DeleteRange(from, to)
-	})
+	err := s.writable()
+	if err == nil && from <= to && !s.replication.PretendsToDelete(from) {
+		defer s.metrics.Since("deleteRange", time.Now())
+		err = errs.Wrap(s.retention.DeleteRange(from, to))
+	}
 	if err != nil {
-		s.engine().FailedToDelete(from, to, err)
+		s.failedToDelete(from, to, err)
 	}
 	return err
+}
+
+// failedToDelete ends the process if raft cannot go on safely. A follower reports a failed
+// truncation as a mismatch. Its leader then backs off to entries that match, and the follower
+// applies the ones that it failed to drop, also after a restart. One answer is enough for that,
+// so it must give none. The wrapper prevents the harm in another way.
+func (s *Store) failedToDelete(from, to uint64, err error) {
+	if s.readOnly != nil || errors.Is(err, ErrClosed) || s.replication.Wrapped() || !s.retention.IsRafts() {
+		return
+	}
+	log := s.log.Visible().Log
+	if log.Empty() || from > log.Last() || to < log.Last() {
+		return
+	}
+	err = fmt.Errorf("raft cannot go on safely with entries that it failed to delete: mend the disk, and restart: %w", err)
+	if s.halt != nil {
+		s.halt(err)
+	}
+	go panic(err) // on this goroutine, it would first run raft's deferred answer
+	select {}
 }
 
 // IsMonotonic returns true, and is for raft alone to call. Raft does so when it has
@@ -149,25 +183,73 @@ func (s *Store) DeleteRange(from, to uint64) error {
 // A log counts as raft's once it has been asked this, if the store has the key
 // CurrentTerm, or if it has had a configuration entry. Any other log is a plain map.
 func (s *Store) IsMonotonic() bool {
-	if w, _ := s.engine().Writer(); w != nil {
-		w.Retention.ExpectWipe()
+	if s.readOnly == nil {
+		s.retention.ExpectWipe()
 	}
 	return true
 }
 
 // Sync makes every earlier write durable. Under SyncAlways they already are.
 func (s *Store) Sync() error {
-	return s.write(func(w *engine.Writer) error { return w.Journal.Sync() })
+	if err := s.writable(); err != nil {
+		return err
+	}
+	return errs.Wrap(s.journal.Sync())
 }
 
 // StageCommitIndex sets the commit index that the next StoreLogs makes durable.
 // Releases of raft after v1.7.3 call it and GetCommitIndex; you need not.
 func (s *Store) StageCommitIndex(index uint64) error {
-	return s.write(func(w *engine.Writer) error { w.Journal.StageCommitIndex(index); return nil })
+	if err := s.writable(); err != nil {
+		return err
+	}
+	s.journal.StageCommitIndex(index)
+	return nil
 }
 
 // GetCommitIndex returns the commit index stored with the latest batch, or the
 // last index if that is lower. Unless the store is ReadOnly, it also stops before the
 // log's first membership entry and after its first 8,192 entries. Told of more, raft's
 // RestoreCommittedLogs forgets the membership or hangs.
-func (s *Store) GetCommitIndex() (uint64, error) { return s.unlessClosed(s.engine().ReplayableIndex()) }
+func (s *Store) GetCommitIndex() (uint64, error) { return s.unlessClosed(s.replayableIndex()) }
+
+// With RestoreCommittedLogs, NewRaft applies the entries from its snapshot up to the index
+// that the store reports. Two things go wrong there:
+//
+//   - It looks for the membership only in later entries, and so forgets any among those.
+//   - It queues them for a state machine that is not running yet. The queue takes 128
+//     batches of MaxAppendEntries, and with more NewRaft never returns.
+//
+// Any lower index is safe, since raft then learns the rest from a leader. The store cannot
+// know which snapshot raft will manage to restore, so it counts from the log's first entry.
+
+// mostReplayed is what that queue takes with raft's default MaxAppendEntries.
+const mostReplayed = 128 * 64
+
+var errNotReplayable = errors.New("raft cannot replay this entry as it starts")
+
+// replayableIndex returns the highest index, up to the stored one, that a starting raft can
+// apply the log to. Raft cannot start on a read-only store, which so gives that one.
+func (s *Store) replayableIndex() uint64 {
+	commit := s.log.CommitIndex()
+	if s.readOnly != nil {
+		return commit
+	}
+	var reached, count uint64
+	err := s.walk(0, commit, func(entry *raft.Log, _ time.Time) error {
+		count++
+		if count > mostReplayed || setsMembership(entry.Type) {
+			return errNotReplayable
+		}
+		reached = entry.Index
+		return nil
+	})
+	if err != nil { // or an entry is damaged, which raft may never need
+		return reached
+	}
+	return commit
+}
+
+func setsMembership(kind raft.LogType) bool {
+	return kind == raft.LogConfiguration || kind == raft.LogAddPeerDeprecated || kind == raft.LogRemovePeerDeprecated
+}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/lowtide/lowtide/internal/logstate"
 )
 
 const defaultMetricsInterval = 5 * time.Second
@@ -42,7 +44,7 @@ func (s *Store) RunMetrics(ctx context.Context, interval time.Duration) {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
-		case <-s.engine().Done():
+		case <-s.life.Done():
 			return
 		}
 	}
@@ -50,12 +52,29 @@ func (s *Store) RunMetrics(ctx context.Context, interval time.Duration) {
 
 // reportProbes leaves out a figure that it cannot get, since a zero would mislead.
 func (s *Store) reportProbes() {
-	if free, err := s.engine().FreeDisk(); err == nil {
-		s.engine().Metrics().Gauge("freeDiskBytes", float32(free))
+	if free, err := s.log.FreeDisk(); err == nil {
+		s.metrics.Gauge("freeDiskBytes", float32(free))
 	}
-	if age, err := s.engine().OldestAge(); err == nil {
-		s.engine().Metrics().Gauge("oldestEntrySeconds", float32(age.Seconds()))
+	if age, err := s.oldestAge(); err == nil {
+		s.metrics.Gauge("oldestEntrySeconds", float32(age.Seconds()))
 	}
+}
+
+// oldestAge returns how long ago the log's first entry was stored, or zero if there is none.
+func (s *Store) oldestAge() (age time.Duration, err error) {
+	now := time.Now().UnixNano()
+	if s.readOnly == nil {
+		now = s.journal.Now()
+	}
+	err = s.log.Try(func(state *logstate.State) error {
+		if state.Log.Empty() {
+			return nil
+		}
+		slot, err := state.Log.Seek(state.Log.First()).At(0)
+		age = time.Duration(max(0, now-slot.Clock))
+		return err
+	})
+	return age, err
 }
 
 func (s *Store) reportStats(before, now Stats) {
@@ -91,7 +110,7 @@ func (s *Store) reportStats(before, now Stats) {
 		"writeInProgress":  float32(now.WriteInProgress) / float32(time.Millisecond),
 		"droppedTailBytes": float32(now.DroppedTailBytes),
 	} {
-		s.engine().Metrics().Gauge(name, value)
+		s.metrics.Gauge(name, value)
 	}
 	for name, increase := range map[string]uint64{
 		"commits":          now.Commits - before.Commits,
@@ -104,7 +123,7 @@ func (s *Store) reportStats(before, now Stats) {
 		"verifications":    now.Verifications - before.Verifications,
 		"corruptReads":     now.CorruptReads - before.CorruptReads,
 	} {
-		s.engine().Metrics().Count(name, float32(increase))
+		s.metrics.Count(name, float32(increase))
 	}
 }
 

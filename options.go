@@ -1,14 +1,21 @@
 package lowtide
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/bits"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lowtide/lowtide/allocator"
 	"github.com/lowtide/lowtide/internal/cleaner"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/metrics"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/retention"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // SyncPolicy says when the log is flushed to the disk. Stable keys and holds
@@ -103,12 +110,77 @@ type Options struct {
 	OnFailure func(error)
 }
 
-func (o Options) forEngine() engine.Options {
-	return engine.Options{
-		SegmentSize: o.SegmentSize, Sync: journal.SyncPolicy(o.Sync), SyncInterval: o.SyncInterval, WriteMode: engine.WriteMode(o.WriteMode),
-		ReadOnly: o.ReadOnly, VerifyOnOpen: o.VerifyOnOpen, VerifyInterval: o.VerifyInterval, LockTimeout: o.LockTimeout,
-		Retention: retention.Policy(o.Retention), Cleaner: (*cleaner.Shared)(o.Cleaner), Keys: o.Keys,
-		Spares: o.Spares, LockSpares: o.LockSpares, MaxMappedBytes: o.MaxMappedBytes,
-		Name: o.Name, Logger: o.Logger, OnFailure: o.OnFailure,
+const (
+	defaultSegmentSize  = 64 << 20
+	maxSegmentSize      = 1 << 30
+	defaultSyncInterval = 100 * time.Millisecond
+	defaultSpares       = 2
+	defaultMappedBytes  = 256 << 20 * (bits.UintSize / 32) * (bits.UintSize / 32)
+)
+
+func (o Options) validate() error {
+	switch {
+	case o.SegmentSize != 0 && (o.SegmentSize < allocator.MinSize || o.SegmentSize > maxSegmentSize):
+		return fmt.Errorf("SegmentSize is %d: it must be from 64 KiB to 1 GiB", o.SegmentSize)
+	case o.Sync < SyncAlways || o.Sync > SyncNever:
+		return fmt.Errorf("unknown sync policy %d", o.Sync)
+	case o.WriteMode < WriteAuto || o.WriteMode > WriteMmap:
+		return fmt.Errorf("unknown write mode %d", o.WriteMode)
+	case o.SyncInterval < 0 || o.VerifyInterval < 0 || o.LockTimeout < 0 || o.MaxMappedBytes < 0:
+		return errors.New("SyncInterval, VerifyInterval, LockTimeout and MaxMappedBytes cannot be negative")
 	}
+	if o.Cleaner != nil {
+		if err := o.Cleaner.check(); err != nil {
+			return err
+		}
+	}
+	return (*retention.Policy)(&o.Retention).Validate()
+}
+
+// pool returns the pool that cleans the store, which is its own unless one is shared.
+func (o Options) pool() *cleaner.Pool {
+	if o.Cleaner == nil {
+		return NewCleaner(CleanerOptions{Workers: 1}).pool
+	}
+	return o.Cleaner.pool
+}
+
+func (o Options) limits() allocator.Limits {
+	return allocator.Limits{
+		Size:   cmp.Or(o.SegmentSize, defaultSegmentSize),
+		Spares: max(0, cmp.Or(o.Spares, defaultSpares)),
+	}
+}
+
+// journalConfig returns the journal's settings, with every default filled in.
+func (o Options) journalConfig(path string, env private.Env) journal.Config {
+	env = env.Filled()
+	c := journal.Config{
+		Config: allocator.Config{
+			FS:     env.FS,
+			Dir:    vfs.Absolute(env.FS, path), // errors name files in full
+			Mode:   vfs.Write,
+			Lock:   o.LockSpares,
+			Logger: cmp.Or(o.Logger, hclog.NewNullLogger()),
+			Now:    env.Now,
+			Manual: env.Manual,
+		},
+		Lazy:           o.Sync != SyncAlways,
+		MaxMappedBytes: cmp.Or(o.MaxMappedBytes, defaultMappedBytes),
+		Random:         env.Random,
+		Metrics:        metrics.New("lowtide", o.Name),
+		OnFailure:      o.OnFailure,
+	}
+	if o.Sync == SyncPeriodic && !env.Manual {
+		c.FlushAfter = cmp.Or(o.SyncInterval, defaultSyncInterval)
+	}
+	if o.WriteMode == WriteMmap {
+		c.Mode |= vfs.Mapped
+	} else if o.Sync == SyncAlways || env.Eager {
+		c.Mode |= vfs.Eager
+	}
+	if o.Name != "" {
+		c.Logger = c.Logger.With("store", o.Name)
+	}
+	return c
 }

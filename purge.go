@@ -3,7 +3,7 @@ package lowtide
 import (
 	"context"
 
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/errs"
 )
 
 // How an entry leaves the disk:
@@ -24,7 +24,18 @@ import (
 // what is still plain, and removes every file that held it. That rewrites the log
 // once, beside other calls. If it is interrupted, the next Purge goes on from there.
 func (s *Store) Purge(ctx context.Context) error {
-	return s.write(func(w *engine.Writer) error { return w.Purge(ctx) })
+	if err := s.writable(); err != nil {
+		return err
+	}
+	sealer := s.sealer.Load()
+	err := s.cleaner.Purge(ctx)
+	if err != nil || sealer == nil || !sealer.Mixed {
+		return errs.Wrap(err)
+	}
+	if err := s.sealWhatIsPlain(ctx, sealer); err != nil {
+		return errs.Wrap(err)
+	}
+	return errs.Wrap(s.cleaner.Purge(ctx))
 }
 
 // Hold keeps the entry at Index, and all later ones, from raft's compaction.
@@ -48,18 +59,24 @@ type Hold struct {
 // It is an error to move a hold backwards, or to place it below the first
 // index or Stats.Barrier. Holds need Retention.Snapshots.
 func (s *Store) Hold(name string, index uint64) error {
-	return s.write(func(w *engine.Writer) error { return w.Retention.Hold(name, index) })
+	if err := s.writable(); err != nil {
+		return err
+	}
+	return errs.Wrap(s.retention.Hold(name, index))
 }
 
 // Release durably removes the named hold, if it exists. What it kept goes with
 // the next DeleteRange or cleaning pass.
 func (s *Store) Release(name string) error {
-	return s.write(func(w *engine.Writer) error { return w.Retention.Release(name) })
+	if err := s.writable(); err != nil {
+		return err
+	}
+	return errs.Wrap(s.retention.Release(name))
 }
 
 // Holds returns the holds, sorted by name.
 func (s *Store) Holds() (holds []Hold) {
-	for _, hold := range s.log().Meta().Holds() {
+	for _, hold := range s.log.Meta().Holds() {
 		holds = append(holds, Hold(hold))
 	}
 	return holds

@@ -6,7 +6,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/retention"
 )
@@ -58,16 +57,20 @@ type Retention struct {
 // nil Snapshots leaves the present one in place. A store that gets its Snapshots
 // here, before its log has changed, refuses the nodes that Open would.
 func (s *Store) SetRetention(r Retention) error {
-	policy := retention.Policy(r)
-	if err := policy.Validate(); err != nil {
+	if err := (*retention.Policy)(&r).Validate(); err != nil {
 		return errs.Wrap(err)
 	}
-	return s.write(func(w *engine.Writer) error {
-		if err := s.engine().CheckLateStart(w, policy.Snapshots); err != nil {
-			return err
-		}
-		return w.Retention.SetPolicy(policy)
-	})
+	if err := s.writable(); err != nil {
+		return err
+	}
+	return errs.Wrap(s.setRetention(r))
+}
+
+func (s *Store) setRetention(r Retention) error {
+	if err := s.retention.CheckStart(r.Snapshots); err != nil {
+		return err
+	}
+	return s.retention.SetPolicy(retention.Policy(r))
 }
 
 // AttachRaft gives the store the raft that runs on it. Ceilings need that to ask for
@@ -78,5 +81,15 @@ func (s *Store) AttachRaft(r *raft.Raft) error {
 	if r == nil {
 		return errs.Wrap(errors.New("AttachRaft needs a raft"))
 	}
-	return s.write(func(w *engine.Writer) error { return w.Attach(r) })
+	if err := s.writable(); err != nil {
+		return err
+	}
+	attachment, err := s.replication.Identify(r)
+	if err != nil {
+		return errs.Wrap(err)
+	}
+	if err := s.retention.Attach(r, attachment.Wrapped()); err != nil {
+		return errs.Wrap(err)
+	}
+	return errs.Wrap(s.replication.Attach(attachment, s.retention.Supersede))
 }

@@ -1,6 +1,13 @@
 package lowtide
 
-import "time"
+import (
+	"cmp"
+	"time"
+
+	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/seal"
+)
 
 // Stats is a store's state at one moment. Counters start from zero at Open.
 type Stats struct {
@@ -85,26 +92,52 @@ type Stats struct {
 // Stats returns the store's state. It does no I/O and waits for none, and works
 // after a failure and after Close.
 func (s *Store) Stats() Stats {
-	state, space, plain := s.log().Visible(), s.engine().Space(), s.engine().Plain()
+	state := s.log.Visible()
+	verified := cmp.Or(s.verified.Load(), &verified{})
 	stats := Stats{
 		FirstIndex: state.Log.First(), LastIndex: state.Log.Last(), Entries: state.Log.Entries(),
-		Segments: space.Segments, DiskBytes: space.Disk, LiveBytes: space.Live, ReclaimableBytes: space.Dead,
-		SpareBytes: space.Spare, MappedBytes: space.Mapped, CorruptReads: s.log().CorruptReads(),
 		RequestedMark: state.Marks.Requested, EffectiveMark: state.Marks.Effective, Barrier: state.Marks.Barrier,
-		Encrypted: plain.Encrypted, PlainEntries: plain.Entries, PlainFiles: plain.Files,
+		CorruptReads: s.log.CorruptReads(), Verifications: verified.checks, VerifyFailure: verified.failure,
 	}
-	verified := s.engine().Verified()
-	stats.Verifications, stats.VerifyFailure = verified.Checks, verified.Failure
-	if w, _ := s.engine().Writer(); w != nil {
-		j, r, c := w.Journal.Counters(), w.Retention.Status(), w.Cleaner.Status()
-		stats.Commits, stats.WrittenBytes, stats.Flushes = j.Commits, j.WrittenBytes, j.Flushes
-		stats.MissedSpares, stats.DroppedTailBytes, stats.WriteInProgress = j.MissedSpares, j.DroppedTailBytes, w.Journal.WriteInProgress()
-		stats.KeptBy, stats.CeilingUnmet = r.KeptBy.String(), r.CeilingUnmet
-		stats.SnapshotRequests, stats.SnapshotFailure = r.SnapshotRequests, r.SnapshotFailure
-		stats.Passes, stats.FreedBytes, stats.PassFailure, stats.NoSpace = c.Passes, c.FreedBytes, c.Failure, c.NoSpace
+	stats.setPlain(state, s.log.Meta().Ring())
+	if s.readOnly != nil {
+		stats.setSpace(s.readOnly.Space())
+		return stats
 	}
+	stats.setSpace(s.journal.Space())
+
+	j := s.journal.Counters()
+	stats.Commits, stats.WrittenBytes, stats.Flushes = j.Commits, j.WrittenBytes, j.Flushes
+	stats.MissedSpares, stats.DroppedTailBytes = j.MissedSpares, j.DroppedTailBytes
+	stats.WriteInProgress = s.journal.WriteInProgress()
 	if err := s.Err(); err != nil {
 		stats.Failure = err.Error()
 	}
+
+	r, c := s.retention.Status(), s.cleaner.Status()
+	stats.KeptBy, stats.CeilingUnmet = r.KeptBy.String(), r.CeilingUnmet
+	stats.SnapshotRequests, stats.SnapshotFailure = r.SnapshotRequests, r.SnapshotFailure
+	stats.Passes, stats.FreedBytes, stats.PassFailure, stats.NoSpace = c.Passes, c.FreedBytes, c.Failure, c.NoSpace
 	return stats
+}
+
+func (s *Stats) setSpace(space journal.Space) {
+	s.Segments, s.DiskBytes, s.LiveBytes, s.ReclaimableBytes = space.Segments, space.Disk, space.Live, space.Dead
+	s.SpareBytes, s.MappedBytes = space.Spare, space.Mapped
+}
+
+// setPlain says how much of a log with the given key ring is not encrypted.
+func (s *Stats) setPlain(state *logstate.State, encodedRing []byte) {
+	ring, err := seal.DecodeRing(encodedRing)
+	if err != nil {
+		s.PlainFiles, s.PlainEntries = true, state.Log.Entries()
+		return
+	}
+	s.Encrypted, s.PlainFiles = true, ring.Mixed
+	for e := range state.Log.All() {
+		if !ring.Mixed || e.First > ring.PlainThrough {
+			break
+		}
+		s.PlainEntries += min(uint64(e.Count-1), ring.PlainThrough-e.First) + 1
+	}
 }

@@ -6,17 +6,60 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/meta"
+	"github.com/lowtide/lowtide/internal/metrics"
+	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/replication"
+	"github.com/lowtide/lowtide/internal/retention"
+	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 // Store is a raft.LogStore and a raft.StableStore in one directory. It is safe
 // for concurrent use.
-type Store engine.Store
+type Store struct {
+	// A Store has no lock of its own. Each part has those that it needs.
+
+	path    string
+	dir     io.Closer // the open directory, with its lock if the store writes
+	logger  hclog.Logger
+	metrics metrics.Reporter
+	halt    func(error) // stands in for the end of the process, unless it is nil
+
+	// log reads the entries in their stored form, and leads to the stable keys and the
+	// holds. It is a part of journal or of readOnly, and the other of those is nil.
+	log      *journal.Reader
+	journal  *journal.Journal
+	readOnly *journal.ReadOnly
+
+	// These are nil in a read-only store.
+	retention   *retention.Keeper
+	cleaner     *cleaner.Cleaner
+	replication *replication.Node
+
+	// sealer is nil unless the store is encrypted and has its key. A read-only store that
+	// was plain at Open has lateOpener instead. With neither, reads give the stored form.
+	sealer     atomic.Pointer[seal.Sealer]
+	lateOpener seal.Opener
+	ringAtOpen []byte // of a read-only store
+
+	verifying sync.WaitGroup // for Options.VerifyInterval
+	verified  atomic.Pointer[verified]
+
+	life    context.Context // ends when Close begins
+	endLife context.CancelFunc
+	closing sync.Once
+}
 
 var (
 	_ raft.MonotonicLogStore = (*Store)(nil)
@@ -33,47 +76,164 @@ var (
 // and gives ErrNotStore.
 func Open(path string, opts Options) (*Store, error) {
 	opts.Logger = errs.LoggerOrStderr(opts.Logger)
-	s, err := engine.Open(path, opts.forEngine(), engine.Env{})
-	return (*Store)(s), errs.Wrap(err)
+	s, err := open(path, opts, private.Env{})
+	return s, errs.Wrap(err)
 }
 
-// Close flushes the log and releases the store. It may run beside other calls,
-// which then finish or give ErrClosed. Closing again does nothing.
-func (s *Store) Close() error { return errs.Wrap(s.engine().Close()) }
+func open(path string, opts Options, env private.Env) (*Store, error) {
+	if path == "" {
+		return nil, errors.New("the path is empty")
+	}
+	if err := opts.validate(); err != nil {
+		return nil, err
+	}
+	config := opts.journalConfig(path, env)
+	s := &Store{path: config.Dir, logger: config.Logger, metrics: config.Metrics, halt: env.Halt}
+	s.life, s.endLife = context.WithCancel(context.Background())
+	config.Life = s.life
 
-// Err returns the failure that stopped writes, or nil. It matches ErrFailed.
-// raft.LogCache flattens errors to text, so ask here.
-func (s *Store) Err() error {
-	if w, _ := s.engine().Writer(); w != nil {
-		return errs.Wrap(w.Journal.Err())
+	openParts := s.openForWriting
+	if opts.ReadOnly {
+		openParts = s.openForReading
+	}
+	if err := openParts(config, opts, env); err != nil {
+		s.endLife()
+		return nil, err
+	}
+	if opts.VerifyInterval > 0 && !env.Manual {
+		s.verifying.Go(func() { s.verifyEvery(opts.VerifyInterval) })
+	}
+	return s, nil
+}
+
+func (s *Store) openForReading(config journal.Config, opts Options, env private.Env) error {
+	dir, err := storedir.Open(config.FS, s.path)
+	if err != nil {
+		return err
+	}
+	config.FS, s.dir = dir, dir
+	s.readOnly, err = journal.OpenReadOnly(config)
+	if err != nil {
+		return errors.Join(err, dir.Close())
+	}
+	s.log = &s.readOnly.Reader
+	s.ringAtOpen = s.log.Meta().Ring()
+	if !env.Keyless {
+		err = s.unlockForReading(opts.Keys)
+	}
+	if err == nil && opts.VerifyOnOpen {
+		err = s.verifyEntries(s.life, nil)
+	}
+	if err != nil {
+		return errors.Join(err, s.closeParts(), dir.Close())
 	}
 	return nil
 }
 
-// Verify reads every live entry, every frame of the segments that hold them, and
-// the stable keys. It returns the first damage as a *CorruptError, and mends
-// index files as it goes. It runs beside other calls and blocks none.
-func (s *Store) Verify(ctx context.Context) error { return s.readError(s.engine().Verify(ctx)) }
+func (s *Store) openForWriting(config journal.Config, opts Options, env private.Env) error {
+	dir, isNew, err := storedir.Claim(config.FS, s.path, opts.LockTimeout)
+	if err != nil {
+		return err
+	}
+	config.FS, s.dir = dir.FS, dir
+	if !dir.FS.FlushesNames() {
+		s.logger.Warn("this file system cannot flush a directory: "+
+			"new files survive a power cut only if it keeps their names by itself", "path", s.path)
+	}
+	files, err := s.openMeta(config, opts, isNew, env.Keyless)
+	if err != nil {
+		return errors.Join(err, dir.Abandon())
+	}
+	s.journal, err = journal.Open(config, files, opts.limits())
+	if err != nil {
+		return errors.Join(err, files.Close(), dir.Abandon())
+	}
+	s.log = &s.journal.Reader
+	s.replication = replication.New(s.journal, s.logger, s.life.Done())
+	s.cleaner = cleaner.New(cleaner.Config{Life: s.life, Journal: s.journal, Pool: opts.pool(), Logger: s.logger, Metrics: s.metrics})
+	s.retention = retention.New(retention.Config{Cleaner: s.cleaner, Cluster: s.replication, Limits: opts.limits(), FreeDisk: s.log.FreeDisk})
+	s.allowWhatIsPlain()
+	if err := s.start(opts); err != nil {
+		return errors.Join(err, s.closeParts(), dir.Abandon())
+	}
+	var interval time.Duration
+	if !env.Manual {
+		interval = (*retention.Policy)(&opts.Retention).Interval()
+	}
+	s.cleaner.Start(s.retention.Enforce, interval)
+	return nil
+}
 
-func (s *Store) engine() *engine.Store { return (*engine.Store)(s) }
+// openMeta opens or makes the files of the stable keys. It refuses a wrong key, and a new
+// store beside the snapshots of an earlier one, before anything is written.
+func (s *Store) openMeta(config journal.Config, opts Options, isNew, keyless bool) (*meta.Files, error) {
+	unlock := func(ring []byte) error {
+		if keyless {
+			return nil
+		}
+		return s.unlockForWriting(ring, opts.Keys)
+	}
+	if !isNew {
+		return meta.OpenIf(config.FS, s.path, unlock)
+	}
+	if err := errors.Join(retention.CheckNew(s.path, opts.Retention.Snapshots), unlock(nil)); err != nil {
+		return nil, err
+	}
+	return meta.Create(config.FS, s.path, config.Random())
+}
 
-func (s *Store) log() *journal.Reader { return s.engine().Log() }
+// start checks a log that has been recovered for writing, and applies the options to it.
+func (s *Store) start(opts Options) error {
+	if opts.VerifyOnOpen {
+		if err := s.verifyEntries(s.life, nil); err != nil {
+			return err
+		}
+	}
+	if err := s.setRetention(opts.Retention); err != nil {
+		return err
+	}
+	return s.startSealing()
+}
+
+// Close flushes the log and releases the store. It may run beside other calls,
+// which then finish or give ErrClosed. Closing again does nothing.
+func (s *Store) Close() (err error) {
+	s.closing.Do(func() { err = errors.Join(s.closeParts(), s.dir.Close()) }) // the lock goes last
+	return errs.Wrap(err)
+}
+
+func (s *Store) closeParts() error {
+	s.endLife()
+	s.verifying.Wait()
+	if s.readOnly != nil {
+		return s.readOnly.Close()
+	}
+	s.cleaner.Stop()
+	return errors.Join(s.journal.Close(), s.log.Meta().Close())
+}
+
+// Err returns the failure that stopped writes, or nil. It matches ErrFailed.
+// raft.LogCache flattens errors to text, so ask here.
+func (s *Store) Err() error {
+	if s.readOnly != nil {
+		return nil
+	}
+	return errs.Wrap(s.journal.Err())
+}
+
+// writable returns, as users get it, why the store takes no write now.
+func (s *Store) writable() error {
+	if s.readOnly != nil {
+		return errs.Wrap(cmp.Or(s.log.Closed(), ErrReadOnly))
+	}
+	return errs.Wrap(s.journal.Writable())
+}
 
 // readError wraps a read's error. Close does not wait for reads, so one that it overtook
 // may have found the directory closed.
 func (s *Store) readError(err error) error {
 	if errors.Is(err, fs.ErrClosed) {
-		err = cmp.Or(s.log().Closed(), err)
-	}
-	return errs.Wrap(err)
-}
-
-// write calls do with the parts that write, unless the store is closed, read-only or
-// has failed.
-func (s *Store) write(do func(*engine.Writer) error) error {
-	w, err := s.engine().Writer()
-	if err == nil {
-		err = do(w)
+		err = cmp.Or(s.log.Closed(), err)
 	}
 	return errs.Wrap(err)
 }

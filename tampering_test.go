@@ -10,19 +10,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/private"
 )
 
 // stored is what someone without the key can read of a store, and build another from.
 // That one has good checksums, whatever was changed in between.
 type stored struct {
-	*engine.Stored
+	*private.Stored
 	entries []*raft.Log
 	Keys    map[string][]byte
 }
 
 func storedForm(t testing.TB, path string) (s stored) {
-	store, err := engine.Open(path, engine.Options{ReadOnly: true, Keyless: true}, engine.Env{})
+	store, err := private.Open(path, lowtide.Options{ReadOnly: true}, private.Env{Keyless: true})
 	require.NoError(t, err)
 	defer store.Close()
 	s.Stored, err = store.Stored()
@@ -39,7 +39,7 @@ func storedForm(t testing.TB, path string) (s stored) {
 
 func (s stored) rebuild(t testing.TB) string {
 	path := storePath(t)
-	c, err := engine.NewCopy(path, 0, engine.Env{})
+	c, err := private.NewCopy(path, lowtide.Options{}, private.Env{})
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(c.Adopt(s.Flags, s.Ring), c.AppendAt(s.entries, time.Now()), c.SetKeys(s.Keys), c.Close()))
 	return path
@@ -95,7 +95,7 @@ func TestChangedEntriesAreRefused(t *testing.T) {
 			require.Zero(t, entry)
 			require.Equal(t, uint64(1), store.Stats().CorruptReads)
 			require.ErrorIs(t, store.Verify(t.Context()), lowtide.ErrCorrupt)
-			require.ErrorIs(t, (*engine.Store)(store).Walk(0, 5, func(*raft.Log, time.Time) error { return nil }), lowtide.ErrCorrupt)
+			require.ErrorIs(t, private.Of(store).Walk(0, 5, func(*raft.Log, time.Time) error { return nil }), lowtide.ErrCorrupt)
 			require.NoError(t, store.GetLog(2, &entry))
 		})
 	}

@@ -21,8 +21,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/snapstore"
@@ -44,12 +44,12 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 		snapshots = (*snapdir.Store)(own)
 	}
 	b := offline.Backup{
-		Open:      func() (*engine.Store, func(), error) { return (*engine.Store)(store), func() {}, nil },
+		Open:      func() (*private.Store, func(), error) { return private.Of(store), func() {}, nil },
 		Snapshots: offline.SnapshotsOf(snapshots),
 	}
 	err := b.Write(ctx, w)
 	for _, s := range b.Rejected {
-		(*engine.Store)(store).Logger().Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
+		private.Of(store).Logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
 	}
 	return wrap(err)
 }

@@ -42,7 +42,7 @@ type contents struct {
 func readContents(store *storetest.Store) (contents, error) {
 	log, logErr := readLog(store)
 	history, historyErr := store.ConfigurationHistory()
-	commit := store.Engine().CommitIndex()
+	commit := store.Inside.Log.CommitIndex()
 	keys, keysErr := store.Keys()
 	return contents{log, keys, store.Holds(), history, commit}, errors.Join(logErr, historyErr, keysErr)
 }

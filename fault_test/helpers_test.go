@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -92,7 +92,7 @@ func readLog(store *storetest.Store) (entries []*raft.Log, err error) {
 		got := new(raft.Log)
 		err := store.GetLog(first+n, got)
 		if errors.Is(err, raft.ErrLogNotFound) {
-			err = store.Engine().Read(first+n, got) // it may be hidden from raft
+			err = store.Inside.Read(first+n, got) // it may be hidden from raft
 		}
 		if err == nil {
 			entries = append(entries, got)
@@ -147,7 +147,9 @@ func tail(store *storetest.Store) (file string, end int64) {
 	return fileOf(active), active.Length
 }
 
-func fileOf(segment engine.Segment) string { return filepath.Join(simPath, segment.File.SegmentName()) }
+func fileOf(segment private.Segment) string {
+	return filepath.Join(simPath, segment.File.SegmentName())
+}
 
 // record returns the operations that run does on the disk.
 func record(disk *simdisk.Disk, run func()) (ops []simdisk.Op) {

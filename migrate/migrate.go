@@ -20,8 +20,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -99,10 +100,10 @@ func (j *job) toBolt() error {
 		return err
 	}
 	defer held.Close()
-	for _, hold := range held.Log().Meta().Holds() {
+	for _, hold := range held.Log.Meta().Holds() {
 		j.logger.Warn("raft-boltdb has no holds, so the export leaves this one out", "hold", hclog.Quote(hold.Name))
 	}
-	if held.Plain().Encrypted {
+	if held.Log.Meta().Ring() != nil {
 		j.logger.Warn("raft-boltdb does not encrypt, so the export is plain")
 	}
 	src := storeSource(held.Store)
@@ -187,6 +188,6 @@ func (j *job) lockStore() (*lockedStore, error) {
 	return &lockedStore{Store: store, dir: dir}, nil
 }
 
-func (j *job) openForReading(fsys vfs.FS, path string) (*engine.Store, error) {
-	return engine.Open(path, engine.Options{ReadOnly: true, Keys: j.opts.KeyWrapper}, engine.Env{FS: fsys})
+func (j *job) openForReading(fsys vfs.FS, path string) (*private.Store, error) {
+	return private.Open(path, lowtide.Options{ReadOnly: true, Keys: j.opts.KeyWrapper}, private.Env{FS: fsys})
 }

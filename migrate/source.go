@@ -17,8 +17,8 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
@@ -42,21 +42,21 @@ func boltSource(file *boltfile.File) source {
 	return source{walk: file.Walk, keys: file.Keys, entries: file.Entries, newTimes: file.NewTimes, summary: &file.Summary}
 }
 
-func storeSource(store *engine.Store) source {
+func storeSource(store *private.Store) source {
 	return source{
 		walk: func(from uint64, visit func(*raft.Log) error) error {
 			return store.Walk(from, math.MaxUint64, func(entry *raft.Log, _ time.Time) error { return visit(entry) })
 		},
 		keys:     store.Keys,
-		newTimes: store.Log().Meta().Flags().Has(format.FlagNewTimeFormat),
-		entries:  store.Log().Visible().Log.Entries(),
+		newTimes: store.Log.Meta().Flags().Has(format.FlagNewTimeFormat),
+		entries:  store.Log.Visible().Log.Entries(),
 	}
 }
 
 // lockedStore is a store that is open for reading under the writer's lock, so
 // that an export changes nothing in it.
 type lockedStore struct {
-	*engine.Store
+	*private.Store
 	dir *storedir.Held
 }
 
@@ -127,7 +127,7 @@ func readerOf(logs raft.LogStore) func(uint64, *raft.Log) error {
 	if store == nil {
 		return logs.GetLog
 	}
-	return (*engine.Store)(store).Read
+	return private.Of(store).Read
 }
 
 // isDropIn reports whether logs is raftboltdb's own type, which imports this package. A type that

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
 )
 
 // target is a kind of store to copy into.
@@ -51,16 +52,11 @@ func (t storeTarget) slack(contents, largest int64) int64 {
 }
 
 func (t storeTarget) create(path string, keys map[string][]byte) (writer, error) {
-	store, err := engine.NewCopy(path, t.opts.SegmentSize, engine.Env{FS: t.fs})
+	store, err := private.NewCopy(path, lowtide.Options{SegmentSize: t.opts.SegmentSize, Keys: t.opts.KeyWrapper}, private.Env{FS: t.fs})
 	if err != nil {
 		return writer{}, err
 	}
-	if t.opts.KeyWrapper != nil {
-		err = store.Encrypt(t.opts.KeyWrapper)
-	}
-	if err == nil {
-		err = store.SetKeys(keys)
-	}
+	err = store.SetKeys(keys)
 	if err == nil && t.newTimes {
 		err = store.RaiseFlags(format.FlagNewTimeFormat)
 	}

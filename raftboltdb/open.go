@@ -21,9 +21,9 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
@@ -82,19 +82,11 @@ func New(options Options) (*BoltStore, error) {
 		return nil, bbolt.ErrTimeout
 	}
 	if err == nil && options.MsgpackUseNewTimeFormat && !opts.ReadOnly {
-		if err := useNewTimeFormat(b.Store()); err != nil {
+		if err := private.Of(b.Store()).RaiseFlags(format.FlagNewTimeFormat); err != nil {
 			return nil, errors.Join(errs.Wrap(err), b.Close())
 		}
 	}
 	return b, err
-}
-
-func useNewTimeFormat(store *lowtide.Store) error {
-	w, err := (*engine.Store)(store).Writer()
-	if err != nil {
-		return err
-	}
-	return w.RaiseFlags(format.FlagNewTimeFormat)
 }
 
 // defaultLogger is for a program that has changed only its import line. It has set

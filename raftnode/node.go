@@ -24,7 +24,6 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/backup"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/snapstore"
 )
 
@@ -58,7 +57,7 @@ type Node struct {
 // has a log under another name: either would make the node forget what it has promised.
 // Errors match those of package lowtide, such as lowtide.ErrLocked and lowtide.ErrWrongKey.
 func Start(dir string, config *raft.Config, fsm raft.FSM, transport raft.Transport, opts Options) (*Node, error) {
-	world := private.WorldOf(transport)
+	world := worldOf(transport)
 	n := &Node{transport: world.Transport}
 	err := n.start(world, dir, config, fsm, opts)
 	if err != nil {
@@ -67,7 +66,7 @@ func Start(dir string, config *raft.Config, fsm raft.FSM, transport raft.Transpo
 	return n, nil
 }
 
-func (n *Node) start(world *private.World, dir string, config *raft.Config, fsm raft.FSM, opts Options) error {
+func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM, opts Options) error {
 	err := check(dir, config, fsm, n.transport, opts)
 	if err != nil {
 		return err
@@ -117,7 +116,7 @@ func (n *Node) start(world *private.World, dir string, config *raft.Config, fsm 
 
 // newRaft is raft.NewRaft, which panics with an error when it cannot read an entry or
 // store its term. Any other panic is a bug, perhaps the state machine's, and goes on.
-func (n *Node) newRaft(world *private.World, config *raft.Config, fsm raft.FSM) (r *raft.Raft, err error) {
+func (n *Node) newRaft(world *world, config *raft.Config, fsm raft.FSM) (r *raft.Raft, err error) {
 	defer func() {
 		cause := recover()
 		if cause == nil {

@@ -10,10 +10,10 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/private"
 )
 
 // lowtide.Open has judged the term, the log and the snapshots together. Start knows two things
@@ -66,7 +66,7 @@ func (g *guardedSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, e
 	if g.started.Load() {
 		return g.SnapshotStore.Open(id)
 	}
-	err := (*engine.Store)(g.store).CheckStartFrom(g.SnapshotStore, id)
+	err := private.Of(g.store).Retention.CheckStartFrom(g.SnapshotStore, id)
 	if err == nil {
 		return g.SnapshotStore.Open(id)
 	}

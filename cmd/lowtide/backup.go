@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -130,9 +130,9 @@ func (a *app) runBackup(ctx context.Context, path, given, file string) (backupRe
 		return backupReport{}, err
 	}
 	b := offline.Backup{Snapshots: offline.SnapshotsIn(disk, snapshots.Dir), Progress: a.bar.stage("backing up")}
-	b.Open = func() (*engine.Store, func(), error) {
+	b.Open = func() (*private.Store, func(), error) {
 		// It reads in large pieces, and what is mapped would only count as its memory.
-		store, err := engine.Open(path, engine.Options{ReadOnly: true, Keyless: true, MaxMappedBytes: 1}, engine.Env{})
+		store, err := private.Open(path, lowtide.Options{ReadOnly: true, MaxMappedBytes: 1}, private.Env{Keyless: true})
 		return store, func() { _ = store.Close() }, err // it was only read
 	}
 	write := func(out io.Writer) error { return b.Write(ctx, out) }

@@ -13,10 +13,10 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -114,7 +114,7 @@ func (r *infoReport) read(ctx context.Context, a *app) (survey *offline.Survey, 
 		return nil, r.readBolt()
 	}
 	r.Format = storeFormat
-	var segments []engine.Segment
+	var segments []private.Segment
 	err = untilSteady(func() (err error) {
 		if segments, err = r.readStore(); errors.Is(err, raft.ErrLogNotFound) {
 			return errs.ErrChanged // a running node has deleted an end of the log
@@ -166,12 +166,12 @@ func (r *infoReport) readEnds(log raft.LogStore, firstIndex, lastIndex, entries 
 	return nil
 }
 
-func (r *infoReport) readStore() ([]engine.Segment, error) {
+func (r *infoReport) readStore() ([]private.Segment, error) {
 	opened, err := openToRead(r.Path)
 	if err != nil {
 		return nil, err
 	}
-	store := (*lowtide.Store)(opened)
+	store := opened.API.(*lowtide.Store)
 	defer store.Close()
 	stats, segments := store.Stats(), opened.Segments()
 	if err := r.readEnds(store, stats.FirstIndex, stats.LastIndex, stats.Entries); err != nil {
@@ -184,12 +184,12 @@ func (r *infoReport) readStore() ([]engine.Segment, error) {
 	for _, h := range store.Holds() {
 		r.addHold(format.Hold(h))
 	}
-	keys, err := opened.Log().Meta().All()
-	r.setKeys(keys, opened.Log().Meta().Ring())
+	keys, err := opened.Log.Meta().All()
+	r.setKeys(keys, opened.Log.Meta().Ring())
 	return segments, err
 }
 
-func (r *infoReport) readSurvey(s *offline.Survey) []engine.Segment {
+func (r *infoReport) readSurvey(s *offline.Survey) []private.Segment {
 	bounds, entries := s.Readable()
 	r.Damaged, r.VoteLost = len(s.Damage) > 0, s.VoteLost
 	r.FirstIndex, r.LastIndex, r.Entries, r.CommitIndex = bounds.First, bounds.Last, entries, min(s.Commit, bounds.Last)
@@ -229,7 +229,7 @@ func (r *infoReport) setKeys(keys map[string][]byte, encodedRing []byte) {
 }
 
 // measure accounts for the store's files.
-func (r *infoReport) measure(segments []engine.Segment) error {
+func (r *infoReport) measure(segments []private.Segment) error {
 	files, err := storedir.List(disk, r.Path)
 	if err != nil {
 		return err

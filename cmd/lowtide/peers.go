@@ -146,7 +146,7 @@ func readHistory(ctx context.Context, log *source) (history []lowtide.Configurat
 	case log.survey != nil:
 		return historyOf(log.survey), nil
 	case log.store != nil:
-		return (*lowtide.Store)(log.store).ConfigurationHistory()
+		return log.store.API.(*lowtide.Store).ConfigurationHistory()
 	}
 	err = log.walk(ctx, wholeLog, func(entry offline.Entry) error {
 		if c, ok := confdb.Membership(entry.Log); ok {

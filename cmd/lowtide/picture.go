@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/private"
 )
 
 const pictureWidth = 32
@@ -41,7 +41,7 @@ type segmentReport struct {
 
 // describe draws a segment. A cell with any live entry in it is live, so that none
 // is hidden.
-func describe(s engine.Segment) segmentReport {
+func describe(s private.Segment) segmentReport {
 	r := segmentReport{File: s.File.SegmentName(), Active: s.Active, Bytes: s.Size}
 	written := min(s.Length, s.Size)
 	cells := bytes.Repeat([]byte{cellUnwritten}, pictureWidth)

@@ -135,7 +135,7 @@ func TestRepairKeepsAllElseThatTheStoreKnew(t *testing.T) {
 	after, err := store.ConfigurationHistory()
 	require.NoError(t, err)
 	assert.Equal(t, history, after)
-	assert.EqualValues(t, 295, store.Engine().CommitIndex())
+	assert.EqualValues(t, 295, store.Inside.Log.CommitIndex())
 	next := uint64(51)
 	require.NoError(t, store.Walk(0, lastIndex, func(entry *raft.Log, stored time.Time) error {
 		assert.Equal(t, entryAt(next).Data, entry.Data)

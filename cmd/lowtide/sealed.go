@@ -36,7 +36,7 @@ func (a *app) ringOf(ctx context.Context, path string) ([]byte, error) {
 func (s *source) ring() []byte {
 	switch {
 	case s.store != nil:
-		return s.store.Log().Meta().Ring()
+		return s.store.Log.Meta().Ring()
 	case s.survey != nil:
 		return s.survey.Ring
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
@@ -20,7 +20,7 @@ type source struct {
 	app    *app
 	path   string
 	bolt   *boltfile.File
-	store  *engine.Store
+	store  *private.Store
 	survey *offline.Survey // its findings outlast Close
 }
 
@@ -67,7 +67,7 @@ func (s *source) bounds() (offline.Range, bool) {
 		bounds, entries := s.survey.Readable()
 		return bounds, entries > 0
 	}
-	log := s.store.Log().Visible().Log
+	log := s.store.Log.Visible().Log
 	return offline.Range{First: log.First(), Last: log.Last()}, !log.Empty()
 }
 

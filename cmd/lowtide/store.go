@@ -3,8 +3,9 @@ package main
 import (
 	"context"
 
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -15,11 +16,11 @@ import (
 var disk vfs.OS
 
 // openToRead opens a store without writing or locking anything.
-func openToRead(path string) (*engine.Store, error) {
+func openToRead(path string) (*private.Store, error) {
 	if err := checkPath(path); err != nil {
 		return nil, err
 	}
-	return engine.Open(path, engine.Options{ReadOnly: true, Keyless: true}, engine.Env{})
+	return private.Open(path, lowtide.Options{ReadOnly: true}, private.Env{Keyless: true})
 }
 
 // lockToWrite keeps a node from starting on the store, or fails if one runs. The

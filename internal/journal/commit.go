@@ -167,11 +167,11 @@ func (j *Journal) publishLocked(next *written, size int64) {
 			j.Allocator.Stats().ReserveBytes >= 2*segment.Overhead(next.CheckpointSize(0)), "C4")
 	}
 	j.head.Store(next)
-	if j.config.Sync != SyncAlways {
+	if j.config.Lazy {
 		j.visible.Store(&next.State)
 	}
-	if j.config.Sync == SyncPeriodic && !j.config.Manual {
-		j.flusher.startTimer(j.config.SyncInterval, j.Sync)
+	if j.config.FlushAfter > 0 {
+		j.flusher.startTimer(j.config.FlushAfter, j.Sync)
 	}
 	j.commits.Add(1)
 	j.writtenBytes.Add(uint64(size))

@@ -36,7 +36,7 @@ type flusher struct {
 
 // Await returns once the log up to end is as durable as the sync policy promises.
 func (j *Journal) Await(end format.Position) error {
-	if j.config.Sync != SyncAlways {
+	if j.config.Lazy {
 		return nil
 	}
 	return j.flush(end)
@@ -88,7 +88,7 @@ func (j *Journal) flush(end format.Position) error {
 func (j *Journal) setDurableLocked(state *written) {
 	if errs.CheckInvariants {
 		errs.Require(j.flusher.durable.Before(state.End), "F1")
-		errs.Require(j.config.Sync != SyncAlways || !j.flusher.shown.Before(j.Visible().End) || !j.flusher.durable.Before(j.Visible().End), "F3")
+		errs.Require(j.config.Lazy || !j.flusher.shown.Before(j.Visible().End) || !j.flusher.durable.Before(j.Visible().End), "F3")
 		errs.Require(!state.End.Before(j.Meta().End().Flushed), "F4")
 	}
 	j.flusher.durable = state.End
@@ -105,7 +105,7 @@ func (j *Journal) Show(state *logstate.State) {
 
 // showLocked needs the flush lock. Under the other policies every head is visible.
 func (j *Journal) showLocked(state *logstate.State) {
-	if j.config.Sync == SyncAlways && j.Visible().End.Before(state.End) {
+	if !j.config.Lazy && j.Visible().End.Before(state.End) {
 		j.visible.Store(state)
 	}
 }

@@ -36,24 +36,17 @@ import (
 	"github.com/lowtide/lowtide/segment"
 )
 
-// SyncPolicy is lowtide.SyncPolicy, which documents it.
-type SyncPolicy int
-
-// The policies.
-const (
-	SyncAlways SyncPolicy = iota
-	SyncPeriodic
-	SyncNever
-)
-
 // Config is what a journal keeps for life.
 type Config struct {
 	// The files, the logger and the wall clock are the allocator's too.
 	allocator.Config
 	// Life ends when the store begins to close.
-	Life           context.Context
-	Sync           SyncPolicy
-	SyncInterval   time.Duration
+	Life context.Context
+	// Lazy makes Await return without a flush. FlushAfter, unless it is zero, is then the
+	// longest that a write stays unflushed.
+	Lazy       bool
+	FlushAfter time.Duration
+
 	MaxMappedBytes int64
 	Random         func() uint64
 	Metrics        metrics.Reporter
@@ -159,7 +152,7 @@ func (j *Journal) Close() error {
 func (j *Journal) recordCleanEndLocked() error {
 	j.flusher.stopTimer()
 	head := j.head.Load()
-	if err := j.flush(head.End); err != nil && j.config.Sync != SyncAlways {
+	if err := j.flush(head.End); err != nil && j.config.Lazy {
 		return err // writes that returned nil may not be on the disk
 	}
 	if j.Err() != nil || head.Active == nil {

@@ -57,7 +57,7 @@ func (j *Journal) resume(found *recovery, head *written) (err error) {
 		if head.writer, err = head.Active.Segment.Resume(found.tail, j.config.Mode, j.nonce); err != nil {
 			return err
 		}
-		if j.config.Sync == SyncAlways {
+		if !j.config.Lazy {
 			head.writer.FillAhead()
 		}
 		head.writer.Map()

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"encoding/binary"
 	"errors"
 	"slices"
 	"sync"
@@ -54,6 +55,34 @@ func (r *Reader) Visible() *logstate.State { return r.visible.Load() }
 
 // Meta has the stable keys and the holds.
 func (r *Reader) Meta() *meta.Files { return r.meta.Load() }
+
+// Path is the store's directory.
+func (r *Reader) Path() string { return r.dir.Path }
+
+// CommitIndex returns raft's commit index as stored with the latest batch, or the last
+// index if that is lower.
+func (r *Reader) CommitIndex() uint64 {
+	state := r.Visible()
+	return min(state.Commit, state.Log.Last())
+}
+
+// Node returns what a pinned state and the present term say about the node. Beside a running
+// raft, list the snapshots after the pin and before this call, so that they are ahead of
+// the log and behind the term.
+func (r *Reader) Node(state *logstate.State) (logstate.Node, error) {
+	node, err := state.Node()
+	if err != nil {
+		return node, err
+	}
+	term, err := r.Meta().Get(format.TermKey)
+	if errors.Is(err, errs.ErrKeyNotFound) {
+		return node, nil
+	}
+	if len(term) == 8 {
+		node.Term, node.HasTerm = binary.BigEndian.Uint64(term), true
+	}
+	return node, err
+}
 
 // CorruptReads counts the reads that found damage.
 func (r *Reader) CorruptReads() uint64 { return r.corruptReads.Load() }

@@ -54,7 +54,7 @@ func (j *Journal) rollLocked(op *segment.Op) error {
 		}
 		return j.fail(err)
 	}
-	if file.Fresh && j.config.Sync == SyncAlways {
+	if file.Fresh && !j.config.Lazy {
 		writer.FillAhead()
 	}
 	next := &written{State: old.State, writer: writer}

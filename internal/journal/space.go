@@ -25,6 +25,14 @@ func (s Space) Reclaimable() int64 { return s.Dead + s.Spare }
 // Space does no I/O.
 func (j *Journal) Space() Space { return j.measure(j.Head(), j.Allocator.Stats()) }
 
+// FreeDisk returns the room on the store's disk. It may wait for the disk.
+func (r *Reader) FreeDisk() (int64, error) {
+	if err := r.Closed(); err != nil {
+		return 0, err
+	}
+	return r.dir.FS.Free(r.dir.Path)
+}
+
 func (r *Reader) measure(s *logstate.State, unused allocator.Stats) Space {
 	space := Space{Fixed: r.Meta().Size() + confdb.FileSize + unused.ReserveBytes, Spare: unused.SpareBytes, Mapped: r.dir.Mappings.Bytes()}
 	space.Disk = space.Fixed + space.Spare

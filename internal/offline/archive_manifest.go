@@ -33,7 +33,7 @@ type Manifest struct {
 	// First is the index of the first entry, and Entries their number. The log starts
 	// with the snapshot's own entry if the node had that, and otherwise with the next.
 	First, Entries uint64
-	// Flags and Ring are as in engine.Stored.
+	// Flags and Ring are as in private.Stored.
 	Flags format.Flags
 	Ring  []byte
 

@@ -12,10 +12,10 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -32,7 +32,7 @@ const maxAttempts = 16
 // Backup is one backup of a node.
 type Backup struct {
 	// Open returns the store for one attempt, and a function to call after it.
-	Open      func() (*engine.Store, func(), error)
+	Open      func() (*private.Store, func(), error)
 	Snapshots SnapshotStore
 	// Progress may be nil.
 	Progress Progress
@@ -104,12 +104,12 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 
 // choose returns the snapshot to back up, which is the zero value if there is none, and
 // sets the term and the bounds of the log in m.
-func (b *Backup) choose(store *engine.Store, stored *engine.Stored, m *Manifest) (base raft.SnapshotMeta, err error) {
+func (b *Backup) choose(store *private.Store, stored *private.Stored, m *Manifest) (base raft.SnapshotMeta, err error) {
 	listed, err := b.Snapshots.list()
 	if err != nil {
 		return base, err
 	}
-	node, err := store.Node(stored.State)
+	node, err := store.Log.Node(stored.State)
 	if err != nil {
 		return base, err
 	}
@@ -153,7 +153,7 @@ func (b *Backup) reject(id string, err error) error {
 
 var errEnough = errors.New("the backup has its entries")
 
-func writeStore(w *archiveWriter, m Manifest, stored *engine.Stored) error {
+func writeStore(w *archiveWriter, m Manifest, stored *private.Stored) error {
 	if err := w.Begin(m); err != nil {
 		return err
 	}

@@ -13,8 +13,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
@@ -68,12 +69,11 @@ func (n node) build() *simdisk.Disk {
 			do(disk.Flip(filepath.Join(dir, "snapshots", id, "state.bin"), 0))
 		}
 	}
-	store := must(engine.Open(path, engine.Options{SegmentSize: 64 << 10, Keys: n.opts.Keys}, engine.Env{FS: disk, Manual: true}))
-	w := must(store.Writer())
-	do(w.SetKeys(map[string][]byte{TermKey: binary.BigEndian.AppendUint64(nil, cmp.Or(n.term, nodeTerm)), "app": []byte("value")}))
+	store := must(private.Open(path, lowtide.Options{SegmentSize: 64 << 10, Keys: n.opts.Keys}, private.Env{FS: disk, Manual: true}))
+	do(store.SetKeys(map[string][]byte{TermKey: binary.BigEndian.AppendUint64(nil, cmp.Or(n.term, nodeTerm)), "app": []byte("value")}))
 	for _, r := range n.log {
 		for index := r.first; index <= r.last; index++ {
-			do(w.AppendAt([]*raft.Log{{Index: index, Term: r.term, Data: dataOf(index)}}, second(index)))
+			do(store.AppendAt([]*raft.Log{{Index: index, Term: r.term, Data: dataOf(index)}}, second(index)))
 		}
 	}
 	do(store.Close())
@@ -88,8 +88,8 @@ func take(snapshots *snapdir.Store, index uint64) string {
 }
 
 func backupOf(disk *simdisk.Disk) *Backup {
-	return &Backup{Snapshots: SnapshotsIn(disk, filepath.Join(dir, "snapshots")), Open: func() (*engine.Store, func(), error) {
-		store, err := engine.Open(path, engine.Options{ReadOnly: true, Keyless: true}, engine.Env{FS: disk})
+	return &Backup{Snapshots: SnapshotsIn(disk, filepath.Join(dir, "snapshots")), Open: func() (*private.Store, func(), error) {
+		store, err := private.Open(path, lowtide.Options{ReadOnly: true}, private.Env{Keyless: true, FS: disk})
 		return store, func() { _ = store.Close() }, err
 	}}
 }
@@ -154,7 +154,7 @@ func start(disk *simdisk.Disk, opts snapdir.Options) (s started, err error) {
 		return s, err
 	}
 	defer snapshots.Close()
-	store, err := engine.Open(path, engine.Options{Keys: opts.Keys}, engine.Env{FS: disk, Manual: true})
+	store, err := private.Open(path, lowtide.Options{Keys: opts.Keys}, private.Env{FS: disk, Manual: true})
 	if err != nil {
 		return s, errors.Join(errRefused, err)
 	}
@@ -169,18 +169,18 @@ func start(disk *simdisk.Disk, opts snapdir.Options) (s started, err error) {
 			return s, errors.New("the snapshot has the wrong state")
 		}
 	}
-	for index := s.applied + 1; index <= store.Log().Visible().Log.Last(); index++ {
+	for index := s.applied + 1; index <= store.Log.Visible().Log.Last(); index++ {
 		var entry raft.Log
 		if err := store.Read(index, &entry); err != nil {
 			return s, fmt.Errorf("entry %d: %w", index, err)
 		}
 		if _, ok := confdb.Membership(&entry); ok {
-			s.founded = entry.Term > nodeTerm && entry.Term == Number(must(store.Get(TermKey)))
+			s.founded = entry.Term > nodeTerm && entry.Term == Number(must(store.Get([]byte(TermKey))))
 		} else if s.applied = index; !bytes.Equal(entry.Data, dataOf(index)) {
 			return s, fmt.Errorf("entry %d is wrong", index)
 		}
 	}
-	if value, err := store.Get("app"); s.applied > 0 && string(value) != "value" {
+	if value, err := store.Get([]byte("app")); s.applied > 0 && string(value) != "value" {
 		return s, errors.Join(errors.New("the stable key is wrong"), err)
 	}
 	return s, nil

@@ -12,10 +12,11 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -91,7 +92,7 @@ func (r Repair) checkRoom(fs vfs.FS, dir string) error {
 }
 
 func (r Repair) build(ctx context.Context, fs vfs.FS, path string, progress Progress) error {
-	store, err := engine.NewCopy(path, 0, engine.Env{FS: fs, Manual: true})
+	store, err := private.NewCopy(path, lowtide.Options{}, private.Env{FS: fs, Manual: true})
 	if err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (r Repair) historyBeforeLog() confdb.History {
 
 // copyEntries appends the kept entries with their ages, adds the membership entries
 // among them to history, and returns their highest term.
-func (r Repair) copyEntries(ctx context.Context, store *engine.Copy, history *confdb.History, progress Progress) (term uint64, err error) {
+func (r Repair) copyEntries(ctx context.Context, store *private.Store, history *confdb.History, progress Progress) (term uint64, err error) {
 	if r.Keep == nil {
 		return 0, nil
 	}
@@ -161,7 +162,7 @@ func (r Repair) copyEntries(ctx context.Context, store *engine.Copy, history *co
 
 // copyKeys makes up for a lost term with the highest that the node is known to
 // have seen, since raft expects none of its entries to be from a later one.
-func (r Repair) copyKeys(store *engine.Copy, logTerm uint64) error {
+func (r Repair) copyKeys(store *private.Store, logTerm uint64) error {
 	keys := maps.Clone(r.Survey.Keys)
 	if term := max(logTerm, r.Snapshot.Term); (r.Survey.VoteLost || r.Added != nil) && term > Number(keys[TermKey]) {
 		keys[TermKey] = binary.BigEndian.AppendUint64(nil, term)

@@ -12,8 +12,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/engine"
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -68,7 +69,7 @@ func fill(s *destination, r *archiveReader, m Manifest, target Target) (founding
 	if free, err := s.fs.Free(s.snapshots); err == nil && free < m.StateSize {
 		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d", vfs.ErrNoSpace, m.StateSize, filepath.Dir(s.snapshots), free)
 	}
-	store, err := engine.NewCopy(swap.Copy, segmentSize, engine.Env{FS: swap.FS, Manual: true})
+	store, err := private.NewCopy(swap.Copy, lowtide.Options{SegmentSize: segmentSize}, private.Env{FS: swap.FS, Manual: true})
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +92,7 @@ func fill(s *destination, r *archiveReader, m Manifest, target Target) (founding
 	})
 }
 
-func fillStore(store *engine.Copy, r *archiveReader, m Manifest, target Target) (*raft.Log, error) {
+func fillStore(store *private.Store, r *archiveReader, m Manifest, target Target) (*raft.Log, error) {
 	if err := store.Adopt(m.Flags, m.Ring); err != nil {
 		return nil, err
 	}
@@ -144,7 +145,7 @@ func (t Target) checkWithin(m Manifest, last uint64, first time.Time) error {
 }
 
 // appendAll stores entries with their ages, in as few writes as sameAge allows.
-func appendAll(store *engine.Copy, entries []*raft.Log, stored []time.Time, commit uint64) error {
+func appendAll(store *private.Store, entries []*raft.Log, stored []time.Time, commit uint64) error {
 	for len(entries) > 0 {
 		n, limit := 1, stored[0].Add(sameAge)
 		for n < len(entries) && !stored[n].After(limit) {
@@ -160,7 +161,7 @@ func appendAll(store *engine.Copy, entries []*raft.Log, stored []time.Time, comm
 	return nil
 }
 
-func copyKeys(store *engine.Copy, r *archiveReader, term uint64) error {
+func copyKeys(store *private.Store, r *archiveReader, term uint64) error {
 	pairs, size := map[string][]byte{TermKey: binary.BigEndian.AppendUint64(nil, term)}, 0
 	err := r.Keys(func(key string, value []byte) error {
 		if pairs[key], size = value, size+format.ValueHeaderSize+len(key)+len(value); size < keyBytes {

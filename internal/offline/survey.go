@@ -9,9 +9,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -205,7 +205,7 @@ func (s *Survey) TermAt(index uint64) (term uint64, ok bool) {
 
 // Segments lists the segments that were read, oldest first. Their extents are the
 // readable entries.
-func (s *Survey) Segments() (segments []engine.Segment) {
+func (s *Survey) Segments() (segments []private.Segment) {
 	extents := map[*scanned][]format.ExtentRef{}
 	for _, sp := range s.spans {
 		if n := uint32(len(sp.slots)); n > 0 {
@@ -214,7 +214,7 @@ func (s *Survey) Segments() (segments []engine.Segment) {
 	}
 	for _, src := range s.segments {
 		if src.fileSize > 0 || len(src.damage) > 0 {
-			segments = append(segments, engine.Segment{SegmentRef: src.ref, Size: src.fileSize, Active: src.active, Extents: extents[src]})
+			segments = append(segments, private.Segment{SegmentRef: src.ref, Size: src.fileSize, Active: src.active, Extents: extents[src]})
 		}
 	}
 	return segments

@@ -18,7 +18,7 @@ func TestAValuesFileThatTheWriterReplacesIsNoDamage(t *testing.T) {
 	w.disk.SetHook(func(op simdisk.Op) simdisk.Fault {
 		if !replaced && op.Kind == simdisk.Open && strings.HasSuffix(op.Name, format.OddValuesName) {
 			replaced = true
-			require.NoError(t, w.store.Engine().Log().Meta().Scrub())
+			require.NoError(t, w.store.Inside.Log.Meta().Scrub())
 		}
 		return simdisk.Fault{}
 	})

@@ -160,7 +160,7 @@ func (w *world) reopened() (indexes []uint64) {
 	stats := w.store.Stats()
 	for index := stats.FirstIndex; index <= stats.LastIndex; index++ {
 		var entry raft.Log
-		if err := w.store.Engine().Read(index, &entry); err != raft.ErrLogNotFound { //nolint:errorlint // never wrapped
+		if err := w.store.Inside.Read(index, &entry); err != raft.ErrLogNotFound { //nolint:errorlint // never wrapped
 			require.NoError(w.t, err)
 			require.Equal(w.t, w.log[index], string(entry.Data), "entry %d", index)
 			indexes = append(indexes, index)

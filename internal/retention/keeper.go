@@ -52,6 +52,8 @@ type Keeper struct {
 	belief   atomic.Pointer[belief]
 	requests requests
 
+	lastAtOpen uint64 // the log's last index
+
 	mu          vfs.FairMutex
 	snapshots   snapshotList
 	warnedOfOne bool // of a hold that keeps entry 1
@@ -62,6 +64,7 @@ var errNoTrailing = errors.New("floors and holds need raft's TrailingLogs above 
 // New returns a Keeper. Call SetPolicy before anything else.
 func New(config Config) *Keeper {
 	k := &Keeper{config: config, cleaner: config.Cleaner, journal: config.Cleaner.Journal, mu: vfs.NewFairMutex()}
+	k.lastAtOpen = k.journal.Visible().Log.Last()
 	k.policy.Store(&Policy{})
 	k.keptBy.Store(&Reason{})
 	k.belief.Store(&belief{})

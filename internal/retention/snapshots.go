@@ -85,9 +85,6 @@ func (l snapshotList) marksAfterWipe() format.Marks {
 	return format.Marks{Requested: covered + 1, Effective: covered + 1}
 }
 
-// Snapshots returns the policy's snapshot store, or nil.
-func (k *Keeper) Snapshots() raft.SnapshotStore { return k.policy.Load().Snapshots }
-
 // listSnapshotsLocked refreshes the list. It is not called on a timer, because raft's
 // file store logs a warning for each odd directory every time.
 func (k *Keeper) listSnapshotsLocked() {

@@ -94,7 +94,7 @@ func (s state) requireIn(t *testing.T, store anyStore) {
 	require.Equal(t, want, got)
 	read := store.GetLog
 	if own, ok := store.(*storetest.Store); ok {
-		read = own.Engine().Read // GetLog hides what lies below a gap
+		read = own.Inside.Read // GetLog hides what lies below a gap
 	}
 	for _, want := range s.entries {
 		var got raft.Log

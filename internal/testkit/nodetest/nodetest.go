@@ -6,8 +6,6 @@
 package nodetest
 
 import (
-	"cmp"
-
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
@@ -20,11 +18,12 @@ import (
 // blockSize is small, so that a state of a few dozen writes takes several blocks.
 const blockSize = 1024
 
+type world = private.World[lowtide.Store, lowtide.Options, snapstore.Store, snapstore.Options]
+
 // World returns what to give raftnode.Start in place of transport, so that the store,
 // the snapshots and every look at the directory are in env.
-func World(transport raft.Transport, env storetest.Env) *private.World {
-	world := private.WorldOf(transport)
-	world.FS = cmp.Or(env.FS, world.FS)
+func World(transport raft.Transport, env storetest.Env) *world {
+	world := &world{Transport: transport, FS: env.Filled().FS, NewRaft: raft.NewRaft}
 	world.OpenStore = func(path string, opts lowtide.Options) (*lowtide.Store, error) {
 		store, err := storetest.Open(path, opts, env)
 		if err != nil {

@@ -36,7 +36,7 @@ func look(store *storetest.Store) (*sight, error) {
 	})
 	s.first, errs[1] = store.FirstIndex()
 	s.last, errs[2] = store.LastIndex()
-	s.commit = store.Engine().CommitIndex()
+	s.commit = store.Inside.Log.CommitIndex()
 	s.history, errs[3] = store.ConfigurationHistory()
 	s.stable.keys, errs[4] = store.Keys()
 	if err := errors.Join(errs[:]...); err != nil {

@@ -26,7 +26,7 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 		return err
 	}
 	defer survey.Close()
-	pin := store.Engine().Log().Pin()
+	pin := store.Inside.Log.Pin()
 	defer pin.Release()
 
 	var own, salvaged []offline.Entry
@@ -51,7 +51,7 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 		return fmt.Errorf("salvage finds the marks %+v and commit index %d, and the store %+v and %d", survey.Marks, survey.Commit, pin.Marks, pin.Commit)
 	case !w.model.historyLost && len(history)+len(survey.History.Items) > 0 && !reflect.DeepEqual(history, survey.History.Items):
 		return errors.New("salvage finds another history than the store")
-	case !slices.Equal(survey.Holds, store.Engine().Log().Meta().Holds()):
+	case !slices.Equal(survey.Holds, store.Inside.Log.Meta().Holds()):
 		return fmt.Errorf("salvage finds the holds %v, and the store %v", survey.Holds, store.Holds())
 	}
 	return nil

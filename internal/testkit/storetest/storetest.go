@@ -3,99 +3,95 @@
 package storetest
 
 import (
-	"reflect"
 	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/engine"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/retention"
 )
 
 // Env is the world around a store. A zero field means the real thing.
-type Env = engine.Env
+type Env = private.Env
 
 // Store is a store with its internals.
-type Store struct{ *lowtide.Store }
+type Store struct {
+	*lowtide.Store
+	Inside *private.Store
+}
 
 // Open is lowtide.Open in env.
 func Open(path string, opts lowtide.Options, env Env) (*Store, error) {
-	// Field by field, so that an option that the engine lacks cannot go unnoticed.
-	var converted engine.Options
-	for field, value := range reflect.ValueOf(opts).Fields() {
-		to := reflect.ValueOf(&converted).Elem().FieldByName(field.Name)
-		to.Set(value.Convert(to.Type()))
-	}
-	store, err := engine.Open(path, converted, env)
+	inside, err := private.Open(path, opts, env)
 	if err != nil {
 		return nil, errs.Wrap(err)
 	}
-	return &Store{(*lowtide.Store)(store)}, nil
+	return &Store{inside.API.(*lowtide.Store), inside}, nil
 }
 
-// Engine returns the store's parts.
-func (s *Store) Engine() *engine.Store { return (*engine.Store)(s.Store) }
-
-// Walk is engine.Store.Walk.
+// Walk is private.Store.Walk.
 func (s *Store) Walk(from, to uint64, visit func(entry *raft.Log, stored time.Time) error) error {
-	return s.Engine().Walk(from, to, visit)
+	return s.Inside.Walk(from, to, visit)
 }
 
 // Segments lists the segments, oldest first.
-func (s *Store) Segments() []engine.Segment { return s.Engine().Segments() }
+func (s *Store) Segments() []private.Segment { return s.Inside.Segments() }
 
 // Keys returns every stable key with its value.
-func (s *Store) Keys() (map[string][]byte, error) { return s.Engine().Keys() }
+func (s *Store) Keys() (map[string][]byte, error) { return s.Inside.Keys() }
 
-// SetKeys is engine.Writer.SetKeys.
+// SetKeys is private.Store.SetKeys.
 func (s *Store) SetKeys(pairs map[string][]byte) error {
-	return s.write(func(w *engine.Writer) error { return w.SetKeys(pairs) })
+	return s.write(func() error { return s.Inside.SetKeys(pairs) })
 }
 
 // Flags returns the store's feature flags.
-func (s *Store) Flags() format.Flags { return s.Engine().Log().Meta().Flags() }
+func (s *Store) Flags() format.Flags { return s.Inside.Log.Meta().Flags() }
 
-// RaiseFlags is engine.Writer.RaiseFlags.
+// RaiseFlags is private.Store.RaiseFlags.
 func (s *Store) RaiseFlags(flags format.Flags) error {
-	return s.write(func(w *engine.Writer) error { return w.RaiseFlags(flags) })
+	return s.write(func() error { return s.Inside.RaiseFlags(flags) })
 }
 
 // SetAnyRetention is SetRetention for a log that no node need be able to start from.
 func (s *Store) SetAnyRetention(r lowtide.Retention) error {
-	return s.write(func(w *engine.Writer) error { return w.Retention.SetPolicy(retention.Policy(r)) })
+	return s.write(func() error { return s.Inside.Retention.SetPolicy(retention.Policy(r)) })
 }
 
 // Chores does the background work that is not cleaning: it prepares a spare and
 // saves index files.
 func (s *Store) Chores() {
-	if w, err := s.Engine().Writer(); err == nil {
-		w.Journal.Allocator.Work()
-		w.Journal.SaveIndexes()
+	if j := s.Inside.Journal; j != nil && j.Writable() == nil {
+		j.Allocator.Work()
+		j.SaveIndexes()
 	}
 }
 
 // Tick runs a periodic cleaning pass.
 func (s *Store) Tick() error {
-	return s.write(func(w *engine.Writer) error { return w.Cleaner.Tick() })
+	return s.write(func() error { return s.Inside.Cleaner.Tick() })
 }
 
 // AppendAt is StoreLogs with the time at which the entries count as stored.
 func (s *Store) AppendAt(entries []*raft.Log, stored time.Time) error {
-	return s.write(func(w *engine.Writer) error { return w.AppendAt(entries, stored) })
+	return s.write(func() error { return s.Inside.AppendAt(entries, stored) })
 }
 
 // RestoreHolds replaces the holds, whatever the options.
 func (s *Store) RestoreHolds(holds []format.Hold) error {
-	return s.write(func(w *engine.Writer) error { return w.Journal.Meta().SetHolds(holds) })
+	return s.write(func() error { return s.Inside.Log.Meta().SetHolds(holds) })
 }
 
-func (s *Store) write(do func(*engine.Writer) error) error {
-	w, err := s.Engine().Writer()
-	if err == nil {
-		err = do(w)
+// write calls do unless the store is read-only, closed or has failed.
+func (s *Store) write(do func() error) error {
+	if s.Inside.Journal == nil {
+		return errs.Wrap(errs.ErrReadOnly)
 	}
-	return errs.Wrap(err)
+	if err := s.Inside.Journal.Writable(); err != nil {
+		return errs.Wrap(err)
+	}
+	return errs.Wrap(do())
 }

@@ -1,16 +1,19 @@
-package engine
+package private
 
 import (
 	"errors"
+	"fmt"
 
+	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // Stored is a store's contents in the form in which they are stored: what is sealed stays
 // sealed, whether or not the store has its key. To build a store from it, with no key:
 //
-//	copy, err := NewCopy(path, 0, env)
+//	copy, err := NewCopy(path, lowtide.Options{}, env)
 //	copy.Adopt(stored.Flags, stored.Ring) // first
 //	copy.AppendAt(entries, time)          // what stored.Walk gave
 //	copy.SetKeys(pairs)                   // what stored.EachKey gave
@@ -33,11 +36,11 @@ type Stored struct {
 func (s *Store) Stored() (*Stored, error) {
 	// The ring is taken before the log. A Purge that ends in between stores a ring which
 	// refuses plain entries, and the pinned log may still have some.
-	ring := s.ringAtOpen
-	if _, writes := s.kind.(*Writer); writes {
-		ring = s.log.Meta().Ring()
+	ring := s.RingAtOpen
+	if s.Journal != nil {
+		ring = s.Log.Meta().Ring()
 	}
-	stored := &Stored{Pin: s.log.Pin(), Ring: ring, Flags: s.log.Meta().Flags().Carried(), store: s}
+	stored := &Stored{Pin: s.Log.Pin(), Ring: ring, Flags: s.Log.Meta().Flags().Carried(), store: s}
 	if err := stored.checkRing(); err != nil {
 		stored.Release()
 		return nil, err
@@ -48,7 +51,7 @@ func (s *Store) Stored() (*Stored, error) {
 // EachKey visits the stable keys in order, with one value in memory at a time. They are
 // not pinned: each has a value that it had at some time since the store was opened.
 func (s *Stored) EachKey(visit func(key string, value []byte) error) error {
-	files := s.store.log.Meta()
+	files := s.store.Log.Meta()
 	keys, err := files.Names()
 	if err != nil {
 		return err
@@ -67,12 +70,44 @@ func (s *Stored) EachKey(visit func(key string, value []byte) error) error {
 
 // checkRing fails if what has been read may be sealed under a ring that s lacks.
 func (s *Stored) checkRing() error {
-	if _, writes := s.store.kind.(*Writer); writes || s.Ring != nil {
+	if s.store.Journal != nil || s.Ring != nil {
 		return nil
 	}
-	ring, err := s.store.log.Meta().CurrentRing()
+	ring, err := s.store.Log.Meta().CurrentRing()
 	if ring != nil {
 		return errors.New("the running node has turned encryption on since the store was opened: open it again")
 	}
 	return err
+}
+
+// Adopt gives an empty copy the flags and the ring of the store whose entries and values it
+// will be given in their stored form. ring is empty if that store is not encrypted.
+func (s *Store) Adopt(flags format.Flags, ring []byte) error {
+	if err := s.RaiseFlags(flags.Carried()); err != nil || len(ring) == 0 {
+		return err
+	}
+	if _, err := seal.DecodeRing(ring); err != nil {
+		return fmt.Errorf("the key ring: %w", err)
+	}
+	return s.Journal.StopIfFailed(s.Log.Meta().SetRing(ring))
+}
+
+// Segment describes one segment.
+type Segment struct {
+	format.SegmentRef
+	Size    int64 // of the file
+	Active  bool
+	Extents []format.ExtentRef // its live entries
+}
+
+// Segments lists the segments, oldest first.
+func (s *Store) Segments() (segments []Segment) {
+	state, extents := s.Log.Visible(), map[*index.Table][]format.ExtentRef{}
+	for e := range state.Log.All() {
+		extents[e.Table] = append(extents[e.Table], e.Ref())
+	}
+	for _, table := range state.Tables {
+		segments = append(segments, Segment{table.Ref(), table.Segment.Size, table == state.Active, extents[table]})
+	}
+	return segments
 }

@@ -1,7 +1,6 @@
-package engine
+package retention
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,14 +8,14 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
-// checkNew refuses to make a store beside the snapshots of an earlier one. It comes before
+// CheckNew refuses to make a store beside the snapshots of an earlier one. It comes before
 // any file is made, since an empty store could pass for one whose term is kept elsewhere.
-func checkNew(path string, snapshots raft.SnapshotStore) error {
+func CheckNew(path string, snapshots raft.SnapshotStore) error {
 	listed, err := list(snapshots)
 	if err != nil {
 		return err
@@ -27,51 +26,29 @@ func checkNew(path string, snapshots raft.SnapshotStore) error {
 
 // CheckNoTerm is for a store that is asked for raft's term and has none. That shows it to be
 // raft's stable store, which Open cannot know, and so it has no excuse to lack the term.
-func (s *Store) CheckNoTerm() error {
-	w, ok := s.kind.(*Writer)
-	if !ok {
-		return nil
-	}
-	return checkNew(s.path, w.Retention.Snapshots())
-}
+func (k *Keeper) CheckNoTerm() error { return CheckNew(k.journal.Path(), k.policy.Load().Snapshots) }
 
-// CheckLateStart is checkStart for a store that is given its snapshots only after Open. It
-// passes one whose log has moved since, as its node has started.
-func (s *Store) CheckLateStart(w *Writer, snapshots raft.SnapshotStore) error {
-	if w.Retention.Snapshots() != nil || s.log.Visible().Log.Last() != s.lastAtOpen {
+// CheckStart refuses a node that raft would start on an older state than it has acknowledged.
+// It judges when the store is first given its snapshots. It passes a log that is not raft's,
+// and one that has moved since Open, as its node has started.
+func (k *Keeper) CheckStart(snapshots raft.SnapshotStore) error {
+	if snapshots == nil || k.policy.Load().Snapshots != nil || k.journal.Visible().Log.Last() != k.lastAtOpen {
 		return nil
 	}
-	return s.checkStart(snapshots)
-}
-
-// checkStart refuses a node that raft would start on an older state than it has
-// acknowledged. It passes nil snapshots, and a log that is not raft's.
-func (s *Store) checkStart(snapshots raft.SnapshotStore) error {
-	if snapshots == nil {
-		return nil
-	}
-	pin := s.log.Pin()
+	pin := k.journal.Pin()
 	defer pin.Release()
-	listed, err := list(snapshots)
-	if err != nil {
-		return err
-	}
-	node, err := s.Node(pin.State)
+	node, listed, err := k.node(pin, snapshots)
 	if err != nil || !node.HasTerm && node.LastMembership == 0 {
 		return err
 	}
-	return judge(s.path, node, snapshots, listed)
+	return judge(k.journal.Path(), node, snapshots, listed)
 }
 
-// CheckStartFrom is checkStart for the one snapshot that raft is about to restore.
-func (s *Store) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
-	pin := s.log.Pin()
+// CheckStartFrom is CheckStart for the one snapshot that raft is about to restore.
+func (k *Keeper) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
+	pin := k.journal.Pin()
 	defer pin.Release()
-	listed, err := list(snapshots)
-	if err != nil {
-		return err
-	}
-	node, err := s.Node(pin.State)
+	node, listed, err := k.node(pin, snapshots)
 	if err != nil {
 		return err
 	}
@@ -88,22 +65,14 @@ func (s *Store) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
 	return nil
 }
 
-// Node returns what a pinned state and the present term say about the node. Beside a running
-// raft, list the snapshots after the pin and before this call, so that they are ahead of
-// the log and behind the term.
-func (s *Store) Node(state *logstate.State) (logstate.Node, error) {
-	node, err := state.Node()
+// node lists the snapshots and reads the term, in the order that Reader.Node asks for.
+func (k *Keeper) node(pin *journal.Pin, snapshots raft.SnapshotStore) (logstate.Node, []*raft.SnapshotMeta, error) {
+	listed, err := list(snapshots)
 	if err != nil {
-		return node, err
+		return logstate.Node{}, nil, err
 	}
-	term, err := s.log.Meta().Get(format.TermKey)
-	if errors.Is(err, errs.ErrKeyNotFound) {
-		return node, nil
-	}
-	if len(term) == 8 {
-		node.Term, node.HasTerm = binary.BigEndian.Uint64(term), true
-	}
-	return node, err
+	node, err := k.journal.Node(pin.State)
+	return node, listed, err
 }
 
 func list(snapshots raft.SnapshotStore) ([]*raft.SnapshotMeta, error) {
@@ -124,7 +93,7 @@ func judge(path string, node logstate.Node, snapshots raft.SnapshotStore, listed
 		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(meta))
 	}
 	if len(listed) == 0 {
-		return refuse(path, node.CheckStart(logstate.Snapshot{}), nil)
+		return explainRefusal(path, node.CheckStart(logstate.Snapshot{}), nil)
 	}
 	isRefused := func(from logstate.Snapshot) bool { return node.CheckStart(from) != nil }
 	var unopened error
@@ -133,7 +102,7 @@ func judge(path string, node logstate.Node, snapshots raft.SnapshotStore, listed
 			return nil // whichever opens will do, and raft gives up if none does
 		}
 		if isRefused(from) {
-			return refuse(path, node.CheckStart(from), unopened)
+			return explainRefusal(path, node.CheckStart(from), unopened)
 		}
 		err := snapdir.Try(snapshots, listed[i].ID)
 		if err == nil {
@@ -144,7 +113,7 @@ func judge(path string, node logstate.Node, snapshots raft.SnapshotStore, listed
 	return nil
 }
 
-func refuse(path string, refusal *logstate.Refusal, unopened error) error {
+func explainRefusal(path string, refusal *logstate.Refusal, unopened error) error {
 	if refusal == nil {
 		return nil
 	}

@@ -1,0 +1,168 @@
+package lowtide
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/index"
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/segment"
+)
+
+// Verify reads every live entry, every frame of the segments that hold them, and
+// the stable keys. It returns the first damage as a *CorruptError, and mends
+// index files as it goes. It runs beside other calls and blocks none.
+func (s *Store) Verify(ctx context.Context) error { return s.readError(s.verify(ctx, nil)) }
+
+// verify pins nothing, since it may take long and what is deleted meanwhile cannot matter.
+func (s *Store) verify(ctx context.Context, pace *pacer) error {
+	err := s.verifyEntries(ctx, pace)
+	if err == nil {
+		err = s.verifySegments(ctx, pace)
+	}
+	if err == nil {
+		opener := s.opener()
+		err = s.log.Meta().VerifyEach(ctx, func(key string, value []byte) error {
+			_, err := s.openValue(opener, key, value)
+			return cmp.Or(err, pace.spend(ctx, int64(len(value))))
+		})
+	}
+	return err
+}
+
+// verifyEntries reports the first run of damaged entries.
+func (s *Store) verifyEntries(ctx context.Context, pace *pacer) error {
+	var run *errs.CorruptError
+	var entry raft.Log
+	opener := s.opener()
+	for at, last, more := uint64(0), s.log.Visible().Log.Last(), true; more && ctx.Err() == nil; at++ {
+		err := s.log.Try(func(state *logstate.State) error {
+			next, err := state.Next(at)
+			if err == nil {
+				at = next
+				err = readOpened(state, opener, at, &entry)
+			}
+			return err
+		})
+		damage, damaged := errors.AsType[*errs.CorruptError](err)
+		more = at < last
+		switch {
+		case run != nil && (!damaged || damage.File != run.File):
+			return run
+		case run != nil:
+			run = errs.Entries(run, run.FirstIndex, at)
+		case damaged && damage.LastIndex == at:
+			run = damage
+		case errors.Is(err, raft.ErrLogNotFound):
+			return nil
+		case err != nil:
+			return err
+		}
+		_ = pace.spend(ctx, int64(len(entry.Data)+len(entry.Extensions))) // the loop ends with ctx
+	}
+	if run != nil {
+		return run
+	}
+	return ctx.Err()
+}
+
+func (s *Store) verifySegments(ctx context.Context, pace *pacer) error {
+	for _, table := range s.log.Visible().Tables {
+		// A newer state may have another table for the segment, or none.
+		salt := table.Segment.Salt
+		err := s.log.Try(func(state *logstate.State) error {
+			i := slices.IndexFunc(state.Tables, func(t *index.Table) bool { return t.Segment.Salt == salt })
+			if i < 0 || state.IsDead(state.Tables[i]) {
+				return nil
+			}
+			end := int64(math.MaxInt64)
+			if state.Tables[i] == state.Active {
+				end = state.End.Offset
+			}
+			return state.Tables[i].Check(end, func(frame *segment.Frame) error { return pace.spend(ctx, frame.End-frame.Offset) })
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// verified is what the checks for Options.VerifyInterval have found.
+type verified struct {
+	checks  uint64 // that have ended, well or not
+	failure string // of the last one
+}
+
+// verifyEvery verifies the store again and again, with interval between the checks, until
+// Close. The first comes at a random point of the first interval. So a node that restarts
+// more often than that is still checked, and stores that open together are not read together.
+func (s *Store) verifyEvery(interval time.Duration) {
+	timer := time.NewTimer(rand.N(interval))
+	defer timer.Stop()
+	for checks := uint64(1); ; checks++ {
+		select {
+		case <-timer.C:
+		case <-s.life.Done():
+			return
+		}
+		start := time.Now()
+		err := s.verify(s.life, &pacer{})
+		if s.life.Err() != nil {
+			return // a check that Close cut short says nothing
+		}
+		status := verified{checks: checks}
+		if err != nil {
+			status.failure = err.Error()
+		}
+		s.verified.Store(&status)
+		s.metrics.Since("verify", start)
+		switch {
+		case errors.Is(err, ErrCorrupt):
+			s.logger.Error("the background check found damage", "error", err)
+		case err != nil:
+			s.logger.Error("the background check could not read the store", "error", err)
+		}
+		timer.Reset(interval)
+	}
+}
+
+// A paced check reads at most 16 MiB a second, in bursts that are short beside a flush.
+const (
+	burstBytes = 128 << 10
+	burstPause = 8 * time.Millisecond
+	// readCost is added to the size of each read, so that tiny ones are paced too.
+	readCost = 256
+)
+
+// pacer slows a check down. A nil one does not.
+type pacer struct{ owed int64 }
+
+// spend accounts for a read, and pauses as long as the pace requires, or until ctx ends.
+func (p *pacer) spend(ctx context.Context, bytes int64) error {
+	if p == nil {
+		return ctx.Err()
+	}
+	p.owed += bytes + readCost
+	bursts := p.owed / burstBytes
+	if p.owed %= burstBytes; bursts == 0 {
+		return ctx.Err()
+	}
+	return sleep(ctx, time.Duration(bursts)*burstPause)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
