@@ -14,12 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-func isCommitFlush(op simdisk.Op) bool { return op.Why == vfs.FlushCommit }
+func isCommitFlush(op simdisk.Op) bool { return op.Why == format.FlushCommit }
 
 // durableLastIndex is the last index after a power cut that spares nothing.
 func durableLastIndex(t *testing.T, disk *simdisk.Disk) uint64 {
@@ -87,7 +87,7 @@ func TestReadsAndStableKeysDoNotWaitForTheLog(t *testing.T) {
 	}{
 		"during a flush": {10, isCommitFlush},
 		"during a write": {10, func(op simdisk.Op) bool { return op.Kind == simdisk.Write && op.Offset%simdisk.BlockSize != 0 }},
-		"during a roll":  {smallSegment, func(op simdisk.Op) bool { return op.Why == vfs.FlushFirstWrite }},
+		"during a roll":  {smallSegment, func(op simdisk.Op) bool { return op.Why == format.FlushFirstWrite }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := simdisk.New()

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // member is real raft on a store on a simulated disk. Its timeouts are so long that it
@@ -92,7 +92,7 @@ func (m *member) apply(words ...string) {
 
 // hangFlushes holds up the flushes of the member's log.
 func (m *member) hangFlushes() (reached <-chan struct{}, release func()) {
-	return stall(m.t, m.disk, func(op simdisk.Op) bool { return op.Why == vfs.FlushCommit })
+	return stall(m.t, m.disk, func(op simdisk.Op) bool { return op.Why == format.FlushCommit })
 }
 
 // inMemory returns transports that all reach each other, and themselves.

@@ -151,7 +151,8 @@ func (a *Allocator) Take(need int64, log Log) (File, error) {
 // improvise makes a file on the spot.
 func (a *Allocator) improvise(size int64) (File, error) {
 	f, err := a.create(size)
-	if f.Fresh = err == nil; f.Fresh {
+	f.Fresh = err == nil
+	if f.Fresh {
 		a.missed.Add(1)
 	}
 	return f, err
@@ -217,7 +218,7 @@ func (a *Allocator) FlushRemovals() error {
 	if !a.removed.Swap(false) {
 		return nil
 	}
-	err := a.config.FS.SyncDir(a.config.Dir, vfs.FlushErase)
+	err := a.config.FS.SyncDir(a.config.Dir, format.FlushErase)
 	if err != nil {
 		a.removed.Store(true)
 	}

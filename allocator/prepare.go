@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -67,7 +68,7 @@ func (a *Allocator) makeSpare(size int64) (File, error) {
 		if a.hasSpare() {
 			err = errNotNeeded
 		} else if err = vfs.Zero(f.Handle, at, min(at+fillStep, size)); err == nil {
-			err = f.Handle.Sync(vfs.FlushFill)
+			err = f.Handle.Sync(format.FlushFill)
 		}
 	}
 	if err != nil {
@@ -97,8 +98,9 @@ func (a *Allocator) create(size int64) (File, error) {
 	if f.Handle, err = a.config.FS.Open(a.path(f.Number), vfs.Create|a.config.Mode); err != nil {
 		return File{}, err
 	}
-	if err = f.Handle.Allocate(size); err == nil {
-		err = a.config.FS.SyncDir(a.config.Dir, vfs.FlushSegmentName)
+	err = f.Handle.Allocate(size)
+	if err == nil {
+		err = a.config.FS.SyncDir(a.config.Dir, format.FlushSegmentName)
 	}
 	if err != nil {
 		return File{}, a.abandon(f, err)
@@ -113,7 +115,8 @@ func (a *Allocator) open(f File) (File, error) {
 		return f, nil
 	}
 	var err error
-	if f.Handle, err = a.config.FS.Open(a.path(f.Number), a.config.Mode); err == nil {
+	f.Handle, err = a.config.FS.Open(a.path(f.Number), a.config.Mode)
+	if err == nil {
 		err = f.Handle.Allocate(f.Size)
 	}
 	if err != nil {
@@ -140,7 +143,8 @@ func (a *Allocator) remove(f *File) error {
 
 func (f *File) close() error {
 	handle := f.Handle
-	if f.Handle = nil; handle == nil {
+	f.Handle = nil
+	if handle == nil {
 		return nil
 	}
 	return handle.Close()

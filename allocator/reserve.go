@@ -29,7 +29,8 @@ func (a *Allocator) TakeReserve(active format.FileNumber, need int64) (File, err
 		f.Number = format.SecondReserve
 	}
 	var err error
-	if f.Size, err = a.growReserve(f.Number, need, false); err != nil {
+	f.Size, err = a.growReserve(f.Number, need, false)
+	if err != nil {
 		return File{}, err
 	}
 	f.Handle, err = a.config.FS.Open(a.path(f.Number), vfs.Write)
@@ -52,7 +53,8 @@ func (a *Allocator) growReserve(number format.FileNumber, need int64, flush bool
 		return 0, err
 	}
 	defer file.Close()
-	if size = old; old < need {
+	size = old
+	if old < need {
 		size = format.RoundUp(need+need/8, format.BlockSize)
 	}
 	if err := file.Allocate(size); err != nil {
@@ -62,11 +64,11 @@ func (a *Allocator) growReserve(number format.FileNumber, need int64, flush bool
 		return 0, err
 	}
 	// A failure here may have cost the active segment its unflushed frames.
-	if err := file.Sync(vfs.FlushReserve); err != nil {
+	if err := file.Sync(format.FlushReserve); err != nil {
 		return 0, errs.Failed(err)
 	}
 	if old == 0 {
-		if err := a.config.FS.SyncDir(a.config.Dir, vfs.FlushReserveName); err != nil {
+		if err := a.config.FS.SyncDir(a.config.Dir, format.FlushReserveName); err != nil {
 			return 0, err
 		}
 	}

@@ -47,7 +47,8 @@ type sizer struct {
 
 // size is the size of the next file.
 func (s *sizer) size(limit int64) int64 {
-	return max(LeastSize(s.checkpoint), min(format.RoundUp(s.target, format.BlockSize), limit/format.BlockSize*format.BlockSize))
+	largest := limit / format.BlockSize * format.BlockSize
+	return max(LeastSize(s.checkpoint), min(format.RoundUp(s.target, format.BlockSize), largest))
 }
 
 // taken notes that the writer took a file for a write of need bytes.

@@ -11,7 +11,6 @@ package confdb
 
 import (
 	"errors"
-	"path/filepath"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
@@ -39,7 +38,7 @@ type DB struct {
 // Read returns the DB of the given store and its history. found is false if the
 // file is missing, damaged or another store's. It writes nothing.
 func Read(fs vfs.FS, dir string, store uint64) (db *DB, history History, found bool, err error) {
-	db = &DB{spec: meta.PairSpec{FS: fs, Path: filepath.Join(dir, format.HistoryName), Magic: format.HistoryMagic}, store: store}
+	db = &DB{spec: meta.SpecOf(fs, dir, format.HistoryName), store: store}
 	image, err := meta.ReadPair(db.spec)
 	if errors.Is(err, errs.ErrCorrupt) || err == nil && image.Store != store {
 		return db, History{}, false, nil
@@ -79,7 +78,7 @@ func (db *DB) Save(history History) (err error) {
 	switch {
 	case db.file == nil:
 		db.file, err = meta.CreatePair(db.spec, db.store, capacity, format.History(history).Append(nil))
-		if errors.Is(err, vfs.ErrNoSpace) && !errors.Is(err, errs.ErrFailed) {
+		if errs.OnlyFull(err) {
 			return nil
 		}
 	case history.Changed != db.saved:

@@ -42,7 +42,9 @@ func DecodePeers(data []byte) (configuration raft.Configuration, ok bool) {
 		configuration.Servers = make([]raft.Server, len(peers))
 	}
 	for i, peer := range peers {
-		configuration.Servers[i] = raft.Server{Suffrage: raft.Voter, ID: raft.ServerID(peer), Address: raft.ServerAddress(peer)}
+		configuration.Servers[i] = raft.Server{
+			Suffrage: raft.Voter, ID: raft.ServerID(peer), Address: raft.ServerAddress(peer),
+		}
 	}
 	return configuration, true
 }

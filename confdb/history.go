@@ -37,7 +37,9 @@ func (h History) Appended(b Batch) History {
 		return h
 	}
 	return h.change(b.End, b.Memberships, func(index uint64) bool {
-		_, overwritten := slices.BinarySearchFunc(b.Slots, index, func(s format.Slot, i uint64) int { return cmp.Compare(s.Index, i) })
+		_, overwritten := slices.BinarySearchFunc(b.Slots, index, func(s format.Slot, i uint64) int {
+			return cmp.Compare(s.Index, i)
+		})
 		return overwritten || index >= first && !b.InLog(index)
 	})
 }
@@ -54,13 +56,16 @@ func (h History) With(entry *raft.Log) History {
 	if !ok {
 		return h
 	}
-	at, _ := slices.BinarySearchFunc(h.Items, entry.Index, func(m format.Membership, i uint64) int { return cmp.Compare(m.Index, i) })
+	at, _ := slices.BinarySearchFunc(h.Items, entry.Index, func(m format.Membership, i uint64) int {
+		return cmp.Compare(m.Index, i)
+	})
 	items := slices.Insert(slices.Clone(h.Items), at, format.Membership{Index: entry.Index, Term: entry.Term, Data: data})
 
 	// The oldest give way.
 	size := format.ImageHeaderSize + format.HistoryFixedSize
 	for i, item := range slices.Backward(items) {
-		if size += format.MembershipFixedSize + len(item.Data); size > capacity {
+		size += format.MembershipFixedSize + len(item.Data)
+		if size > capacity {
 			items = items[i+1:]
 			break
 		}

@@ -13,13 +13,12 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // dieBeforeFlush returns the disk of a process that wrote entries and died.
 func dieBeforeFlush(t *testing.T, disk *simdisk.Disk, store *storetest.Store, entries []*raft.Log) *simdisk.Disk {
 	t.Helper()
-	disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == vfs.FlushCommit} })
+	disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == format.FlushCommit} })
 	require.ErrorIs(t, store.StoreLogs(entries), simdisk.ErrCrashed)
 	return disk.Crash()
 }

@@ -48,11 +48,13 @@ func (m *Map) checkCounts() error {
 		live[e.Table] += e.Count
 	}
 	if entries != m.Entries() || len(live) != m.Tables() {
-		return fmt.Errorf("index: the map counts %d entries in %d tables, and has %d in %d", m.Entries(), m.Tables(), entries, len(live))
+		return fmt.Errorf("index: the map counts %d entries in %d tables, and has %d in %d",
+			m.Entries(), m.Tables(), entries, len(live))
 	}
 	for table, n := range live {
 		if m.Live(table) != n {
-			return fmt.Errorf("index: the map counts %d entries in segment %d, and has %d", m.Live(table), table.Segment.Seq, n)
+			return fmt.Errorf("index: the map counts %d entries in segment %d, and has %d",
+				m.Live(table), table.Segment.Seq, n)
 		}
 	}
 	return nil

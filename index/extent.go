@@ -20,7 +20,9 @@ type Extent struct {
 
 // Ref describes the run for a checkpoint.
 func (e Extent) Ref() format.ExtentRef {
-	return format.ExtentRef{File: e.Table.Segment.File, Slot: e.Slot, Count: e.Count, First: e.First, Last: e.Last, Clock: e.Clock}
+	return format.ExtentRef{
+		File: e.Table.Segment.File, Slot: e.Slot, Count: e.Count, First: e.First, Last: e.Last, Clock: e.Clock,
+	}
 }
 
 // Dense reports whether the run has no gap, so that arithmetic finds a slot.
@@ -85,7 +87,8 @@ func (e Extent) split(index uint64) (low, high Extent, err error) {
 	}
 	low, high = e, e
 	low.Count, high.Slot, high.Count = n, e.Slot+n, e.Count-n
-	if low.Last, err = e.indexAt(n - 1); err != nil {
+	low.Last, err = e.indexAt(n - 1)
+	if err != nil {
 		return low, high, err
 	}
 	high.First, err = e.indexAt(n)

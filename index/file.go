@@ -70,7 +70,8 @@ func ReadClosing(seg *segment.Segment, length int64) (closing Closing, ok bool) 
 		return Closing{}, false
 	}
 	h, err := format.DecodeIndexHeader(raw)
-	if err != nil || h.Salt != seg.Salt || h.Length != length || h.CheckpointLength == 0 || h.CheckpointLength > math.MaxInt32 {
+	if err != nil || h.Salt != seg.Salt || h.Length != length ||
+		h.CheckpointLength == 0 || h.CheckpointLength > math.MaxInt32 {
 		return Closing{}, false
 	}
 	if size, err := file.Size(); err != nil || size != format.HintOffset(h.Count, h.Count)+h.CheckpointLength {

@@ -23,7 +23,7 @@ import (
 )
 
 // Table holds a segment's slots: on the heap while the segment is active, and
-// in a mapped file once it is sealed and saved. Reads may run beside any call.
+// in a mapped file once it is full and saved. Reads may run beside any call.
 type Table struct {
 	Segment *segment.Segment
 
@@ -70,7 +70,10 @@ func pathOf(seg *segment.Segment) string { return filepath.Join(seg.Dir.Path, se
 // Ref describes the segment as far as it is written.
 func (t *Table) Ref() format.SegmentRef {
 	s := t.Segment
-	return format.SegmentRef{File: s.File, Salt: s.Salt, Seq: s.Seq, Count: t.count.Load(), Length: t.length.Load(), Residue: t.residue}
+	return format.SegmentRef{
+		File: s.File, Salt: s.Salt, Seq: s.Seq,
+		Count: t.count.Load(), Length: t.length.Load(), Residue: t.residue,
+	}
 }
 
 // DiskBytes is the size of the segment's file and of the index file.
@@ -107,7 +110,8 @@ func (t *Table) Slot(n uint32) (slot format.Slot, err error) {
 				return slot, src.damage
 			}
 			b, _ := src.heap.at(n)
-			if slot, ok = format.DecodeSlot(b, t.Segment.Salt, n); ok {
+			slot, ok = format.DecodeSlot(b, t.Segment.Salt, n)
+			if ok {
 				return slot, nil
 			}
 		} else {
@@ -130,7 +134,8 @@ func (t *Table) Slots(n uint32, slots []format.Slot) (filled int, err error) {
 	if file := t.source.Load().file; file != nil {
 		_ = file.View(format.SlotOffset(n), len(slots)*format.SlotSize, func(b []byte) { // Slot meets any error again
 			for ok := true; ok && filled < len(slots); {
-				if slots[filled], ok = format.DecodeSlot(b[filled*format.SlotSize:], t.Segment.Salt, n+uint32(filled)); ok {
+				slots[filled], ok = format.DecodeSlot(b[filled*format.SlotSize:], t.Segment.Salt, n+uint32(filled))
+				if ok {
 					filled++
 				}
 			}
@@ -139,7 +144,8 @@ func (t *Table) Slots(n uint32, slots []format.Slot) (filled int, err error) {
 	if filled > 0 {
 		return filled, nil
 	}
-	if slots[0], err = t.Slot(n); err != nil {
+	slots[0], err = t.Slot(n)
+	if err != nil {
 		return 0, err
 	}
 	return 1, nil

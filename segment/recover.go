@@ -127,7 +127,8 @@ func (s *Segment) settle(tail Tail) error {
 	}
 	defer sc.file.Close()
 	torn, length := tail.Torn, tail.End-tail.Torn.flushed
-	if _, err := io.Copy(io.NewOffsetWriter(sc.file, torn.flushed), io.NewSectionReader(sc.file, torn.flushed, length)); err != nil {
+	frames := io.NewSectionReader(sc.file, torn.flushed, length)
+	if _, err := io.Copy(io.NewOffsetWriter(sc.file, torn.flushed), frames); err != nil {
 		return err
 	}
 	for _, offset := range append(torn.headers, tail.End) {
@@ -135,7 +136,7 @@ func (s *Segment) settle(tail Tail) error {
 			return err
 		}
 	}
-	if err := sc.file.Sync(vfs.FlushRecovery); err != nil {
+	if err := sc.file.Sync(format.FlushRecovery); err != nil {
 		return err
 	}
 

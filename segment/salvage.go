@@ -55,7 +55,8 @@ func (s *Segment) Salvage(reach Reach, visit func(*Piece) error) (unreadable []i
 	sv.seek(format.SegmentHeaderSize, 0)
 	for more := true; more && (reach.Open || sv.offset < reach.Flushed); {
 		var piece *Piece
-		if piece, more = sv.nextPiece(); piece != nil {
+		piece, more = sv.nextPiece()
+		if piece != nil {
 			if err := visit(piece); err != nil {
 				return nil, err
 			}

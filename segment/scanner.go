@@ -98,7 +98,8 @@ func (sc *scanner) readFrame() (uint32, error) {
 func (sc *scanner) readMessage(at int64) (err error) {
 	// ReadAll grows with the bytes that are really there.
 	f := &sc.frame
-	if f.Message, err = io.ReadAll(io.LimitReader(sc.in, f.Length)); err != nil {
+	f.Message, err = io.ReadAll(io.LimitReader(sc.in, f.Length))
+	if err != nil {
 		return err
 	}
 	if int64(len(f.Message)) != f.Length || format.Sum(format.Seed(sc.segment.Salt, at), f.Message) != f.Digest {

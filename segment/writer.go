@@ -61,7 +61,7 @@ func (s *Segment) Begin(file vfs.File, nonce uint64, checkpoint Op, op *Op) (*Wr
 	}
 	err := w.out.finish()
 	if err == nil {
-		err = file.Sync(vfs.FlushFirstWrite)
+		err = file.Sync(format.FlushFirstWrite)
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, file.Close())
@@ -135,7 +135,7 @@ func (w *Writer) encode(op Op) {
 
 // Flush makes the frames up to end durable. They must have been written.
 func (w *Writer) Flush(end int64) error {
-	if err := w.file.Sync(vfs.FlushCommit); err != nil {
+	if err := w.file.Sync(format.FlushCommit); err != nil {
 		return err
 	}
 	w.flushed.Store(end)

@@ -145,7 +145,7 @@ func newBareDisk(path string, data []byte, batches int) (*bareDisk, error) {
 	for step := format.RoundUp(int64(len(data)), format.BlockSize); f.size < int64(batches*len(data)) && err == nil; f.size += step {
 		err = vfs.Zero(file, f.size, f.size+step)
 	}
-	if err := errors.Join(err, file.Sync(vfs.FlushFill)); err != nil {
+	if err := errors.Join(err, file.Sync(format.FlushFill)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return f, nil
@@ -159,7 +159,7 @@ func (f *bareDisk) commit() error {
 	if f.at += int64(n); err != nil {
 		return err
 	}
-	return f.file.Sync(vfs.FlushCommit)
+	return f.file.Sync(format.FlushCommit)
 }
 
 // benchLog appends and compacts as raft does.

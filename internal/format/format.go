@@ -66,8 +66,8 @@ func (p Position) Before(q Position) bool {
 	return cmp.Or(cmp.Compare(p.Seq, q.Seq), cmp.Compare(p.Offset, q.Offset)) < 0
 }
 
-// seal appends the checksum of b[start:].
-func seal(b []byte, start int, seed uint32) []byte {
+// appendSum appends the checksum of b[start:].
+func appendSum(b []byte, start int, seed uint32) []byte {
 	return le.AppendUint32(b, Sum(seed, b[start:]))
 }
 

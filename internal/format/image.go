@@ -32,7 +32,7 @@ func AppendImage(b []byte, magic Magic, h ImageHeader, payload []byte) []byte {
 	b = le.AppendUint64(b, h.Generation)
 	b = le.AppendUint32(b, uint32(len(payload)))
 	b = le.AppendUint32(b, Sum(0, payload))
-	return append(seal(b, start, 0), payload...)
+	return append(appendSum(b, start, 0), payload...)
 }
 
 // DecodeImageHeader decodes the start of an image.
@@ -45,7 +45,10 @@ func DecodeImageHeader(b []byte, magic Magic) (ImageHeader, error) {
 	if err != nil {
 		return ImageHeader{}, err
 	}
-	h := ImageHeader{Flags: flags, Capacity: int64(c.u32()), Store: c.u64(), Generation: c.u64(), Length: int64(c.u32()), Sum: c.u32()}
+	h := ImageHeader{
+		Flags: flags, Capacity: int64(c.u32()), Store: c.u64(), Generation: c.u64(),
+		Length: int64(c.u32()), Sum: c.u32(),
+	}
 	if h.Capacity%BlockSize != 0 || ImageHeaderSize+h.Length > h.Capacity {
 		return ImageHeader{}, ErrInvalid
 	}

@@ -42,7 +42,7 @@ type IndexHeader struct {
 	Salt   uint64
 	Length int64  // of the segment
 	Count  uint32 // of slots
-	// The rest describe the state at Close, and are zero for a sealed segment.
+	// The rest describe the state at Close, and are zero for a full segment.
 	Chain            uint32 // the checksum of the last frame header
 	CheckpointLength int64
 	CheckpointSum    uint32
@@ -55,7 +55,7 @@ func (h IndexHeader) Append(b []byte) []byte {
 	for _, field := range []uint32{uint32(h.Length), h.Count, h.Chain, uint32(h.CheckpointLength), h.CheckpointSum} {
 		b = le.AppendUint32(b, field)
 	}
-	return seal(b, start, 0)
+	return appendSum(b, start, 0)
 }
 
 // DecodeIndexHeader decodes the start of an index file.

@@ -94,7 +94,8 @@ func DecodeKeys(b []byte) (Keys, error) {
 		k.Holds = append(k.Holds, Hold{Name: string(c.blob()), Index: c.u64(), Lost: c.flag()})
 	}
 	if len(c.rest) > 0 {
-		if k.Values = (ValuesRef{Generation: c.u64(), Length: int64(c.u64())}); k.Values.Generation == 0 || k.Values.Length < 0 {
+		k.Values = ValuesRef{Generation: c.u64(), Length: int64(c.u64())}
+		if k.Values.Generation == 0 || k.Values.Length < 0 {
 			return Keys{}, ErrInvalid
 		}
 	}

@@ -101,5 +101,5 @@ func decodeImage(b []byte) (ImageHeader, error) { return DecodeImageHeader(b, Me
 func resealed(b []byte, size int, seed uint32) []byte {
 	body := make([]byte, size-4)
 	copy(body, b)
-	return seal(body, 0, seed)
+	return appendSum(body, 0, seed)
 }

@@ -30,7 +30,7 @@ func (h SegmentHeader) Append(b []byte) []byte {
 	b = le.AppendUint64(b, h.Salt)
 	b = le.AppendUint64(b, h.Seq)
 	b = le.AppendUint32(b, uint32(h.Size))
-	return seal(b, start, 0)
+	return appendSum(b, start, 0)
 }
 
 // DecodeSegmentHeader decodes the start of a segment.
@@ -92,7 +92,7 @@ func (h FrameHeader) Append(b []byte, seed uint32) ([]byte, uint32) {
 	b = le.AppendUint64(b, uint64(h.Clock))
 	b = le.AppendUint64(b, h.Commit)
 	b = le.AppendUint32(b, uint32(h.Flushed))
-	b = seal(b, start, seed)
+	b = appendSum(b, start, seed)
 	return b, le.Uint32(b[len(b)-4:])
 }
 

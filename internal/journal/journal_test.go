@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/testkit/journaltest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 func TestABatchIsNeitherVisibleNorDurableUntilItIsAwaited(t *testing.T) {
@@ -35,7 +35,7 @@ func TestAnEarlierFlushDoesNotHideWhatWasShown(t *testing.T) {
 	second, err := j.Append(journaltest.Batch(2, 1))
 	require.NoError(t, err)
 	j.Disk.SetHook(func(op simdisk.Op) simdisk.Fault {
-		if op.Why == vfs.FlushCommit {
+		if op.Why == format.FlushCommit {
 			j.Disk.SetHook(nil)
 			third, err := j.Append(journaltest.Batch(3, 1))
 			require.NoError(t, err)
@@ -88,7 +88,7 @@ func TestWriteInProgressTimesAHungFlush(t *testing.T) {
 		j := journaltest.Open(t, simdisk.New())
 		j.Add(1, 1)
 		j.Disk.SetHook(func(op simdisk.Op) simdisk.Fault {
-			if op.Why == vfs.FlushCommit {
+			if op.Why == format.FlushCommit {
 				time.Sleep(time.Minute)
 				require.Equal(t, time.Minute, j.WriteInProgress())
 			}

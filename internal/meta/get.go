@@ -22,7 +22,8 @@ func (f *Files) Get(key string) ([]byte, error) {
 		return bytes.Clone(value), nil
 	}
 	err := f.consult(func() (err error) {
-		if value, found = f.recent[key]; found {
+		value, found = f.recent[key]
+		if found {
 			value = bytes.Clone(value)
 		} else {
 			value, found, err = f.table.Get(key)
@@ -31,7 +32,8 @@ func (f *Files) Get(key string) ([]byte, error) {
 	})
 	if err == nil && !found {
 		// A Scrub drops the copy of a key that has just moved to the meta file.
-		if value, found = f.meta.value.Load().Keys[key]; !found {
+		value, found = f.meta.value.Load().Keys[key]
+		if !found {
 			return nil, errs.ErrKeyNotFound
 		}
 		value = bytes.Clone(value)
@@ -44,7 +46,7 @@ func (f *Files) Get(key string) ([]byte, error) {
 func (f *Files) All() (all map[string][]byte, err error) {
 	err = f.consult(func() error {
 		all = withCopies(nil, f.recent)
-		return f.table.Each(everyKey, func(key string, value []byte) error {
+		return f.table.each(everyKey, func(key string, value []byte) error {
 			all[key] = bytes.Clone(value)
 			return nil
 		})
@@ -85,13 +87,14 @@ func (f *Files) VerifyEach(ctx context.Context, check func(key string, value []b
 				return err
 			}
 		}
-		return fresh.table.Each(everyKey, visit)
+		return fresh.table.each(everyKey, visit)
 	})
 }
 
 func (f *Files) reread() (fresh *Files, err error) {
 	for range tornLooks {
-		if fresh, err = Read(f.meta.spec.FS, f.dir); !errors.Is(err, errs.ErrCorrupt) {
+		fresh, err = Read(f.meta.spec.FS, f.dir)
+		if !errors.Is(err, errs.ErrCorrupt) {
 			break
 		}
 	}
@@ -143,10 +146,16 @@ func (f *Files) loadLocked() error {
 	return err
 }
 
+func (f *Files) show(recent map[string][]byte, table *valueTable) {
+	f.showing.Lock()
+	defer f.showing.Unlock()
+	f.showLocked(recent, table)
+}
+
 // showLocked makes recent and table what Get finds.
 func (f *Files) showLocked(recent map[string][]byte, table *valueTable) {
 	f.recent, f.table = recent, table
 	for key := range recent {
-		table.Forget(key)
+		table.forget(key)
 	}
 }

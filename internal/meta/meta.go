@@ -10,17 +10,28 @@
 //   - The values file takes the recent keys whenever they grow too many. It is made
 //     the first time that happens, under format.FlagValues.
 //
-// The first two have two images each and are kept in memory. The keys file says
+// The first two are each a [Pair] and are kept in memory. The keys file says
 // how much of which values file counts, so each change of a key commits with one
 // update of a small file. A read never waits for a flush, and neither a vote nor a
 // hold waits for the values file.
+//
+// Invariants:
+//
+//  1. An update of a Pair writes and flushes one image, then the other. So one is always
+//     whole, and once the update has returned, neither a torn write nor one bad block can
+//     roll it back.
+//  2. Within the length that the keys file gives the values file, a record that does not
+//     check out is damage. Beyond it nothing is read, so a torn write needs no recovery.
+//  3. Bytes within that length never change. To reclaim space, the live records are written
+//     to a file of the next generation.
+//  4. No descriptor of the values file outlives a call, so a reader in another process never
+//     keeps a replaced one from being freed.
 //
 // Lock order: setting, then showing or a small file's lock.
 package meta
 
 import (
 	"errors"
-	"path/filepath"
 	"sync"
 
 	"github.com/lowtide/lowtide/internal/errs"
@@ -48,8 +59,8 @@ type Files struct {
 
 func newFiles(fs vfs.FS, dir string) *Files {
 	f := &Files{dir: dir}
-	f.meta.spec = PairSpec{FS: fs, Path: filepath.Join(dir, format.MetaName), Magic: format.MetaMagic}
-	f.keys.spec = PairSpec{FS: fs, Path: filepath.Join(dir, format.KeysName), Magic: format.KeysMagic}
+	f.meta.spec = SpecOf(fs, dir, format.MetaName)
+	f.keys.spec = SpecOf(fs, dir, format.KeysName)
 	f.meta.decode, f.keys.decode = format.DecodeMeta, format.DecodeKeys
 	f.meta.value.Store(&format.Meta{})
 	f.keys.value.Store(&format.Keys{})
@@ -85,6 +96,16 @@ func (f *Files) finishCreating() (*Files, error) {
 	return f, nil
 }
 
+// MarkUnready takes back the last step of Create, so that the other files may be missing.
+func MarkUnready(fs vfs.FS, dir string) error {
+	spec := SpecOf(fs, dir, format.MetaName)
+	image, err := ReadPair(spec)
+	if err != nil {
+		return err
+	}
+	return UpdatePair(spec, image, format.Meta{}.Append(nil))
+}
+
 // Read returns the files' contents now, for reading only. It reads only the two
 // small files, and the result needs no Close.
 func Read(fs vfs.FS, dir string) (*Files, error) {
@@ -106,13 +127,15 @@ func OpenIf(fs vfs.FS, dir string, accept func(ring []byte) error) (*Files, erro
 	if err != nil {
 		return nil, err
 	}
-	if f.meta.file, err = ResumePair(f.meta.spec, metaImage); err != nil {
+	f.meta.file, err = ResumePair(f.meta.spec, metaImage)
+	if err != nil {
 		return nil, err
 	}
 	if !f.meta.value.Load().Ready {
 		return f.finishCreating()
 	}
-	if f.keys.file, err = ResumePair(f.keys.spec, keysImage); err == nil {
+	f.keys.file, err = ResumePair(f.keys.spec, keysImage)
+	if err == nil {
 		err = f.loadLocked()
 	}
 	// A key can be read, and relied on, without an update. After a clean close the meta file
@@ -138,7 +161,7 @@ func (f *Files) removeLeftover() error {
 		return nil
 	}
 	// The keys file that does without it may have a name that is not yet flushed.
-	if err := f.table.FS.SyncDir(f.dir, vfs.FlushOpen); err != nil {
+	if err := f.table.FS.SyncDir(f.dir, format.FlushOpen); err != nil {
 		return err
 	}
 	_ = f.discardOtherLocked() // it only takes room, and the next rewrite tries again
@@ -147,15 +170,17 @@ func (f *Files) removeLeftover() error {
 
 func read(fs vfs.FS, dir string) (f *Files, metaImage, keysImage Image, err error) {
 	f = newFiles(fs, dir)
-	if metaImage, err = f.meta.read(); err != nil {
+	metaImage, err = f.meta.read()
+	if err != nil {
 		return nil, metaImage, keysImage, err
 	}
 	f.identify(metaImage.Store)
 	if !f.meta.value.Load().Ready {
 		return f, metaImage, keysImage, nil
 	}
-	if keysImage, err = f.keys.read(); err == nil && keysImage.Store != f.id {
-		err = f.blameStranger(keysImage.Store)
+	keysImage, err = f.keys.read()
+	if err == nil && keysImage.Store != f.id {
+		err = f.blameForeign(keysImage.Store)
 	}
 	if err != nil {
 		return nil, metaImage, keysImage, err
@@ -165,15 +190,15 @@ func read(fs vfs.FS, dir string) (f *Files, metaImage, keysImage Image, err erro
 	return f, metaImage, keysImage, nil
 }
 
-// blameStranger asks the configuration DB which of the two files comes from
+// blameForeign asks the configuration DB which of the two files comes from
 // another store.
-func (f *Files) blameStranger(keysID uint64) error {
-	stranger, native := f.keys.spec, f.meta.spec
-	witness := PairSpec{FS: native.FS, Path: filepath.Join(f.dir, format.HistoryName), Magic: format.HistoryMagic}
+func (f *Files) blameForeign(keysID uint64) error {
+	foreign, native := f.keys.spec, f.meta.spec
+	witness := SpecOf(native.FS, f.dir, format.HistoryName)
 	if image, err := ReadPair(witness); err == nil && image.Store == keysID {
-		stranger, native = native, stranger
+		foreign, native = native, foreign
 	}
-	return errs.Corrupt(stranger.Path, 0, "it belongs to another store than "+native.Path)
+	return errs.Corrupt(foreign.Path, 0, "it belongs to another store than "+native.Path)
 }
 
 // ID is the store's identity, which all of its files carry.

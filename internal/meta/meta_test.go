@@ -152,13 +152,13 @@ func TestOnlyAChangeIsWritten(t *testing.T) {
 }
 
 func TestDamageNamesTheFile(t *testing.T) {
-	stranger, _ := create(t, id+1)
+	foreign, _ := create(t, id+1)
 	for name, magic := range map[string]format.Magic{format.MetaName: format.MetaMagic, format.KeysName: format.KeysMagic} {
 		path := root + name
 		for harmName, harm := range map[string]func(*simdisk.Disk) error{
 			"missing": func(disk *simdisk.Disk) error { return disk.Delete(path) },
 			"another store's": func(disk *simdisk.Disk) error {
-				b, err := stranger.ReadFile(path)
+				b, err := foreign.ReadFile(path)
 				require.NoError(t, err)
 				return disk.WriteFile(path, b)
 			},
@@ -185,7 +185,7 @@ func TestSetThatChangesNothingStillSurvivesABadBlock(t *testing.T) {
 	for key, name := range map[string]string{"CurrentTerm": format.MetaName, "other": format.KeysName} {
 		disk, f := create(t, id)
 		require.NoError(t, f.UpdateEnd(func(end *format.LogEnd) { end.Clean = true }))
-		disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == vfs.FlushSecondImage} })
+		disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == format.FlushSecondImage} })
 		require.Error(t, f.Set(key, []byte("new")))
 
 		disk = disk.Crash()
@@ -199,7 +199,7 @@ func TestSetThatChangesNothingStillSurvivesABadBlock(t *testing.T) {
 func TestAKeyThatOpenFoundSurvivesABadBlock(t *testing.T) {
 	disk, f := create(t, id)
 	require.NoError(t, f.UpdateEnd(func(end *format.LogEnd) { end.Clean = true }))
-	disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == vfs.FlushSecondImage} })
+	disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == format.FlushSecondImage} })
 	require.Error(t, f.Set("key", []byte("new")))
 
 	disk = disk.Crash()

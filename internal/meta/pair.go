@@ -24,7 +24,17 @@ type PairSpec struct {
 	HoldsKey bool
 }
 
-// Pair is a small file open for updates. Only Size may run beside another call.
+// SpecOf returns the PairSpec of a store's small file: format.MetaName, KeysName or HistoryName.
+func SpecOf(fs vfs.FS, dir, name string) PairSpec {
+	return PairSpec{FS: fs, Path: filepath.Join(dir, name), Magic: magics[name]}
+}
+
+var magics = map[string]format.Magic{
+	format.MetaName: format.MetaMagic, format.KeysName: format.KeysMagic, format.HistoryName: format.HistoryMagic,
+}
+
+// Pair is a small file of two whole images of one payload, open for updates. It is written
+// out in advance, so an update that fits needs no space. Only Size may run beside another call.
 type Pair struct {
 	spec    PairSpec
 	file    vfs.File
@@ -67,6 +77,15 @@ func ResumePair(spec PairSpec, found Image) (*Pair, error) {
 	return f, nil
 }
 
+// UpdatePair makes payload durable in the file that found came from, and closes it.
+func UpdatePair(spec PairSpec, found Image, payload []byte) error {
+	f, err := ResumePair(spec, found)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Update(payload), f.Close())
+}
+
 // Level makes both images durable, as they are after an update. It writes what ResumePair
 // found over itself first, since after a failed flush that may be only in the cache, and
 // then over the other image.
@@ -81,12 +100,12 @@ func (f *Pair) Level() error {
 		_, err := f.file.WriteAt(image, found.offset)
 		f.failure = errs.Failed(err)
 	} else {
-		f.failure = f.write(image, found.offset, vfs.FlushNewestImage)
+		f.failure = f.write(image, found.offset, format.FlushNewestImage)
 	}
 	if f.failure != nil {
 		return f.failure
 	}
-	return f.write(image, found.Capacity-found.offset, vfs.FlushOlderImage)
+	return f.write(image, found.Capacity-found.offset, format.FlushOlderImage)
 }
 
 // SetFlags sets the flags that images have from the next update on.
@@ -100,7 +119,8 @@ func (f *Pair) Replace(capacity int64, payload []byte) error {
 		return err
 	}
 	if len(payload) > maxPayload {
-		return fmt.Errorf("%w: %s would hold %d bytes, and its limit is %d", errs.ErrTooLarge, f.spec.Path, len(payload), maxPayload)
+		return fmt.Errorf("%w: %s would hold %d bytes, and its limit is %d",
+			errs.ErrTooLarge, f.spec.Path, len(payload), maxPayload)
 	}
 	return f.replace(max(capacity, int64(format.ImageHeaderSize+len(payload))), payload)
 }
@@ -117,10 +137,10 @@ func (f *Pair) Update(payload []byte) error {
 	}
 	f.header.Generation++
 	image := f.image(f.header, payload)
-	if err := f.write(image, 0, vfs.FlushFirstImage); err != nil {
+	if err := f.write(image, 0, format.FlushFirstImage); err != nil {
 		return err
 	}
-	return f.write(image, f.header.Capacity, vfs.FlushSecondImage)
+	return f.write(image, f.header.Capacity, format.FlushSecondImage)
 }
 
 // image returns what is written over an older image. A wrapped key lies in the first block,
@@ -164,7 +184,7 @@ func (f *Pair) replace(capacity int64, payload []byte) error {
 		err = nil
 		_ = vfs.Discard(fsys, temp) // it only takes room, until the next Open
 	} else if err == nil {
-		err = vfs.AwaitDescriptor(func() error { return fsys.SyncDir(filepath.Dir(target), vfs.FlushPairName) })
+		err = vfs.AwaitDescriptor(func() error { return fsys.SyncDir(filepath.Dir(target), format.FlushPairName) })
 	}
 	if err == nil { // the descriptor that was just closed may have been taken, and an error here stops the store
 		err = vfs.AwaitDescriptor(func() (err error) {
@@ -197,10 +217,10 @@ func (f *Pair) overwrite(header format.ImageHeader, payload []byte) (capacity in
 	}
 	image := make([]byte, header.Capacity) // with zeros over what an earlier payload left
 	copy(image, format.AppendImage(nil, f.spec.Magic, header, payload))
-	if err := f.write(image, header.Capacity, vfs.FlushFirstImage); err != nil {
+	if err := f.write(image, header.Capacity, format.FlushFirstImage); err != nil {
 		return 0, err
 	}
-	return header.Capacity, f.write(image, 0, vfs.FlushSecondImage)
+	return header.Capacity, f.write(image, 0, format.FlushSecondImage)
 }
 
 // fill makes a file of two images with every block written.
@@ -218,7 +238,7 @@ func fill(fsys vfs.FS, path string, capacity int64, image []byte) (err error) {
 			return err
 		}
 	}
-	return file.Sync(vfs.FlushNewPair)
+	return file.Sync(format.FlushNewPair)
 }
 
 // Size is the size of the file.
@@ -232,7 +252,8 @@ func (f *Pair) Close() error {
 
 func (f *Pair) closeFile() error {
 	file := f.file
-	if f.file = nil; file == nil {
+	f.file = nil
+	if file == nil {
 		return nil
 	}
 	return file.Close()

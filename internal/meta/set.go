@@ -88,7 +88,7 @@ func (f *Files) storeLocked(pairs map[string][]byte) error {
 	maps.Copy(recent, f.recent)
 	maps.Copy(recent, pairs)
 
-	if f.table.Wasteful(recent) {
+	if f.table.wasteful(recent) {
 		// Reclaiming can wait for a later call, as it must on a full disk.
 		err := f.rewriteLocked(recent, everyKey)
 		if err == nil || errors.Is(err, errs.ErrFailed) || errors.Is(err, errs.ErrCorrupt) {
@@ -108,7 +108,8 @@ func (f *Files) storeLocked(pairs map[string][]byte) error {
 func fitsKeysFile(keys map[string][]byte) bool {
 	size := 0
 	for key, value := range keys {
-		if size += len(key) + len(value); size > maxRecentBytes {
+		size += len(key) + len(value)
+		if size > maxRecentBytes {
 			return false
 		}
 	}
@@ -120,9 +121,7 @@ func (f *Files) keepLocked(recent map[string][]byte) error {
 	if err := f.keys.update(func(k *format.Keys) bool { k.Keys = recent; return true }); err != nil {
 		return err
 	}
-	f.showing.Lock()
-	defer f.showing.Unlock()
-	f.showLocked(recent, f.table)
+	f.show(recent, f.table)
 	return nil
 }
 
@@ -132,12 +131,13 @@ func (f *Files) spillLocked(recent map[string][]byte) error {
 	if err != nil {
 		return err
 	}
-	if err := f.keys.update(func(k *format.Keys) bool { k.Keys, k.Values = nil, added.ValuesRef; return true }); err != nil {
+	err = f.keys.update(func(k *format.Keys) bool { k.Keys, k.Values = nil, added.ValuesRef; return true })
+	if err != nil {
 		return err
 	}
 	f.showing.Lock()
 	defer f.showing.Unlock()
-	f.table.Merge(added)
+	f.table.merge(added)
 	f.showLocked(nil, f.table)
 	return nil
 }
@@ -148,25 +148,25 @@ func (f *Files) rewriteLocked(recent map[string][]byte, wanted func(key string) 
 	if err := f.RaiseFlags(format.FlagValues); err != nil {
 		return err
 	}
-	next, err := f.table.Rewrite(recent, wanted)
+	next, err := f.table.rewrite(recent, wanted)
 	if err != nil {
 		return err
 	}
 	// The keys file gets room for all the recent keys that it can come to hold.
-	err = f.keys.replace(format.FlagValues, maxRecentBytes+format.BlockSize, func(k *format.Keys) { k.Keys, k.Values = nil, next.ValuesRef })
+	err = f.keys.replace(format.FlagValues, maxRecentBytes+format.BlockSize, func(k *format.Keys) {
+		k.Keys, k.Values = nil, next.ValuesRef
+	})
 	if errors.Is(err, errs.ErrFailed) {
 		return err // the keys file may name either
 	}
 	if err == nil {
-		f.showing.Lock()
-		f.showLocked(nil, next)
-		f.showing.Unlock()
+		f.show(nil, next)
 	}
 	_ = f.discardOtherLocked() // it only takes room, and the next rewrite or Open tries again
 	return err
 }
 
-func (f *Files) discardOtherLocked() error { return vfs.Discard(f.table.FS, f.table.Other().Path()) }
+func (f *Files) discardOtherLocked() error { return vfs.Discard(f.table.FS, f.table.other().Path()) }
 
 // Scrub writes the keys file and the values file afresh. Once it has returned
 // nil, no file has a byte of a value that they held and that was overwritten. It
@@ -186,9 +186,7 @@ func (f *Files) Scrub() error {
 	if f.table.Generation != 0 {
 		err = f.rewriteLocked(recent, visible)
 	} else if err = f.keys.replace(0, format.BlockSize, func(k *format.Keys) { k.Keys = recent }); err == nil {
-		f.showing.Lock()
-		f.showLocked(recent, f.table)
-		f.showing.Unlock()
+		f.show(recent, f.table)
 	}
 	if err != nil || !f.Flags().Has(format.FlagValues) {
 		return err
@@ -196,7 +194,7 @@ func (f *Files) Scrub() error {
 	if err := f.discardOtherLocked(); err != nil {
 		return err
 	}
-	return errs.Failed(f.table.FS.SyncDir(f.table.Dir, vfs.FlushErase))
+	return errs.Failed(f.table.FS.SyncDir(f.table.Dir, format.FlushErase))
 }
 
 func everyKey(string) bool { return true }

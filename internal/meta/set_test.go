@@ -186,7 +186,7 @@ func TestNoValueIsWrittenAfterAFailedCommit(t *testing.T) {
 	disk, f := create(t, id)
 	require.NoError(t, f.SetAll(numbered(200, 10, "a")))
 	disk.SetHook(func(op simdisk.Op) (fault simdisk.Fault) {
-		if op.Why == vfs.FlushSecondImage {
+		if op.Why == format.FlushSecondImage {
 			fault.Err = simdisk.ErrIO
 		}
 		return fault
@@ -202,7 +202,7 @@ func TestAVoteAHoldAndAReadDoNotWaitForTheValuesFile(t *testing.T) {
 	require.NoError(t, f.SetAll(numbered(200, 10, "a")))
 	tried := false
 	disk.SetHook(func(op simdisk.Op) simdisk.Fault {
-		if op.Why == vfs.FlushValues {
+		if op.Why == format.FlushValues {
 			tried = true
 			require.NoError(t, f.Set("CurrentTerm", []byte{1}))
 			require.NoError(t, f.SetHolds([]format.Hold{{Name: "feed"}}))

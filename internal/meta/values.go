@@ -19,8 +19,9 @@ const (
 	badValue = "a value does not check out"
 )
 
-// ValuesFile says which values file is meant, and how much of it. With a zero
-// ValuesRef it is empty, and need not exist.
+// ValuesFile says which values file is meant, and how much of it. It is a run of records,
+// each a key with its value, and the last one for a key counts. With a zero ValuesRef it is
+// empty, and need not exist.
 type ValuesFile struct {
 	FS    vfs.FS
 	Dir   string
@@ -31,9 +32,9 @@ type ValuesFile struct {
 // Path is the file's path.
 func (f ValuesFile) Path() string { return filepath.Join(f.Dir, f.Name()) }
 
-// Other is the file with the other name: the next generation, still empty. What
+// other is the file with the other name: the next generation, still empty. What
 // is found at its path is left over from the one before, or from a crash.
-func (f ValuesFile) Other() ValuesFile {
+func (f ValuesFile) other() ValuesFile {
 	f.ValuesRef = format.ValuesRef{Generation: f.Generation + 1}
 	return f
 }
@@ -91,7 +92,8 @@ func (r *reader) bytes(offset, n int64) ([]byte, error) {
 			r.buf = make([]byte, size)
 		}
 		got, err := r.file.ReadAt(r.buf[:size], offset)
-		if r.buf, r.start = r.buf[:got], offset; int64(got) < size {
+		r.buf, r.start = r.buf[:got], offset
+		if int64(got) < size {
 			if errors.Is(err, io.EOF) {
 				err = errs.Corrupt(r.Path(), offset+int64(got), cutShort)
 			}

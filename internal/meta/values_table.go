@@ -16,7 +16,7 @@ type place struct{ offset, size int64 }
 // valueTable finds the live record of each key in a file. It holds the keys in memory,
 // and leaves the values on the disk.
 //
-// Forget and Merge change it, and must run beside no other call.
+// forget and Merge change it, and must run beside no other call.
 type valueTable struct {
 	ValuesFile
 	places map[string]place
@@ -45,14 +45,14 @@ func (t *valueTable) put(key string, at place) {
 	t.places[key] = at
 }
 
-// Forget makes key's record dead, because it has a newer value elsewhere.
-func (t *valueTable) Forget(key string) {
+// forget makes key's record dead, because it has a newer value elsewhere.
+func (t *valueTable) forget(key string) {
 	t.live -= t.places[key].size
 	delete(t.places, key)
 }
 
-// Merge takes in the records that Append returned.
-func (t *valueTable) Merge(added *valueTable) {
+// merge takes in the records that Append returned.
+func (t *valueTable) merge(added *valueTable) {
 	t.ValuesFile = added.ValuesFile
 	for key, at := range added.places {
 		t.put(key, at)
@@ -82,9 +82,9 @@ func (t *valueTable) Get(key string) (value []byte, found bool, err error) {
 	return value, err == nil, err
 }
 
-// Each visits the live keys that are wanted, with values that are checked and
+// each visits the live keys that are wanted, with values that are checked and
 // that last only as long as the visit.
-func (t *valueTable) Each(wanted func(key string) bool, visit func(key string, value []byte) error) error {
+func (t *valueTable) each(wanted func(key string) bool, visit func(key string, value []byte) error) error {
 	return t.scan(func(r *reader, offset int64, head format.ValueHead) error {
 		if at, live := t.places[head.Key]; !live || at.offset != offset || !wanted(head.Key) {
 			return nil
@@ -97,10 +97,10 @@ func (t *valueTable) Each(wanted func(key string) bool, visit func(key string, v
 	})
 }
 
-// Wasteful reports whether, with pairs set, the file would have more dead bytes
+// wasteful reports whether, with pairs set, the file would have more dead bytes
 // than live ones. Writing it afresh only then costs at most one more write of
 // each byte that is set.
-func (t *valueTable) Wasteful(pairs map[string][]byte) bool {
+func (t *valueTable) wasteful(pairs map[string][]byte) bool {
 	kept, added := t.sizesWith(pairs)
 	return t.Length-kept > max(kept+added, minWaste)
 }

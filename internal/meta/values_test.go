@@ -24,11 +24,11 @@ var newest = pairs{"a": []byte("new"), "b": []byte("bbb"), "c": []byte("ccc"), "
 
 func sample(t testing.TB) (*simdisk.Disk, *valueTable) {
 	disk := simdisk.New()
-	table, err := newTable(ValuesFile{FS: disk, Dir: "/", Store: 7}).Rewrite(pairs{"a": []byte("old"), "b": newest["b"], "c": newest["c"]}, everyKey)
+	table, err := newTable(ValuesFile{FS: disk, Dir: "/", Store: 7}).rewrite(pairs{"a": []byte("old"), "b": newest["b"], "c": newest["c"]}, everyKey)
 	require.NoError(t, err)
 	added, err := table.Append(pairs{"a": newest["a"], "d": newest["d"]})
 	require.NoError(t, err)
-	table.Merge(added)
+	table.merge(added)
 	return disk, table
 }
 
@@ -38,7 +38,7 @@ func readAll(f ValuesFile) (pairs, error) {
 		return nil, err
 	}
 	found := pairs{}
-	return found, table.Each(everyKey, func(key string, value []byte) error {
+	return found, table.each(everyKey, func(key string, value []byte) error {
 		found[key] = bytes.Clone(value)
 		return nil
 	})
@@ -73,7 +73,7 @@ func TestAFlippedByteIsAnErrorAndNeverAnOlderValue(t *testing.T) {
 			require.Equal(t, newest, found)
 		} else {
 			requireDamage(t, err, table.ValuesFile, record*recordSize)
-			_, err = table.Rewrite(nil, everyKey)
+			_, err = table.rewrite(nil, everyKey)
 			requireDamage(t, err, table.ValuesFile, record*recordSize)
 			require.Len(t, disk.Files("/"), 1)
 		}
@@ -129,7 +129,7 @@ func TestADamagedValueThatIsReplacedCostsNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.Empty(t, damage)
 	require.Equal(t, []string{"a", "b", "c"}, slices.Sorted(maps.Keys(kept)))
-	_, err = table.Rewrite(replaced, everyKey)
+	_, err = table.rewrite(replaced, everyKey)
 	require.NoError(t, err)
 }
 

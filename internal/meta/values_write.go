@@ -14,7 +14,7 @@ import (
 
 // Append writes pairs after the file's length and flushes them. It returns a
 // table of just those records. They count once the keys file has that table's
-// length, and t shows them after Merge.
+// length, and t shows them after merge.
 func (t *valueTable) Append(pairs map[string][]byte) (added *valueTable, err error) {
 	file, err := t.open(vfs.Write)
 	if err != nil {
@@ -25,21 +25,22 @@ func (t *valueTable) Append(pairs map[string][]byte) (added *valueTable, err err
 	if err := w.addAll(pairs); err != nil {
 		return nil, err
 	}
-	return w.finish(vfs.FlushValues)
+	return w.finish(format.FlushValues)
 }
 
-// Rewrite makes the file of the next generation durable, with pairs and with the
+// rewrite makes the file of the next generation durable, with pairs and with the
 // live records that are wanted and that pairs do not replace. It counts once the
 // keys file names it. After an error no such file is left.
-func (t *valueTable) Rewrite(pairs map[string][]byte, wanted func(key string) bool) (*valueTable, error) {
-	other := t.Other()
+func (t *valueTable) rewrite(pairs map[string][]byte, wanted func(key string) bool) (*valueTable, error) {
+	other := t.other()
 	file, err := vfs.Recreate(t.FS, other.Path())
 	if err != nil {
 		return nil, err
 	}
 	next, err := t.copyTo(newWriter(other, file), pairs, wanted)
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = errs.Failed(t.FS.SyncDir(t.Dir, vfs.FlushValuesName))
+	err = errors.Join(err, file.Close())
+	if err == nil {
+		err = errs.Failed(t.FS.SyncDir(t.Dir, format.FlushValuesName))
 	}
 	if err != nil {
 		return nil, errors.Join(err, vfs.Discard(t.FS, other.Path()))
@@ -54,7 +55,7 @@ func (t *valueTable) copyTo(w *writer, pairs map[string][]byte, wanted func(key 
 			return nil, err
 		}
 	}
-	err := t.Each(func(key string) bool {
+	err := t.each(func(key string) bool {
 		_, replaced := pairs[key]
 		return !replaced && wanted(key)
 	}, w.add)
@@ -64,7 +65,7 @@ func (t *valueTable) copyTo(w *writer, pairs map[string][]byte, wanted func(key 
 	if err != nil {
 		return nil, err
 	}
-	return w.finish(vfs.FlushNewValues)
+	return w.finish(format.FlushNewValues)
 }
 
 // writer adds records to the end of a file, and notes their places.

@@ -58,7 +58,8 @@ func (k DataKey) fingerprint() ([]byte, error) { return k.expand("fingerprint", 
 // Wrap returns the envelope in which the key may be stored. It opens the envelope
 // once, because storing one that does not open would lose all that the key sealed.
 func (k DataKey) Wrap(w Wrapper) (envelope []byte, err error) {
-	if envelope, err = k.fingerprint(); err != nil {
+	envelope, err = k.fingerprint()
+	if err != nil {
 		return nil, err
 	}
 	// The wrapper gets copies throughout, since a careful one wipes its argument.

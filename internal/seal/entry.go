@@ -73,7 +73,8 @@ func (b *binding) of(entry *raft.Log, s shape) []byte {
 
 // staysClear is true for membership entries, which tools read and write without a key.
 func staysClear(entry *raft.Log) bool {
-	return entry.Type == raft.LogConfiguration || entry.Type == raft.LogAddPeerDeprecated || entry.Type == raft.LogRemovePeerDeprecated
+	return entry.Type == raft.LogConfiguration ||
+		entry.Type == raft.LogAddPeerDeprecated || entry.Type == raft.LogRemovePeerDeprecated
 }
 
 // Buffer is the memory of one sealed batch.
@@ -91,7 +92,8 @@ var (
 
 // Release ends the use of the batch.
 func (b *Buffer) Release() {
-	if clear(b.list); cap(b.bytes) <= maxPooled {
+	clear(b.list)
+	if cap(b.bytes) <= maxPooled {
 		buffers.Put(b)
 	}
 }
@@ -149,7 +151,9 @@ func (s *Sealer) sealEntry(b *Buffer, entry, stored *raft.Log) error {
 		plain = append(append(b.bytes[len(b.bytes):], entry.Data...), entry.Extensions...)
 	}
 	b.bytes = cipher.Seal(b.bytes, plain, b.binding.of(entry, shape))
-	*stored = raft.Log{Index: entry.Index, Term: entry.Term, Type: entry.Type, AppendedAt: entry.AppendedAt, Data: b.bytes[start:]}
+	*stored = raft.Log{
+		Index: entry.Index, Term: entry.Term, Type: entry.Type, AppendedAt: entry.AppendedAt, Data: b.bytes[start:],
+	}
 	return nil
 }
 
@@ -173,7 +177,8 @@ func (s *Sealer) OpenEntry(entry *raft.Log) error {
 		return errAltered
 	}
 	split := len(plain) - shape.extensions()
-	if entry.Data = nil; shape&1 != 0 {
+	entry.Data = nil
+	if shape&1 != 0 {
 		entry.Data = plain[:split:split]
 	}
 	if shape>>1 != 0 {

@@ -1,5 +1,5 @@
-// Package seal encrypts and authenticates with AES-256-GCM from the standard
-// library. It does no I/O.
+// Package seal encrypts and authenticates with AES-256-GCM from the standard library.
+// "Sealed" always means that. The package does no I/O and has no lock.
 //
 // There are three levels of key. The user's [Wrapper] guards a random [DataKey],
 // which is stored only in an envelope. The data key derives a [Cipher] for each
@@ -7,6 +7,20 @@
 //
 // Every type here keeps its secret inside a function value. The fmt package cannot
 // look into one, so no verb prints a key, not even from an unexported field.
+//
+// A [Sealer] turns entries and stable values into the form in which an encrypted store keeps
+// them, and back. A sealed entry is an ordinary raft.Log whose Data begins with its store's
+// marker, and a sealed value likewise. So the log's lower layers, and every tool that only
+// copies, need no key. The store's [Ring] must travel with them.
+//
+// Invariants:
+//
+//   - E1. The key ring is durable before the first byte that is sealed with its key.
+//   - E2. Once there is one, nothing is written plain but membership entries and raft's
+//     term and vote.
+//   - E3. Any other plain entry or value is accepted only where the key ring allows it, and
+//     that cannot be changed without the key.
+//   - E4. It stops allowing them only once no file holds one.
 package seal
 
 import (
@@ -23,9 +37,9 @@ const (
 	Overhead = 28
 )
 
-// ErrNotAuthentic reports bytes that were not sealed by this cipher with this
+// errNotAuthentic reports bytes that were not sealed by this cipher with this
 // additional data. The envelope has shown the key to be right, so it means damage.
-var ErrNotAuthentic = errors.New("the sealed bytes were altered")
+var errNotAuthentic = errors.New("the sealed bytes were altered")
 
 // Cipher seals and opens messages under one key. It is safe for concurrent use.
 // Its nonces are random, so it must seal no more than 2³² messages.
@@ -54,12 +68,12 @@ func newCipher(key []byte) (*Cipher, error) {
 // plain may start exactly where dst ends; nothing else may overlap the output.
 func (c *Cipher) Seal(dst, plain, bound []byte) []byte { return c.seal(dst, nil, plain, bound) }
 
-// Open appends to dst what Seal was given, or returns ErrNotAuthentic. It allocates
+// Open appends to dst what Seal was given, or returns errNotAuthentic. It allocates
 // nothing if dst has the room. sealed[:0] may serve as dst, at the cost of a move.
 func (c *Cipher) Open(dst, sealed, bound []byte) ([]byte, error) {
 	plain, err := c.open(dst, nil, sealed, bound)
 	if err != nil {
-		return nil, ErrNotAuthentic
+		return nil, errNotAuthentic
 	}
 	return plain, nil
 }

@@ -35,7 +35,7 @@ func TestOnlyTheSameKeyPurposeNumberAndBindingOpen(t *testing.T) {
 	refuses := func(c *Cipher, sealed, bound []byte) {
 		t.Helper()
 		_, err := c.Open(nil, sealed, bound)
-		assert.ErrorIs(t, err, ErrNotAuthentic)
+		assert.ErrorIs(t, err, errNotAuthentic)
 	}
 	refuses(must(key.Derive("log", 2)), sealed, bound)
 	refuses(must(key.Derive("snapshot", 1)), sealed, bound)

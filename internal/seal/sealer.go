@@ -79,7 +79,8 @@ func newSealer(ring Ring, key DataKey) (*Sealer, error) {
 
 // Rewrapped returns s with its data key wrapped by the current one of keys.
 func (s Sealer) Rewrapped(keys Wrapper) (_ *Sealer, err error) {
-	if s.envelope, err = s.key.Wrap(keys); err != nil {
+	s.envelope, err = s.key.Wrap(keys)
+	if err != nil {
 		return nil, err
 	}
 	if len(s.envelope) > maxEnvelope {

@@ -39,7 +39,10 @@ func (h header) appendTo(b []byte) []byte {
 }
 
 func decodeHeader(b []byte) header {
-	return header{flags: le.Uint32(b[4:]), position: int64(le.Uint64(b[8:])), length: le.Uint32(b[16:]), stored: le.Uint32(b[20:])}
+	return header{
+		flags: le.Uint32(b[4:]), position: int64(le.Uint64(b[8:])),
+		length: le.Uint32(b[16:]), stored: le.Uint32(b[20:]),
+	}
 }
 
 // codec is what the blocks of one container share.
@@ -107,7 +110,8 @@ func (l *lane) encode(c codec) (err error) {
 				return err
 			}
 		}
-		if l.packed = l.encoder.EncodeAll(body, l.packed[:0]); len(l.packed) < len(body) {
+		l.packed = l.encoder.EncodeAll(body, l.packed[:0])
+		if len(l.packed) < len(body) {
 			body = l.packed
 			l.flags |= flagCompressed
 		}
@@ -179,13 +183,15 @@ func (l *lane) decode(c codec) (err error) {
 		if c.cipher == nil {
 			return nil
 		}
-		if l.packed, err = c.cipher.Open(l.packed[:0], body, c.bound(l.block)); err != nil {
+		l.packed, err = c.cipher.Open(l.packed[:0], body, c.bound(l.block))
+		if err != nil {
 			return err
 		}
 		body = l.packed
 	}
 	if l.flags == flagCompressed {
-		if body, err = l.decompress(body); err != nil {
+		body, err = l.decompress(body)
+		if err != nil {
 			return err
 		}
 	}
@@ -195,7 +201,8 @@ func (l *lane) decode(c codec) (err error) {
 
 func (l *lane) decompress(body []byte) (state []byte, err error) {
 	if l.decoder == nil {
-		if l.decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxBlock)); err != nil {
+		l.decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxBlock))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -51,7 +51,8 @@ func (c *Checker) add(p []byte) {
 	for len(p) > 0 && c.err == nil {
 		if len(c.head) < headerSize {
 			n := min(len(p), headerSize-len(c.head))
-			if c.head, p = append(c.head, p[:n]...), p[n:]; len(c.head) < headerSize {
+			c.head, p = append(c.head, p[:n]...), p[n:]
+			if len(c.head) < headerSize {
 				return
 			}
 			c.startBlock()

@@ -73,7 +73,8 @@ func makeDir(fsys vfs.FS, dir string) error {
 	parent := filepath.Dir(dir)
 	_, err := fsys.Stat(dir)
 	if errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err = makeDir(fsys, parent); err == nil {
+		err = makeDir(fsys, parent)
+		if err == nil {
 			err = fsys.Mkdir(dir)
 		}
 	}

@@ -29,7 +29,8 @@ func Export(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper, pro
 	fsys = vfs.Like(fsys, filepath.Join(s.Path, MetaFile))
 	plain := s
 	var err error
-	if plain.Meta, err = writePlain(ctx, fsys, s, keys, progress); err == nil {
+	plain.Meta, err = writePlain(ctx, fsys, s, keys, progress)
+	if err == nil {
 		err = switchTo(ctx, fsys, plain)
 	}
 	// A rename that fails can still have happened, so the disk says which layout stays.
@@ -56,7 +57,8 @@ func writePlain(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper,
 	writer, err := layout.NewWriter(io.NewOffsetWriter(file, 0), layout.Describe(s.SnapshotMeta))
 	for done := int64(0); err == nil && done < state.Size; {
 		var n int64
-		if n, err = io.CopyN(writer, state, min(state.Size-done, maxBlock)); err == nil {
+		n, err = io.CopyN(writer, state, min(state.Size-done, maxBlock))
+		if err == nil {
 			done += n
 			progress(done, state.Size)
 			err = ctx.Err()
@@ -65,7 +67,8 @@ func writePlain(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper,
 	if err != nil {
 		return meta, err
 	}
-	if meta, err = writer.Finish(); err != nil {
+	meta, err = writer.Finish()
+	if err != nil {
 		return meta, err
 	}
 	return meta, file.Sync(flushState)

@@ -36,7 +36,8 @@ func ParseName(id string) (Name, bool) {
 	var numbers [3]uint64
 	for i := range numbers {
 		var err error
-		if numbers[i], err = strconv.ParseUint(match[i+1], 10, 64); err != nil {
+		numbers[i], err = strconv.ParseUint(match[i+1], 10, 64)
+		if err != nil {
 			return Name{}, false
 		}
 	}

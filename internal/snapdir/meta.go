@@ -44,8 +44,8 @@ type Container struct {
 // Sealed reports whether the state is encrypted.
 func (m Meta) Sealed() bool { return m.Container != nil && m.Container.Sealed }
 
-// StateFile names the file that holds the state.
-func (m Meta) StateFile() string {
+// stateName names the file that holds the state.
+func (m Meta) stateName() string {
 	if m.Container != nil {
 		return ContainerFile
 	}
@@ -57,7 +57,7 @@ func (m Meta) Files() []string {
 	if m.Sealed() {
 		return []string{MetaFile, KeyFile, ContainerFile}
 	}
-	return []string{MetaFile, m.StateFile()}
+	return []string{MetaFile, m.stateName()}
 }
 
 // Encode returns the content of meta.json, with its checksum.

@@ -113,7 +113,8 @@ func (s Snapshot) Check(ctx context.Context, keys seal.Wrapper, progress Progres
 	r, err := newContainerReader(file, s.Meta, key)
 	for err == nil {
 		var l *lane
-		if l, err = r.next(); err == nil {
+		l, err = r.next()
+		if err == nil {
 			progress(l.position+int64(l.length), s.Size)
 			err = ctx.Err()
 		}
@@ -174,7 +175,7 @@ type stateFile struct {
 }
 
 func (s Snapshot) openState() (*stateFile, error) {
-	file, err := s.openFile(s.StateFile())
+	file, err := s.openFile(s.stateName())
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +183,7 @@ func (s Snapshot) openState() (*stateFile, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &stateFile{file: file, path: filepath.Join(s.Path, s.StateFile()), size: size}, nil
+	return &stateFile{file: file, path: filepath.Join(s.Path, s.stateName()), size: size}, nil
 }
 
 // ReadAt counts a failed read as damage, since that is how a bad sector shows.

@@ -39,7 +39,8 @@ func newContainerReader(file *stateFile, m Meta, key *seal.DataKey) (*containerR
 	if _, err := file.ReadAt(last.block, r.end); err != nil {
 		return nil, err
 	}
-	if last.header = decodeHeader(last.block); last.flags != flagEnd || !c.plausible(last.header) {
+	last.header = decodeHeader(last.block)
+	if last.flags != flagEnd || !c.plausible(last.header) {
 		return nil, file.damage(r.end, "its end is missing")
 	}
 	if err := last.decode(c); err != nil {
@@ -55,7 +56,8 @@ func newContainerReader(file *stateFile, m Meta, key *seal.DataKey) (*containerR
 func (r *containerReader) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 && r.err == nil {
 		var l *lane
-		if l, r.err = r.next(); r.err == nil {
+		l, r.err = r.next()
+		if r.err == nil {
 			r.unread = l.state
 		}
 	}

@@ -162,7 +162,7 @@ func create(fsys vfs.FS, path string, about Meta, envelope []byte) (vfs.File, er
 			return nil, err
 		}
 	}
-	return fsys.Open(filepath.Join(path, about.StateFile()), vfs.Create|vfs.Eager)
+	return fsys.Open(filepath.Join(path, about.stateName()), vfs.Create|vfs.Eager)
 }
 
 func (k *sink) ID() string { return k.id }

@@ -63,7 +63,8 @@ type Store struct {
 // Open opens the snapshots under base, in the directory that raft's store would use.
 func Open(fsys vfs.FS, base string, opts Options) (*Store, error) {
 	if opts.Retain < 0 {
-		return nil, fmt.Errorf("Retain is %d: at least one snapshot must be kept", opts.Retain) //nolint:staticcheck // a field's name
+		//nolint:staticcheck // a field's name
+		return nil, fmt.Errorf("Retain is %d: at least one snapshot must be kept", opts.Retain)
 	}
 	opts.Retain = cmp.Or(opts.Retain, defaultRetain)
 	opts.Logger = errs.LoggerOrStderr(opts.Logger)
@@ -100,7 +101,8 @@ func (s *Store) takeOver() error {
 	}
 	for i, snapshot := range found {
 		if envelopes[i] != nil {
-			if err := s.replaceEnvelope(snapshot, envelopes[i]); err != nil {
+			// At any moment the key file opens with the old key or the current one.
+			if err := meta.UpdatePair(keySpec(s.fs(), snapshot.Path), snapshot.Key, envelopes[i]); err != nil {
 				return fmt.Errorf("storing the data key of snapshot %s under the current key: %w", snapshot.ID, err)
 			}
 		}
@@ -119,7 +121,8 @@ func (s *Store) wrapAgain(found []Snapshot) ([][]byte, error) {
 			return nil, err
 		case err != nil && !errors.Is(err, errs.ErrCorrupt) && s.opts.Keys != nil:
 			// It may be sound, and would be lost with the previous key.
-			return nil, fmt.Errorf("the key of snapshot %s cannot be checked: try again, or move %s away: %w", snapshot.ID, snapshot.Path, err)
+			return nil, fmt.Errorf("the key of snapshot %s cannot be checked: try again, or move %s away: %w",
+				snapshot.ID, snapshot.Path, err)
 		case err != nil, !snapshot.Sealed():
 			continue
 		}
@@ -132,16 +135,6 @@ func (s *Store) wrapAgain(found []Snapshot) ([][]byte, error) {
 		}
 	}
 	return envelopes, nil
-}
-
-// replaceEnvelope overwrites both images of the key file, one after the other. At
-// any moment it opens with the old key or the current one.
-func (s *Store) replaceEnvelope(snapshot Snapshot, envelope []byte) error {
-	file, err := meta.ResumePair(keySpec(s.fs(), snapshot.Path), snapshot.Key)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Update(envelope), file.Close())
 }
 
 // List implements raft.SnapshotStore.
@@ -172,7 +165,8 @@ func (s *Store) listLocked() ([]Snapshot, error) {
 	found, err := List(s.fs(), s.dir)
 	for i := range found {
 		snapshot := &found[i]
-		if snapshot.Problem = cmp.Or(snapshot.Problem, s.damaged[snapshot.ID]); snapshot.Problem != nil {
+		snapshot.Problem = cmp.Or(snapshot.Problem, s.damaged[snapshot.ID])
+		if snapshot.Problem != nil {
 			s.reportLocked(snapshot.ID, snapshot.Problem)
 		}
 	}

@@ -53,7 +53,9 @@ func (l Layout) NewWriter(file io.Writer, m Meta) (Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &containerWriter{file: bufio.NewWriterSize(file, blockSize), meta: m, codec: c, blockSize: blockSize, lanes: newLanes()}, nil
+	return &containerWriter{
+		file: bufio.NewWriterSize(file, blockSize), meta: m, codec: c, blockSize: blockSize, lanes: newLanes(),
+	}, nil
 }
 
 func newPlainSum() hash.Hash64 { return crc64.New(crc64.MakeTable(crc64.ECMA)) }
@@ -102,7 +104,8 @@ func (w *containerWriter) Write(p []byte) (written int, err error) {
 		l := &w.lanes[w.filling]
 		n := min(len(p)-written, w.blockSize-len(l.state))
 		l.state = append(l.state, p[written:written+n]...)
-		if written += n; len(l.state) == w.blockSize {
+		written += n
+		if len(l.state) == w.blockSize {
 			err = w.start(0)
 		}
 	}
@@ -122,7 +125,8 @@ func (w *containerWriter) start(flags uint32) error {
 func (w *containerWriter) advance() error {
 	w.filling = (w.filling + 1) % len(w.lanes)
 	l := &w.lanes[w.filling]
-	if l.work.Wait(); l.err != nil {
+	l.work.Wait()
+	if l.err != nil {
 		return l.err
 	}
 	_, err := w.file.Write(l.block)

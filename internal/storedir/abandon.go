@@ -38,7 +38,7 @@ func (h *Held) removeStore() error {
 	if err := h.discard(files.Temporary...); err != nil || !files.Any {
 		return err
 	}
-	if err := h.markUnready(); err != nil {
+	if err := meta.MarkUnready(h.FS, h.path); err != nil {
 		return err
 	}
 	if err := h.discard(format.HistoryName, format.KeysName); err != nil {
@@ -48,20 +48,6 @@ func (h *Held) removeStore() error {
 		return err
 	}
 	return h.discard(format.MetaName)
-}
-
-// markUnready makes the meta file say that the other files may be missing.
-func (h *Held) markUnready() error {
-	spec := meta.PairSpec{FS: h.FS, Path: filepath.Join(h.path, format.MetaName), Magic: format.MetaMagic}
-	image, err := meta.ReadPair(spec)
-	if err != nil {
-		return err
-	}
-	file, err := meta.ResumePair(spec, image)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Update(format.Meta{}.Append(nil)), file.Close())
 }
 
 func (h *Held) discard(names ...string) error {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -51,7 +52,7 @@ func hold(fsys vfs.FS, path string, shared bool) (*Held, error) {
 		return nil, errors.Join(err, dir.Close())
 	}
 	h := &Held{FS: dir, path: path, lock: lock}
-	if SwapUnderWay(fsys, path) || errors.Is(dir.InPlace(), vfs.ErrGone) { // the last holder is swapping it away, or has
+	if swapUnderWay(fsys, path) || errors.Is(dir.InPlace(), vfs.ErrGone) { // the last holder is swapping it away, or has
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, vfs.ErrLocked), h.Close())
 	}
 	return h, nil
@@ -99,10 +100,10 @@ func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool
 	}
 	h.isNew = err == nil && !exists
 	if err == nil {
-		err = vfs.SyncParent(fsys, target, vfs.FlushParent)
+		err = vfs.SyncParent(fsys, target, format.FlushParent)
 	}
 	if err == nil {
-		err = h.FS.SyncDir(path, vfs.FlushOpen)
+		err = h.FS.SyncDir(path, format.FlushOpen)
 	}
 	if err != nil {
 		return nil, false, errors.Join(err, h.Abandon())

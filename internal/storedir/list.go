@@ -59,7 +59,8 @@ func List(fsys vfs.FS, dir string) (Files, error) {
 func (f *Files) RaftWAL() bool { return slices.Contains(f.Strangers, walMetaName) }
 
 func (f *Files) add(sizes map[format.FileNumber]int64, n format.FileNumber, info vfs.Info) {
-	if f.LastNumber = max(f.LastNumber, n); !info.Dir {
+	f.LastNumber = max(f.LastNumber, n)
+	if !info.Dir {
 		sizes[n], f.Any = info.Size, true
 	}
 }

@@ -1,8 +1,14 @@
-// Package storedir decides what a path holds, and makes, opens and locks a
-// store's directory.
+// Package storedir decides what a path holds, makes, opens and locks a store's directory,
+// and puts a copy in its place with a [Swap].
 //
-// A store is the directory that it opened, and not a path. Whoever opens one
-// reaches its files through the vfs.Dir that this package returns.
+//  1. A store is the directory that it opened, and not a path. Whoever opens one reaches
+//     its files through the vfs.Dir that this package returns.
+//  2. No new store is made where a node's state may lie, nor at a path that a swap has vacated.
+//  3. A swap moves nothing until the copy and its plan are durable, and removes the plan only
+//     once the moves are. After a crash, FinishSwap completes it or calls it off.
+//  4. A swap keeps what it replaces, under another name.
+//
+// The lock on a path is taken before the lock on its copy. Neither is waited for, but by Await.
 package storedir
 
 import (
@@ -66,7 +72,8 @@ func inspect(fsys vfs.FS, dir string) (exists bool, err error) {
 
 func notStore(fsys vfs.FS, path string) error {
 	if IsBolt(fsys, path) {
-		return fmt.Errorf(`%s is a bolt file, %w: run "lowtide migrate %s", or open it with package raftboltdb`, path, errs.ErrNotStore, errs.ShellWord(path))
+		return fmt.Errorf(`%s is a bolt file, %w: run "lowtide migrate %s", or open it with package raftboltdb`,
+			path, errs.ErrNotStore, errs.ShellWord(path))
 	}
 	if info, err := fsys.Stat(path); err == nil && !info.Special {
 		file, err := fsys.Open(path, vfs.Read)

@@ -25,7 +25,19 @@ const (
 	FlushMoves vfs.Flush = "moves of a swap"
 )
 
-// Swap is one replacement.
+// Swap replaces a file or a directory with a copy built beside it. Two names beside the
+// path are in use meanwhile:
+//
+//	<path>.lowtide-new    the copy
+//	<path>.lowtide-swap   the plan: the copy is complete, and where the old one goes
+//
+// On Windows a directory has to be unlocked before it can move. There a third name,
+// <path>.lowtide-lock, keeps others away for as long as the swap runs.
+//
+// A file and a directory trade places in one step where the platform can, so
+// that even a program that knows nothing of plans never finds the path vacant.
+// Otherwise the old one moves out and the copy moves in. Two directories always
+// go that way: after an exchange, nothing would tell which is which.
 type Swap struct {
 	// Path is what is replaced, with symbolic links followed.
 	Path string
@@ -64,7 +76,8 @@ func BeginSwap(fsys vfs.FS, path string) (*Swap, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = s.clear(); err == nil {
+	err = s.clear()
+	if err == nil {
 		err = s.flushNames(FlushOldPlan)
 	}
 	if err != nil {
@@ -79,7 +92,8 @@ func (s *Swap) start(fsys vfs.FS) (err error) {
 		return err
 	}
 	s.fs = s.FS
-	if s.fence, err = vfs.Fence(fsys, s.fenceName()); err != nil {
+	s.fence, err = vfs.Fence(fsys, s.fenceName())
+	if err != nil {
 		return errors.Join(err, s.FS.Close())
 	}
 	return nil
@@ -106,7 +120,8 @@ func KeptName(fsys vfs.FS, path, suffix string) (string, error) {
 // If the path is vacant nothing is kept, and with no suffix it must be.
 // After an error, call Abort.
 func (s *Swap) Commit(suffix string) (kept string, err error) {
-	if kept, err = s.commit(suffix); err != nil {
+	kept, err = s.commit(suffix)
+	if err != nil {
 		return kept, err
 	}
 	return kept, s.end()
@@ -182,7 +197,8 @@ func (s *Swap) clear() error {
 	if err != nil {
 		return err
 	}
-	if err = s.settle(); err != nil {
+	err = s.settle()
+	if err != nil {
 		unlock()
 		return err
 	}

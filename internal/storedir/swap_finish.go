@@ -15,7 +15,7 @@ func FinishSwap(fsys vfs.FS, path string) (found bool, err error) {
 	if is, err := look(fsys, s.planName()); err != nil || is == nothing {
 		return false, err
 	}
-	if SwapUnderWay(fsys, path) {
+	if swapUnderWay(fsys, path) {
 		return true, fmt.Errorf("%s: %w", s.Path, vfs.ErrLocked)
 	}
 	if err := s.start(fsys); err != nil {
@@ -39,9 +39,9 @@ func FinishSwap(fsys vfs.FS, path string) (found bool, err error) {
 	return true, s.settle()
 }
 
-// SwapUnderWay reports whether a swap is running that may have had to unlock path.
+// swapUnderWay reports whether a swap is running that may have had to unlock path.
 // Whoever locks a directory asks this next, and gives way if it is true.
-func SwapUnderWay(fsys vfs.FS, path string) bool {
+func swapUnderWay(fsys vfs.FS, path string) bool {
 	return !vfs.MovesLocked && vfs.Fenced(fsys, at(fsys, path).fenceName())
 }
 
@@ -70,9 +70,11 @@ func PendingSwap(fsys vfs.FS, path string) error {
 	if _, planned, err := s.readPlan(); err != nil {
 		return err
 	} else if planned {
-		return fmt.Errorf(`%s was being replaced by %s: open it for writing, or run "lowtide migrate %s", to finish`, s.Path, s.Copy, errs.ShellWord(s.Path))
+		return fmt.Errorf(`%s was being replaced by %s: open it for writing, or run "lowtide migrate %s", to finish`,
+			s.Path, s.Copy, errs.ShellWord(s.Path))
 	}
-	return fmt.Errorf("the copy for %s is unfinished: run the migration again (or the restore), or remove %s to start empty", s.Path, s.Copy)
+	return fmt.Errorf("the copy for %s is unfinished: run the migration again (or the restore), "+
+		"or remove %s to start empty", s.Path, s.Copy)
 }
 
 // settle carries out what is left of the plan, if there is one, and removes it.
@@ -110,5 +112,6 @@ func (s *Swap) resume(p plan) error {
 }
 
 func (s *Swap) errTaken() error {
-	return fmt.Errorf("%s was made anew while %s was about to take its place: the data is in the latter, so move the former away and try again", s.Path, s.Copy)
+	return fmt.Errorf("%s was made anew while %s was about to take its place: "+
+		"the data is in the latter, so move the former away and try again", s.Path, s.Copy)
 }

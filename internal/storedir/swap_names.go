@@ -26,7 +26,8 @@ type state struct {
 }
 
 func (s *Swap) survey() (now state, err error) {
-	if now.copy, err = look(s.fs, s.Copy); err != nil {
+	now.copy, err = look(s.fs, s.Copy)
+	if err != nil {
 		return state{}, err
 	}
 	info, err := s.fs.Stat(s.Path)

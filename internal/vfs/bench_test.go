@@ -22,7 +22,7 @@ func BenchmarkCommit(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				if _, err = file.WriteAt(frame, 0); err == nil {
-					err = file.Sync(FlushCommit)
+					err = file.Sync("commit")
 				}
 				if err != nil {
 					b.Fatal(err)

@@ -13,7 +13,8 @@ var ErrFault = errors.New("memory fault in a mapped file")
 func Guard(touch func()) (err error) {
 	before, returned := debug.SetPanicOnFault(true), false
 	defer func() {
-		if debug.SetPanicOnFault(before); returned {
+		debug.SetPanicOnFault(before)
+		if returned {
 			return
 		}
 		switch cause := recover().(type) {

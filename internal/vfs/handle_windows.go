@@ -41,7 +41,10 @@ func (*handle) stat(name string, follow bool) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	return Info{Name: info.Name(), Size: info.Size(), Dir: info.IsDir(), Special: !info.IsDir() && !info.Mode().IsRegular()}, nil
+	return Info{
+		Name: info.Name(), Size: info.Size(),
+		Dir: info.IsDir(), Special: !info.IsDir() && !info.Mode().IsRegular(),
+	}, nil
 }
 
 func (*handle) identify(name string) (identity, error) {
@@ -83,7 +86,8 @@ func (h *handle) remove(name string) error {
 	if err == nil {
 		return doomed.Close()
 	}
-	if err = os.Remove(aside); err != nil {
+	err = os.Remove(aside)
+	if err != nil {
 		_ = move(aside, name, 0) // so that the caller can try again
 	}
 	return asRefusal(err)

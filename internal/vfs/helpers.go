@@ -108,7 +108,8 @@ func WriteFile(fsys FS, name string, content []byte, why Flush) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteAt(content, 0); err == nil {
+	_, err = file.WriteAt(content, 0)
+	if err == nil {
 		err = file.Sync(why)
 	}
 	return errors.Join(err, file.Close())

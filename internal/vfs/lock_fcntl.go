@@ -48,7 +48,8 @@ func tryLock(file *os.File, shared bool) error {
 		if shared {
 			whole.Type = unix.F_RDLCK
 		}
-		if err := withDescriptor(file, func(fd int) error { return unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &whole) }); err != nil {
+		err := withDescriptor(file, func(fd int) error { return unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &whole) })
+		if err != nil {
 			return asLocked(err)
 		}
 		l = &processLock{shared: shared}
@@ -79,7 +80,8 @@ func closeFile(file *os.File) error {
 		return file.Close()
 	}
 	l.unused = append(l.unused, file)
-	if l.holders = slices.DeleteFunc(l.holders, func(holder *os.File) bool { return holder == file }); len(l.holders) > 0 {
+	l.holders = slices.DeleteFunc(l.holders, func(holder *os.File) bool { return holder == file })
+	if len(l.holders) > 0 {
 		return nil
 	}
 	delete(locks.byFile, id)

@@ -109,7 +109,8 @@ func closeFile(file *os.File) error { return file.Close() }
 func raiseFence(name string) (fence io.Closer, err error) {
 	// Another may only be looking, and a fence that has just come down refuses all access.
 	err = Patiently(func() error {
-		fence, err = openHandle(name, windows.GENERIC_READ|windows.DELETE, 0, windows.OPEN_ALWAYS, windows.FILE_FLAG_DELETE_ON_CLOSE)
+		fence, err = openHandle(name, windows.GENERIC_READ|windows.DELETE, 0,
+			windows.OPEN_ALWAYS, windows.FILE_FLAG_DELETE_ON_CLOSE)
 		return asRefusal(err)
 	})
 	if err != nil {

@@ -29,7 +29,8 @@ func (h *handle) relative(name string) (rel string, inside bool) {
 	if h == nil {
 		return "", false
 	}
-	if dir, base := filepath.Split(name); len(dir) == len(h.path)+1 && strings.HasPrefix(dir, h.path) && filepath.IsLocal(base) {
+	dir, base := filepath.Split(name)
+	if len(dir) == len(h.path)+1 && strings.HasPrefix(dir, h.path) && filepath.IsLocal(base) {
 		return base, true // the usual case, which every commit has, without cleaning two paths
 	}
 	rel, err := filepath.Rel(h.path, name)

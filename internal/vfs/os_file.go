@@ -43,7 +43,8 @@ func (f *osFile) writeEagerly(p []byte, off int64) (written int, err error) {
 	for len(p)-written > part+part/2 {
 		at := off + int64(written)
 		n, err := f.file.WriteAt(p[written:][:part-at%part], at)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, classify(err)
 		}
 		startFlush(f.file, at, int64(n))

@@ -50,7 +50,7 @@ func TestAWriteShowsInReadsAndInEarlierMappings(t *testing.T) {
 		defer m.Close()
 		write(t, f, "across a page", 4090)
 		require.Equal(t, f.mapWrites, f.view.Load() != nil, "the mode decides how it is written")
-		require.NoError(t, f.Sync(FlushCommit))
+		require.NoError(t, f.Sync("commit"))
 
 		want, got := make([]byte, testSize), make([]byte, testSize+1)
 		copy(want[4090:], "across a page")
@@ -96,7 +96,7 @@ func TestWarmingKeepsAMappingOnlyWhereItIsOfUse(t *testing.T) {
 func TestSyncRunsBesideWrites(t *testing.T) {
 	inBothModes(t, func(t *testing.T, f *osFile, name string) {
 		var flusher sync.WaitGroup
-		flusher.Go(func() { assert.NoError(t, errors.Join(f.Sync(FlushCommit), f.Sync(FlushCommit))) })
+		flusher.Go(func() { assert.NoError(t, errors.Join(f.Sync("commit"), f.Sync("commit"))) })
 		for offset := range int64(1000) {
 			write(t, f, "x", offset)
 		}
@@ -152,7 +152,7 @@ func TestNames(t *testing.T) {
 	require.ErrorIs(t, fsys.Mkdir(c), fs.ErrExist)
 	require.ErrorIs(t, fsys.Remove(a), fs.ErrNotExist)
 	require.NoError(t, Discard(fsys, a))
-	require.NoError(t, fsys.SyncDir(dir, FlushOpen))
+	require.NoError(t, fsys.SyncDir(dir, "open"))
 
 	infos, err := fsys.List(dir)
 	require.NoError(t, err)

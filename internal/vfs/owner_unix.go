@@ -25,7 +25,8 @@ func (h *handle) ownerOf(model string) *owner {
 	}
 	o := &owner{user: int(st.Uid), group: int(st.Gid), mode: privateFile}
 	if main, err := h.status(filepath.Join(model, MainName), 0); err == nil {
-		if st = main; main.Uid != 0 || o.user == 0 {
+		st = main
+		if main.Uid != 0 || o.user == 0 {
 			o.user, o.group = int(main.Uid), int(main.Gid)
 		}
 	}

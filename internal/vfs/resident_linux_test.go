@@ -23,7 +23,7 @@ func TestWarmingReadsWhatIsNotInMemory(t *testing.T) {
 	inBothModes(t, func(t *testing.T, f *osFile, _ string) {
 		const windows = 16
 		require.NoError(t, Zero(f, 0, windows*pagedWindow))
-		require.NoError(t, f.Sync(FlushFill))
+		require.NoError(t, f.Sync("fill"))
 		require.NoError(t, f.unmap())
 		require.NoError(t, unix.Fadvise(int(f.file.Fd()), windows/2*pagedWindow, 0, unix.FADV_DONTNEED))
 		view, err := mapWhole(f.file, false)

@@ -34,6 +34,10 @@ const (
 // has closed it. Such a file outlasts its readers only if the machine stops.
 const RemovedSuffix = ".lowtide-removed"
 
+// Flush names the purpose of a flush. Every call site has its own, so that the
+// crash tests can leave each out in turn and show that it is needed.
+type Flush string
+
 // Mode says how a file is opened.
 type Mode uint8
 

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 func (p *process) alive() bool { return !closed(p.off) }
@@ -103,12 +103,12 @@ func (p *process) cure() {
 func (p *process) failed() bool { return p.lowtide != nil && p.lowtide.Err() != nil }
 
 // commitFlush stands for a flush of the log.
-var commitFlush = simdisk.Op{Kind: simdisk.Sync, Why: vfs.FlushCommit}
+var commitFlush = simdisk.Op{Kind: simdisk.Sync, Why: format.FlushCommit}
 
 // beforeDiskOp makes operations take time or fail, and springs the trap.
 func (p *process) beforeDiskOp(op simdisk.Op) simdisk.Fault {
 	p.sleep(p.spec.timeFor(op), nil)
-	if a := p.ailment.Load(); a != nil && op.Why == vfs.FlushCommit {
+	if a := p.ailment.Load(); a != nil && op.Why == format.FlushCommit {
 		p.sleep(a.delay, a.cured)
 		if a.err != nil {
 			p.count(failedFlush)
@@ -150,7 +150,7 @@ func (s nodeSpec) timeFor(op simdisk.Op) time.Duration {
 	switch {
 	case op.Kind != simdisk.Sync && op.Kind != simdisk.SyncDir:
 		return 0
-	case op.Why == vfs.FlushCommit:
+	case op.Why == format.FlushCommit:
 		return s.flushTime
 	}
 	return s.otherFlushTime

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -48,7 +49,7 @@ func (f *hastyFile) WriteAt(p []byte, offset int64) (int, error) {
 }
 
 func (f *hastyFile) Sync(why vfs.Flush) error {
-	if why == vfs.FlushCommit && !f.dirty.Load() {
+	if why == format.FlushCommit && !f.dirty.Load() {
 		return nil
 	}
 	defer f.dirty.Store(false)

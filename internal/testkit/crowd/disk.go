@@ -1,6 +1,7 @@
 package crowd
 
 import (
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -12,7 +13,7 @@ func (r *run) beforeOperation(op simdisk.Op) simdisk.Fault {
 	}
 	r.dawdle(2)
 	r.takeImage(imageEvery)
-	if op.Why == vfs.FlushCommit && r.flushesLeft.Add(-1) == 0 {
+	if op.Why == format.FlushCommit && r.flushesLeft.Add(-1) == 0 {
 		r.flushFailed.Store(true)
 		r.dawdle(10) // so that other commits come to wait for this flush
 		return simdisk.Fault{Err: simdisk.ErrIO, Partial: r.pick(4)}

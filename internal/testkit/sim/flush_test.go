@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/sim"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -22,34 +23,34 @@ const exempt = ""
 // omissions names the script that shows each flush to be needed. Power cuts are
 // enough for all of them, with no damage afterwards.
 var omissions = map[vfs.Flush]string{
-	vfs.FlushParent:      "create",
-	vfs.FlushOpen:        "unflushed-name",
-	vfs.FlushNewPair:     "create",
-	vfs.FlushPairName:    "create",
-	vfs.FlushFirstImage:  "keys",
-	vfs.FlushSecondImage: "keys",
-	vfs.FlushNewestImage: "half-an-update",
-	vfs.FlushOlderImage:  "half-an-update",
-	vfs.FlushValues:      "values",
-	vfs.FlushNewValues:   "values",
-	vfs.FlushValuesName:  "values",
-	vfs.FlushSegmentName: "create",
-	vfs.FlushReserveName: "lost-reserve",
-	vfs.FlushReserve:     "unflushed-reserve",
-	vfs.FlushCommit:      "create",
-	vfs.FlushFirstWrite:  "create",
-	vfs.FlushRecovery:    "failed-writes",
-	vfs.FlushErase:       "erase",
-	vfs.FlushFill:        exempt, // for speed
+	format.FlushParent:      "create",
+	format.FlushOpen:        "unflushed-name",
+	format.FlushNewPair:     "create",
+	format.FlushPairName:    "create",
+	format.FlushFirstImage:  "keys",
+	format.FlushSecondImage: "keys",
+	format.FlushNewestImage: "half-an-update",
+	format.FlushOlderImage:  "half-an-update",
+	format.FlushValues:      "values",
+	format.FlushNewValues:   "values",
+	format.FlushValuesName:  "values",
+	format.FlushSegmentName: "create",
+	format.FlushReserveName: "lost-reserve",
+	format.FlushReserve:     "unflushed-reserve",
+	format.FlushCommit:      "create",
+	format.FlushFirstWrite:  "create",
+	format.FlushRecovery:    "failed-writes",
+	format.FlushErase:       "erase",
+	format.FlushFill:        exempt, // for speed
 }
 
 func TestEveryFlushIsListed(t *testing.T) {
-	file, err := parser.ParseFile(token.NewFileSet(), filepath.Join("..", "..", "vfs", "flush.go"), nil, 0)
+	file, err := parser.ParseFile(token.NewFileSet(), filepath.Join("..", "..", "format", "flush.go"), nil, 0)
 	require.NoError(t, err)
 	var declared []vfs.Flush
 	for node := range ast.Preorder(file) {
-		if literal, ok := node.(*ast.BasicLit); ok {
-			purpose, err := strconv.Unquote(literal.Value)
+		if constant, ok := node.(*ast.ValueSpec); ok {
+			purpose, err := strconv.Unquote(constant.Values[0].(*ast.BasicLit).Value)
 			require.NoError(t, err)
 			declared = append(declared, vfs.Flush(purpose))
 		}

@@ -14,9 +14,9 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 var storePath = filepath.Join("data", "raft.db")
@@ -198,7 +198,7 @@ func (w *world) hook(op simdisk.Op) simdisk.Fault {
 	if w.opening && w.stranded && w.oneIn(150) { // seldom, or no Open would meet such bytes
 		w.evict()
 	}
-	if op.Why == vfs.FlushCommit || op.Why == vfs.FlushFirstWrite {
+	if op.Why == format.FlushCommit || op.Why == format.FlushFirstWrite {
 		w.active = op.Name
 	}
 	w.remade = w.remade || op.Kind == simdisk.Create && op.Name == w.damaged

@@ -44,10 +44,10 @@ func TestAnOpenDirectoryIsFollowedThroughARename(t *testing.T) {
 
 		file, err := dir.Open(in("new"), vfs.Create)
 		require.NoError(t, err)
-		require.NoError(t, errors.Join(file.Allocate(1), file.Sync(vfs.FlushCommit), file.Close()))
+		require.NoError(t, errors.Join(file.Allocate(1), file.Sync("commit"), file.Close()))
 		require.NoError(t, dir.Rename(in("new"), in("renamed")))
 		require.NoError(t, dir.Remove(in("file")))
-		require.NoError(t, dir.SyncDir(path, vfs.FlushOpen))
+		require.NoError(t, dir.SyncDir(path, "open"))
 		mapping, err := dir.Map(in("renamed"))
 		require.NoError(t, err)
 		require.NoError(t, mapping.Close())
@@ -76,12 +76,12 @@ func TestAFileThatLostItsNameIsNotFlushed(t *testing.T) {
 		file, err := dir.Open(name, vfs.Write)
 		require.NoError(t, err)
 		defer file.Close()
-		require.NoError(t, file.Sync(vfs.FlushCommit))
+		require.NoError(t, file.Sync("commit"))
 
 		require.NoError(t, fsys.Remove(name))
-		require.ErrorIs(t, file.Sync(vfs.FlushCommit), vfs.ErrGone)
+		require.ErrorIs(t, file.Sync("commit"), vfs.ErrGone)
 		require.NoError(t, vfs.CreateEmpty(fsys, name))
-		require.ErrorIs(t, file.Sync(vfs.FlushCommit), vfs.ErrGone, "another has its name")
+		require.ErrorIs(t, file.Sync("commit"), vfs.ErrGone, "another has its name")
 
 		require.NoError(t, errors.Join(fsys.Remove(name), fsys.Remove(path), fsys.Mkdir(path)))
 		require.ErrorIs(t, vfs.CreateEmpty(dir, name), fs.ErrNotExist)
@@ -113,7 +113,7 @@ func TestADiskMayLackCalls(t *testing.T) {
 	require.Zero(t, disk.Unflushed())
 
 	require.True(t, dir.FlushesNames())
-	require.NoError(t, dir.SyncDir("/", vfs.FlushOpen))
+	require.NoError(t, dir.SyncDir("/", "open"))
 	require.False(t, dir.FlushesNames())
 	_, err = dir.Free("/")
 	require.ErrorIs(t, err, errors.ErrUnsupported)

@@ -92,7 +92,7 @@ func TestPowerCutKeepsAnyVersionOfAnySector(t *testing.T) {
 		write(t, f, "bb", 0)
 		write(t, f, "\x00", 1)
 		require.Equal(t, []string{"f=a0", "f=aa", "f=ab", "f=b0", "f=ba", "f=bb"}, outcomes(t, d))
-		require.NoError(t, f.Sync(vfs.FlushCommit))
+		require.NoError(t, f.Sync("commit"))
 		require.Equal(t, []string{"f=b0"}, outcomes(t, d))
 	}
 }
@@ -127,7 +127,7 @@ func TestPowerCutKeepsAnyChangeToNames(t *testing.T) {
 			require.NoError(t, d.Mkdir("d"))
 			_, err := d.Open(filepath.Join("d", "c"), vfs.Create)
 			require.NoError(t, err)
-			return d.SyncDir("d", vfs.FlushOpen)
+			return d.SyncDir("d", "open")
 		}, []string{"a=a b=b", "a=a b=b d/c="}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -137,7 +137,7 @@ func TestPowerCutKeepsAnyChangeToNames(t *testing.T) {
 			require.NoError(t, test.change(d))
 			require.Equal(t, test.want, outcomes(t, d))
 			require.Equal(t, test.want, outcomes(t, d.Crash()), "a crash flushes nothing")
-			require.NoError(t, d.SyncDir(".", vfs.FlushOpen))
+			require.NoError(t, d.SyncDir(".", "open"))
 			require.Equal(t, []string{show(t, d)}, outcomes(t, d))
 		})
 	}
@@ -149,8 +149,8 @@ func TestFailedFlushStrandsBytesInTheCache(t *testing.T) {
 	require.NoError(t, err)
 	write(t, f, "bbb", 0)
 	failOnce(d, simdisk.Fault{Err: simdisk.ErrIO, Partial: 1})
-	require.ErrorIs(t, f.Sync(vfs.FlushCommit), simdisk.ErrIO)
-	require.NoError(t, f.Sync(vfs.FlushCommit))
+	require.ErrorIs(t, f.Sync("commit"), simdisk.ErrIO)
+	require.NoError(t, f.Sync("commit"))
 	require.Equal(t, "f=bbb", show(t, d.Crash()))
 	require.Equal(t, []string{"f=baa"}, outcomes(t, d))
 
@@ -158,7 +158,7 @@ func TestFailedFlushStrandsBytesInTheCache(t *testing.T) {
 	require.Equal(t, sectors("bbb"), m.Bytes())
 	d.Evict()
 	require.Equal(t, sectors("bab"), m.Bytes())
-	require.NoError(t, f.Sync(vfs.FlushCommit))
+	require.NoError(t, f.Sync("commit"))
 	require.Equal(t, []string{"f=bab"}, outcomes(t, d))
 }
 
@@ -178,7 +178,7 @@ func TestCrashEndsOneProcess(t *testing.T) {
 	require.NoError(t, err)
 	write(t, f, "b", 0)
 	failOnce(d, simdisk.Fault{Crash: true})
-	require.ErrorIs(t, f.Sync(vfs.FlushCommit), simdisk.ErrCrashed)
+	require.ErrorIs(t, f.Sync("commit"), simdisk.ErrCrashed)
 	require.ErrorIs(t, d.Remove("f"), simdisk.ErrCrashed)
 	require.True(t, d.Crashed())
 
@@ -197,7 +197,7 @@ func TestCopiesAreIndependent(t *testing.T) {
 	require.NoError(t, err)
 	write(t, f, "c", 1)
 	write(t, g, "d", 1)
-	require.NoError(t, f.Sync(vfs.FlushCommit))
+	require.NoError(t, f.Sync("commit"))
 	require.Equal(t, []string{"f=bc"}, outcomes(t, d))
 	require.Equal(t, []string{"f=aa", "f=ad", "f=ba", "f=bd"}, outcomes(t, twin))
 }
@@ -209,16 +209,16 @@ func TestSkipFlushSeesOnlyItsPurpose(t *testing.T) {
 		seen = append(seen, op)
 		return simdisk.Fault{}
 	})
-	d.SkipFlush(vfs.FlushCommit)
+	d.SkipFlush("commit")
 	write(t, f, "b", 0)
-	require.NoError(t, f.Sync(vfs.FlushCommit))
+	require.NoError(t, f.Sync("commit"))
 	require.Equal(t, 1, d.Unflushed())
-	require.NoError(t, f.Sync(vfs.FlushFill))
+	require.NoError(t, f.Sync("fill"))
 	require.Zero(t, d.Unflushed())
 	require.Equal(t, []simdisk.Op{
 		{Kind: simdisk.Write, Name: "f", Length: sector},
-		{Kind: simdisk.Sync, Name: "f", Why: vfs.FlushCommit},
-		{Kind: simdisk.Sync, Name: "f", Why: vfs.FlushFill},
+		{Kind: simdisk.Sync, Name: "f", Why: "commit"},
+		{Kind: simdisk.Sync, Name: "f", Why: "fill"},
 	}, seen)
 }
 
@@ -333,8 +333,8 @@ func TestConcurrentUse(t *testing.T) {
 			for at := range int64(3) {
 				_, err := f.WriteAt(sectors("x"), at*sector)
 				assert.NoError(t, err)
-				assert.NoError(t, f.Sync(vfs.FlushCommit))
-				assert.NoError(t, d.SyncDir(".", vfs.FlushOpen))
+				assert.NoError(t, f.Sync("commit"))
+				assert.NoError(t, d.SyncDir(".", "open"))
 				assert.Contains(t, d.PowerCut(0).Files("."), fmt.Sprint(i))
 			}
 		})

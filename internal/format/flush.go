@@ -1,57 +1,57 @@
-package vfs
+package format
 
-// Flush names the purpose of a flush. Every call site has its own, so that the
-// crash tests can leave each out in turn and show that it is needed.
-type Flush string
+import "github.com/lowtide/lowtide/internal/vfs"
+
+// The purpose of every flush of a store's files.
 
 // Flushes for durability: without one, a power cut loses or invents something.
 const (
 	// FlushParent keeps the store's directory.
-	FlushParent Flush = "parent directory"
+	FlushParent vfs.Flush = "parent directory"
 	// FlushOpen keeps the names that a crashed writer left unflushed, before
 	// anything is built on them.
-	FlushOpen Flush = "directory at open"
+	FlushOpen vfs.Flush = "directory at open"
 	// FlushNewPair fills a small file before it takes its name.
-	FlushNewPair Flush = "new small file"
+	FlushNewPair vfs.Flush = "new small file"
 	// FlushPairName keeps the name of a new or replaced small file.
-	FlushPairName Flush = "name of a small file"
+	FlushPairName vfs.Flush = "name of a small file"
 	// FlushFirstImage completes one image before the other is overwritten.
-	FlushFirstImage Flush = "first image"
+	FlushFirstImage vfs.Flush = "first image"
 	// FlushSecondImage completes the other before the next update starts.
-	FlushSecondImage Flush = "second image"
+	FlushSecondImage vfs.Flush = "second image"
 	// FlushNewestImage keeps the image that Open read, which may be only in
 	// the cache.
-	FlushNewestImage Flush = "newest image at open"
+	FlushNewestImage vfs.Flush = "newest image at open"
 	// FlushOlderImage brings the other image level before an update starts.
-	FlushOlderImage Flush = "older image at open"
+	FlushOlderImage vfs.Flush = "older image at open"
 	// FlushValues keeps the records added to the values file before the keys
 	// file counts them.
-	FlushValues Flush = "added values"
+	FlushValues vfs.Flush = "added values"
 	// FlushNewValues fills a new values file before the keys file names it.
-	FlushNewValues Flush = "new values file"
+	FlushNewValues vfs.Flush = "new values file"
 	// FlushValuesName keeps that file's name.
-	FlushValuesName Flush = "name of a values file"
+	FlushValuesName vfs.Flush = "name of a values file"
 	// FlushSegmentName keeps a segment's name before the meta file uses it.
-	FlushSegmentName Flush = "name of a segment"
+	FlushSegmentName vfs.Flush = "name of a segment"
 	// FlushReserveName does the same for a reserve.
-	FlushReserveName Flush = "name of a reserve"
+	FlushReserveName vfs.Flush = "name of a reserve"
 	// FlushReserve keeps a reserve's blocks, which a deletion on a full disk needs.
-	FlushReserve Flush = "blocks of a reserve"
+	FlushReserve vfs.Flush = "blocks of a reserve"
 	// FlushCommit keeps the frames written so far.
-	FlushCommit Flush = "commit"
+	FlushCommit vfs.Flush = "commit"
 	// FlushFirstWrite keeps a new segment's header and checkpoint before the
 	// meta file names it.
-	FlushFirstWrite Flush = "first write of a segment"
+	FlushFirstWrite vfs.Flush = "first write of a segment"
 	// FlushRecovery keeps the frames that recovery accepted, and keeps the one
 	// that it dropped from coming back.
-	FlushRecovery Flush = "recovered tail"
+	FlushRecovery vfs.Flush = "recovered tail"
 )
 
 // Flushes that no guarantee of the log rests on.
 const (
 	// FlushFill writes a spare's zeros out ahead of time, so that no commit pays
 	// for them.
-	FlushFill Flush = "zero fill"
+	FlushFill vfs.Flush = "zero fill"
 	// FlushErase keeps the removal of files whose bytes must be gone.
-	FlushErase Flush = "erased files"
+	FlushErase vfs.Flush = "erased files"
 )
