@@ -25,7 +25,6 @@ import (
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
-	"github.com/lowtide/lowtide/snapstore"
 )
 
 // Write writes a backup of a node to w, from the two stores that its raft uses. The backup
@@ -40,8 +39,8 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	if w == nil || store == nil || snapshots == nil {
 		return wrap(errors.New("a writer, a store and a snapshot store are all needed"))
 	}
-	if own, ok := snapshots.(*snapstore.Store); ok {
-		snapshots = (*snapdir.Store)(own)
+	if own := snapdir.Behind(snapshots); own != nil {
+		snapshots = own
 	}
 	b := offline.Backup{
 		Open:      func() (*private.Store, func(), error) { return private.Of(store), func() {}, nil },

@@ -44,7 +44,9 @@ type Options struct {
 }
 
 // Store is a raft.SnapshotStore. It is safe for concurrent use.
-type Store snapdir.Store
+type Store struct {
+	dir *snapdir.Store
+}
 
 var _ raft.SnapshotStore = (*Store)(nil)
 
@@ -62,7 +64,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, wrap(err)
 	}
-	return (*Store)(store), nil
+	return &Store{store}, nil
 }
 
 // Create begins a snapshot. It exists, durably, once the sink's Close has returned nil.
@@ -74,7 +76,7 @@ func Open(dir string, opts Options) (*Store, error) {
 func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
 	configurationIndex uint64, transport raft.Transport,
 ) (raft.SnapshotSink, error) {
-	sink, err := s.dir().Create(version, index, term, configuration, configurationIndex, transport)
+	sink, err := s.dir.Create(version, index, term, configuration, configurationIndex, transport)
 	return sink, wrap(err)
 }
 
@@ -82,23 +84,31 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 // to be damaged or that cannot be read. Damage to the state is known once Open or its
 // reader has met it. Size is the length of the state, not of its file.
 func (s *Store) List() ([]*raft.SnapshotMeta, error) {
-	listed, err := s.dir().List()
+	listed, err := s.dir.List()
 	return listed, wrap(err)
 }
 
 // Open returns a snapshot's description and its state. It first reads the whole file, and
 // fails if that is damaged, as raft's store does.
 func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	meta, state, err := s.dir().Open(id)
+	meta, state, err := s.dir.Open(id)
 	return meta, state, wrap(err)
 }
 
 // Close lets go of the directory, which the Store holds open so that it keeps to its own
 // snapshots even if the path comes to mean another. Call it after raft has shut down.
 // A Store that is never closed loses nothing, and the garbage collector lets go for it.
-func (s *Store) Close() error { return wrap(s.dir().Close()) }
+func (s *Store) Close() error { return wrap(s.dir.Close()) }
 
-func (s *Store) dir() *snapdir.Store { return (*snapdir.Store)(s) }
+func init() {
+	snapdir.Public = func(dir *snapdir.Store) raft.SnapshotStore { return &Store{dir} }
+	snapdir.Behind = func(store raft.SnapshotStore) *snapdir.Store {
+		if s, ok := store.(*Store); ok {
+			return s.dir
+		}
+		return nil
+	}
+}
 
 func wrap(err error) error {
 	if err == nil {

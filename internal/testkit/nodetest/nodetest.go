@@ -35,7 +35,10 @@ func World(transport raft.Transport, env storetest.Env) *world {
 		snapshots, err := snapdir.Open(world.FS, dir, snapdir.Options{
 			Retain: opts.Retain, Compress: opts.Compress, Keys: opts.Keys, Logger: opts.Logger, BlockSize: blockSize,
 		})
-		return (*snapstore.Store)(snapshots), err
+		if err != nil {
+			return nil, err
+		}
+		return snapdir.Public(snapshots).(*snapstore.Store), nil
 	}
 	return world
 }

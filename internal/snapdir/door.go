@@ -1,0 +1,11 @@
+package snapdir
+
+import "github.com/hashicorp/raft"
+
+// The door to package snapstore, which sets both as it is initialized.
+var (
+	// Public returns the snapstore.Store around a Store, which a test has opened on its own disk.
+	Public func(*Store) raft.SnapshotStore
+	// Behind returns the Store in a snapstore.Store, and nil for any other.
+	Behind = func(raft.SnapshotStore) *Store { return nil }
+)
