@@ -71,9 +71,9 @@ func appendSum(b []byte, start int, seed uint32) []byte {
 	return le.AppendUint32(b, Sum(seed, b[start:]))
 }
 
-// unseal returns a cursor over the first size bytes of b, if they end with
+// checkSum returns a cursor over the first size bytes of b, if they end with
 // their checksum.
-func unseal(b []byte, size int, seed uint32) (cursor, bool) {
+func checkSum(b []byte, size int, seed uint32) (cursor, bool) {
 	if len(b) < size || le.Uint32(b[size-4:]) != Sum(seed, b[:size-4]) {
 		return cursor{}, false
 	}

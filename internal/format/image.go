@@ -37,7 +37,7 @@ func AppendImage(b []byte, magic Magic, h ImageHeader, payload []byte) []byte {
 
 // DecodeImageHeader decodes the start of an image.
 func DecodeImageHeader(b []byte, magic Magic) (ImageHeader, error) {
-	c, ok := unseal(b, ImageHeaderSize, 0)
+	c, ok := checkSum(b, ImageHeaderSize, 0)
 	if !ok {
 		return ImageHeader{}, ErrInvalid
 	}

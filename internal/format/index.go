@@ -60,7 +60,7 @@ func (h IndexHeader) Append(b []byte) []byte {
 
 // DecodeIndexHeader decodes the start of an index file.
 func DecodeIndexHeader(b []byte) (IndexHeader, error) {
-	c, ok := unseal(b, IndexHeaderSize, 0)
+	c, ok := checkSum(b, IndexHeaderSize, 0)
 	if !ok || string(c.take(len(indexMagic))) != indexMagic {
 		return IndexHeader{}, ErrInvalid
 	}

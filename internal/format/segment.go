@@ -35,7 +35,7 @@ func (h SegmentHeader) Append(b []byte) []byte {
 
 // DecodeSegmentHeader decodes the start of a segment.
 func DecodeSegmentHeader(b []byte) (SegmentHeader, error) {
-	c, ok := unseal(b, SegmentHeaderSize, 0)
+	c, ok := checkSum(b, SegmentHeaderSize, 0)
 	if !ok {
 		return SegmentHeader{}, ErrInvalid
 	}
@@ -98,7 +98,7 @@ func (h FrameHeader) Append(b []byte, seed uint32) ([]byte, uint32) {
 
 // DecodeFrameHeader decodes a frame header and returns its checksum too.
 func DecodeFrameHeader(b []byte, seed uint32) (FrameHeader, uint32, error) {
-	c, ok := unseal(b, FrameHeaderSize, seed)
+	c, ok := checkSum(b, FrameHeaderSize, seed)
 	if !ok || c.u32() != FrameMagic {
 		return FrameHeader{}, 0, ErrInvalid
 	}

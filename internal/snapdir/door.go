@@ -2,7 +2,8 @@ package snapdir
 
 import "github.com/hashicorp/raft"
 
-// The door to package snapstore, which sets both as it is initialized.
+// The door to package snapstore, which sets both as it is initialized. It is not in package
+// private, which every user of the log links, and who would then link zstd too.
 var (
 	// Public returns the snapstore.Store around a Store, which a test has opened on its own disk.
 	Public func(*Store) raft.SnapshotStore
