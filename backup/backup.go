@@ -42,10 +42,7 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	if own := snapdir.Behind(snapshots); own != nil {
 		snapshots = own
 	}
-	b := offline.Backup{
-		Open:      func() (*private.Store, func(), error) { return private.Of(store), func() {}, nil },
-		Snapshots: offline.SnapshotsOf(snapshots),
-	}
+	b := offline.BackupOf(private.Of(store), snapshots)
 	err := b.Write(ctx, w)
 	for _, s := range b.Rejected {
 		private.Of(store).Logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)

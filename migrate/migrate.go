@@ -16,13 +16,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -55,6 +57,63 @@ func wrap(err error) error {
 	return fmt.Errorf("migrate: %w", err)
 }
 
+// job is one migration.
+type job struct {
+	ctx    context.Context
+	fs     vfs.FS
+	path   string
+	opts   Options
+	logger hclog.Logger
+}
+
+func newJob(ctx context.Context, path string, opts Options) *job {
+	fsys := vfs.FromContext(ctx)
+	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: errs.LoggerOrStderr(opts.Logger)}
+	if path != "" {
+		j.path = vfs.Resolve(fsys, path)
+	}
+	return j
+}
+
+// run puts a copy of all of src at the path. With inPlace, src is there now, and is kept.
+func (j *job) run(src *offline.Source, to offline.Output, inPlace bool) (offline.Status, error) {
+	switch j.opts.TimeFormat {
+	case NewTimeFormat:
+		src.Flags |= format.FlagNewTimeFormat
+	case OldTimeFormat:
+		src.Flags &^= format.FlagNewTimeFormat
+	}
+	b := offline.Build{From: src, To: to, Keep: offline.WholeLog, Grain: time.Minute, Report: j.report}
+	if err := b.Measure(j.ctx, j.opts.DryRun); err != nil {
+		return b.Status, err
+	}
+	if inPlace {
+		b.Suffix = fmt.Sprintf(".stale-%d", b.LastIndex)
+	}
+	var err error
+	if j.opts.DryRun {
+		err = b.Rehearse(j.fs, j.path)
+	} else {
+		j.logger.Info("copying the store", "path", j.path, "entries", b.Entries)
+		err = b.Run(j.ctx, j.fs, j.path)
+	}
+	return b.Status, err
+}
+
+func (j *job) newStore() offline.Output {
+	return offline.StoreOutput{SegmentSize: j.opts.SegmentSize, Keys: j.opts.KeyWrapper}
+}
+
+func (j *job) report(s offline.Status) {
+	if j.opts.Progress == nil {
+		return
+	}
+	j.opts.Progress(Progress{
+		Stage: Stage(s.Stage), Done: s.Done, FirstIndex: s.FirstIndex, LastIndex: s.LastIndex, Entries: s.Entries,
+		Keys: s.Keys, NeededBytes: s.NeededBytes, FreeBytes: s.FreeBytes, Kept: s.Kept,
+	})
+}
+
 func (j *job) fromBolt() error {
 	var file *boltfile.File
 	err := j.await(func() (err error) {
@@ -74,45 +133,45 @@ func (j *job) fromBolt() error {
 	if len(file.Foreign) > 0 {
 		j.logger.Warn("buckets that raft-boltdb did not make stay behind in the old file", "buckets", file.Foreign)
 	}
-	src := boltSource(file)
-	src.held, src.lastCheck = file, file.Alone
-	if err := j.run(src, storeTarget{j, j.opts.TimeFormat.isNew(src)}); err != nil || j.opts.DryRun {
+	src := offline.BoltSource(file)
+	src.LastCheck = file.Alone
+	done, err := j.run(src, j.newStore(), true)
+	if err != nil || j.opts.DryRun {
 		return err
 	}
 	j.logger.Info(`migrated to lowtide; putting the old file back would undo votes, so roll back with "lowtide export"`,
-		"path", j.path, "entries", j.progress.Entries, "kept", j.progress.Kept)
+		"path", j.path, "entries", done.Entries, "kept", done.Kept)
 	if j.opts.KeyWrapper != nil {
-		j.logger.Warn("the new store is encrypted, but the old file is still plain: remove it once the node runs", "kept", j.progress.Kept)
+		j.logger.Warn("the new store is encrypted, but the old file is still plain: remove it once the node runs", "kept", done.Kept)
 	}
 	return nil
 }
 
 func (j *job) toBolt() error {
-	var held *lockedStore
+	var src *offline.Source
 	err := j.await(func() (err error) {
 		if storedir.IsBolt(j.fs, j.path) {
 			return nil
 		}
-		held, err = j.lockStore()
+		src, err = offline.OpenDecrypted(j.fs, j.path, j.opts.KeyWrapper)
 		return err
 	})
-	if err != nil || held == nil {
+	if err != nil || src == nil {
 		return err
 	}
-	defer held.Close()
-	for _, hold := range held.Log.Meta().Holds() {
+	defer src.Close()
+	for _, hold := range src.Holds {
 		j.logger.Warn("raft-boltdb has no holds, so the export leaves this one out", "hold", hclog.Quote(hold.Name))
 	}
-	if held.Log.Meta().Ring() != nil {
+	if src.Ring != nil {
 		j.logger.Warn("raft-boltdb does not encrypt, so the export is plain")
 	}
-	src := storeSource(held.Store)
-	src.held, src.lastCheck = held, held.dir.FS.InPlace
-	if err := j.run(src, boltTarget{j, j.opts.TimeFormat.isNew(src)}); err != nil || j.opts.DryRun {
+	done, err := j.run(src, offline.BoltOutput{}, true)
+	if err != nil || j.opts.DryRun {
 		return err
 	}
 	j.logger.Info("exported to raft-boltdb; putting the old store back would undo votes",
-		"path", j.path, "entries", j.progress.Entries, "kept", j.progress.Kept)
+		"path", j.path, "entries", done.Entries, "kept", done.Kept)
 	return nil
 }
 
@@ -129,16 +188,17 @@ func (j *job) fromStores(logs raft.LogStore, stable raft.StableStore) error {
 	if err := j.await(vacant); err != nil {
 		return err
 	}
-	src, err := foreignSource(j.ctx, logs, stable, j.opts)
+	src, err := j.openStores(logs, stable)
 	if err != nil {
 		return err
 	}
-	unchanged := src.lastCheck
-	src.lastCheck = func() error { return errors.Join(vacant(), unchanged()) }
-	if err := j.run(src, storeTarget{j, j.opts.TimeFormat.isNew(src)}); err != nil || j.opts.DryRun {
+	unchanged := src.LastCheck
+	src.LastCheck = func() error { return errors.Join(vacant(), unchanged()) }
+	done, err := j.run(src, j.newStore(), false)
+	if err != nil || j.opts.DryRun {
 		return err
 	}
-	j.logger.Info("copied to lowtide; going back to the old store would undo votes", "path", j.path, "entries", j.progress.Entries)
+	j.logger.Info("copied to lowtide; going back to the old store would undo votes", "path", j.path, "entries", done.Entries)
 	if j.opts.KeyWrapper != nil {
 		j.logger.Warn("the new store is encrypted, but the old one is as it was: remove it once the node runs")
 	}
@@ -174,20 +234,4 @@ func (j *job) fileOrDir() (is struct{ file, dir bool }) {
 	info, err := j.fs.Stat(j.path)
 	is.file, is.dir = err == nil && !info.Dir, info.Dir
 	return is
-}
-
-func (j *job) lockStore() (*lockedStore, error) {
-	dir, err := storedir.Lock(j.fs, j.path, false)
-	if err != nil {
-		return nil, err
-	}
-	store, err := j.openForReading(dir.FS, j.path)
-	if err != nil {
-		return nil, errors.Join(err, dir.Close())
-	}
-	return &lockedStore{Store: store, dir: dir}, nil
-}
-
-func (j *job) openForReading(fsys vfs.FS, path string) (*private.Store, error) {
-	return private.Open(path, lowtide.Options{ReadOnly: true, Keys: j.opts.KeyWrapper}, private.Env{FS: fsys})
 }

@@ -61,9 +61,6 @@ func (f TimeFormat) check() error {
 	return nil
 }
 
-// isNew reports whether the copy of src is to have the new format.
-func (f TimeFormat) isNew(src source) bool { return f == NewTimeFormat || f == "" && src.newTimes }
-
 // Stage is a part of a migration.
 type Stage string
 

@@ -1,15 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 	"time"
 
@@ -19,8 +15,6 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/private"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // pipe as a FILE is standard input or output.
@@ -76,7 +70,7 @@ replaced. With "-o -" the backup goes to standard output and the report to stand
 error.`,
 		func(ctx context.Context, args []string) error {
 			collectEarly()
-			r, err := a.runBackup(ctx, args[0], snapshots, file)
+			r, err := runBackup(ctx, a.files(args[0], snapshots), file)
 			if err != nil {
 				return err
 			}
@@ -91,15 +85,13 @@ error.`,
 			})
 		})
 	snapshotsFlag(cmd, &snapshots)
-	cmd.Flags().StringVarP(&file, "output", "o", "", "the `FILE` to write, or - for standard output")
-	alsoCheck(cmd, func() error {
-		if file == "" {
-			return errors.New("backup needs -o FILE")
-		} else if file == pipe && isatty.IsTerminal(os.Stdout.Fd()) {
+	requireFlag(cmd, &file, "output", "o", "the `FILE` to write, or - for standard output")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if file == pipe && isatty.IsTerminal(os.Stdout.Fd()) {
 			return errors.New("a backup is not for a terminal: send standard output to a file or a pipe")
 		}
 		return nil
-	})
+	}
 	return cmd
 }
 
@@ -107,102 +99,22 @@ error.`,
 // passes its data through the same few buffers.
 func collectEarly() { debug.SetGCPercent(25) }
 
-// alsoCheck adds to the checks of a command line.
-func alsoCheck(cmd *cobra.Command, check func() error) {
-	before := cmd.PreRunE
-	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
-		if before == nil {
-			return check()
-		}
-		return cmp.Or(before(cmd, args), check())
-	}
-}
-
-func (a *app) runBackup(ctx context.Context, path, given, file string) (backupReport, error) {
-	if err := checkPath(path); err != nil {
-		return backupReport{}, err
-	}
-	if file != pipe && isWithin(filepath.Dir(file), path) {
-		return backupReport{}, fmt.Errorf("%s is inside the store's directory, and would be lost with it: give -o a file elsewhere", file)
-	}
-	snapshots, err := ownSnapshots(path, given)
+func runBackup(ctx context.Context, files offline.Files, file string) (backupReport, error) {
+	b, err := files.Backup()
 	if err != nil {
 		return backupReport{}, err
 	}
-	b := offline.Backup{Snapshots: offline.SnapshotsIn(disk, snapshots.Dir), Progress: a.bar.stage("backing up")}
-	b.Open = func() (*private.Store, func(), error) {
-		// It reads in large pieces, and what is mapped would only count as its memory.
-		store, err := private.Open(path, lowtide.Options{ReadOnly: true, MaxMappedBytes: 1}, private.Env{Keyless: true})
-		return store, func() { _ = store.Close() }, err // it was only read
-	}
-	write := func(out io.Writer) error { return b.Write(ctx, out) }
 	if file == pipe {
-		err = write(os.Stdout)
+		err = b.Write(ctx, os.Stdout)
 	} else {
-		err = writeWhole(vfs.Like(disk, path), file, write)
+		err = files.WriteBackup(ctx, b, file)
 	}
 	if errors.Is(err, errs.ErrCannotStart) {
-		err = fmt.Errorf("%w: run \"%s\"", err, verifyCommand(path, given))
+		err = fmt.Errorf("%w: run \"%s\"", err, verifyCommand(files.Path, files.Snapshots))
 	}
-	return backupReport{Path: path, File: file, Bytes: b.Written, backupContents: contentsOf(b.Manifest), RejectedSnapshots: b.Rejected}, err
-}
-
-const (
-	flushBackup     vfs.Flush = "backup"
-	flushBackupName vfs.Flush = "name of a backup"
-)
-
-// writeWhole gives a backup the name path only once it is complete and durable.
-func writeWhole(fsys vfs.FS, path string, write func(io.Writer) error) error {
-	path = vfs.Resolve(fsys, path)
-	if err := checkReplaceable(fsys, path); err != nil {
-		return err
-	}
-	partial := filepath.Join(filepath.Dir(path), ".lowtide-"+rand.Text()[:8]+".partial")
-	file, err := fsys.Open(partial, vfs.Create|vfs.Eager)
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("no file can be made in %s: %w", filepath.Dir(path), failure.Err)
-	} else if err != nil {
-		return err
-	}
-	if err = write(io.NewOffsetWriter(file, 0)); err == nil {
-		err = file.Sync(flushBackup)
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = fsys.Rename(partial, path)
-	}
-	if err != nil {
-		return errors.Join(err, vfs.Discard(fsys, partial))
-	}
-	return fsys.SyncDir(filepath.Dir(path), flushBackupName)
-}
-
-// checkReplaceable keeps a slip in -o from costing a file that is no backup.
-func checkReplaceable(fsys vfs.FS, path string) error {
-	switch info, err := fsys.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	case info.Dir:
-		return fmt.Errorf("%s is a directory: give -o the name of a file", path)
-	case info.Special:
-		return fmt.Errorf(`%s is not a regular file: use "-o -", and send standard output there`, path)
-	case info.Size > 0 && !isBackup(fsys, path):
-		return fmt.Errorf("%s exists and is not a backup, so it is not replaced", path)
-	}
-	return nil
-}
-
-// isBackup reports whether path is a file that starts as a backup does, damaged or not.
-func isBackup(fsys vfs.FS, path string) bool {
-	file, err := vfs.OpenRegular(fsys, path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	_, err = offline.NewArchiveReader(io.NewSectionReader(file, 0, 4096))
-	return !errors.Is(err, offline.ErrNotBackup)
+	return backupReport{
+		Path: files.Path, File: file, Bytes: b.Written, backupContents: contentsOf(b.Manifest), RejectedSnapshots: b.Rejected,
+	}, err
 }
 
 // readBackup calls read with the backup in file, and adds the file's name to what is wrong

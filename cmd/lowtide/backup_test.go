@@ -158,7 +158,30 @@ func TestABackupAndAStoreAreNotMistakenForEachOther(t *testing.T) {
 		assert.Contains(t, run(t, exitError, "restore", file, dir, "--peers", onlySelf(t)).stderr, why)
 	}
 	assertSame(t, before, n.dir)
-	assert.Contains(t, run(t, exitError, "dump", file).stderr, "It is a backup")
+	assert.Contains(t, run(t, exitError, "export", file).stderr, "It is a backup")
+}
+
+func TestEveryReaderSeesInABackupWhatItSeesInTheNode(t *testing.T) {
+	n := newNode(t, false, nil)
+	file := n.backUp()
+	assert.Equal(t, dump(t, exitFine, n.path, "--data", "--from", "100"), dump(t, exitFine, file, "--data"))
+	assert.Equal(t, dump(t, exitFine, n.path, "--tail", "3"), dump(t, exitFine, file, "--tail", "3"))
+	run(t, exitFine, "diff", n.path, file)
+	same := func(field string, ofNode, ofBackup result) {
+		require.NotEmpty(t, ofNode.json()[field], field)
+		assert.Equal(t, ofNode.json()[field], ofBackup.json()[field], field)
+	}
+	same("sha256", run(t, exitFine, "hash", n.path, "--from=100", "--json"), run(t, exitFine, "hash", file, "--json"))
+	same("peers", run(t, exitFine, "peers", n.path, "--snapshots", n.dir, "--json"), run(t, exitFine, "peers", file, "--json"))
+	ofNode, ofBackup := run(t, exitFine, "info", n.path, "--json"), run(t, exitFine, "info", file, "--json")
+	for _, field := range []string{"term", "last_index", "last_term", "keys"} {
+		same(field, ofNode, ofBackup)
+	}
+	assert.Len(t, ofBackup.json()["snapshots"], 1)
+
+	stream, err := os.ReadFile(file)
+	require.NoError(t, err)
+	assert.Contains(t, run(t, exitDamage, "dump", fileWith(t, string(stream[:len(stream)-1]))).stderr, "cut short")
 }
 
 func TestVerifyReadsAPipeByItsName(t *testing.T) {

@@ -36,7 +36,7 @@ func (b *bar) stage(label string) offline.Progress {
 			b.clear()
 			b.label = label
 			b.drawn = progressbar.NewOptions(steps,
-				progressbar.OptionSetWriter(b.terminal), progressbar.OptionSetDescription(label),
+				progressbar.OptionSetWriter(b.terminal), progressbar.OptionSetDescription(escape(label)),
 				progressbar.OptionSetTheme(progressbar.ThemeASCII), progressbar.OptionSetPredictTime(false),
 				progressbar.OptionThrottle(100*time.Millisecond))
 		}

@@ -39,10 +39,10 @@ type compared struct {
 }
 
 // walk visits the entries of log within a range. keyFlag names the flag that gave keys.
-func (f *compareFlags) walk(ctx context.Context, log *source, keys lowtide.KeyWrapper, keyFlag string, within offline.Range, visit func(compared) error) error {
-	read, err := log.reader(ctx, keys, !f.noData)
+func (f *compareFlags) walk(ctx context.Context, log *offline.Source, keys lowtide.KeyWrapper, keyFlag string, within offline.Range, visit func(compared) error) error {
+	read, err := log.Opener(ctx, keys, !f.noData)
 	if err == nil {
-		err = log.walk(ctx, within, func(entry offline.Entry) error {
+		err = log.Walk(ctx, within, func(entry offline.Entry) error {
 			size, err := read(entry.Log)
 			if err != nil {
 				return err
@@ -61,11 +61,11 @@ func (f *compareFlags) walk(ctx context.Context, log *source, keys lowtide.KeyWr
 }
 
 // held returns the log's bounds, or nil if it is empty.
-func (s *source) held() *entries {
-	if bounds, filled := s.bounds(); filled {
-		return entriesOf(&bounds)
+func held(log *offline.Source) *entries {
+	if log.Entries == 0 {
+		return nil
 	}
-	return nil
+	return entriesOf(new(log.Bounds))
 }
 
 // showProgress returns a function that draws how far an index is into a range.

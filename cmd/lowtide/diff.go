@@ -37,7 +37,7 @@ type difference struct {
 
 // diffSide is one of the two logs, with its key.
 type diffSide struct {
-	*source
+	*offline.Source
 	keys    lowtide.KeyWrapper
 	keyFlag string
 }
@@ -50,7 +50,8 @@ func (a *app) diff() *cobra.Command {
 extensions, and exit with 3 if there is one. Only indexes that both logs have are
 compared, since healthy nodes hold different ranges. For logs on two machines, see hash.
 
-Either PATH may be a raft-boltdb file. An encrypted store needs a key or --no-data.`,
+Either PATH may be a raft-boltdb file or a backup.
+An encrypted store needs a key or --no-data.`,
 		func(ctx context.Context, args []string) error {
 			keys, err := key.read()
 			if err != nil {
@@ -62,9 +63,9 @@ Either PATH may be a raft-boltdb file. An encrypted store needs a key or --no-da
 					return err
 				}
 			}
-			return untilSteady(func() (err error) {
+			return offline.UntilSteady(func() (err error) {
 				for i := range sides {
-					if sides[i].source, err = a.openSource(ctx, args[i]); err != nil {
+					if sides[i].Source, err = a.files(args[i], "").Open(ctx); err != nil {
 						return err
 					}
 					defer sides[i].Close()
@@ -82,9 +83,8 @@ func (a *app) showDiff(ctx context.Context, sides [2]diffSide, flags compareFlag
 	r := diffReport{NoData: flags.noData}
 	within, common := flags.within, true
 	for i, side := range sides {
-		bounds, filled := side.bounds()
-		both, ok := overlap(within, bounds)
-		r.Logs[i], within, common = diffLog{side.path, side.held()}, both, common && filled && ok
+		both, ok := offline.Overlap(within, side.Bounds)
+		r.Logs[i], within, common = diffLog{side.Path, held(side.Source)}, both, common && side.Entries > 0 && ok
 	}
 	if common {
 		if err := r.compare(ctx, sides, flags, within, a.showProgress("comparing", within)); err != nil {
@@ -97,34 +97,34 @@ func (a *app) showDiff(ctx context.Context, sides [2]diffSide, flags compareFlag
 	} else if err = a.report(r, func() { a.printDiff(r) }); err == nil && r.Difference != nil {
 		err = errDamageShown
 	}
-	return cmp.Or(sides[0].warnOfDamage(), sides[1].warnOfDamage(), err)
+	return cmp.Or(a.warnOfDamage(sides[0].Source), a.warnOfDamage(sides[1].Source), err)
 }
 
 // compare walks both logs in step, past the indexes that only one has.
 func (r *diffReport) compare(ctx context.Context, sides [2]diffSide, flags compareFlags, within offline.Range, progress func(uint64)) error {
 	var secondErr error
 	next, stop := iter.Pull(func(yield func(compared) bool) {
-		secondErr = flags.walk(ctx, sides[1].source, sides[1].keys, sides[1].keyFlag, within, func(entry compared) error {
+		secondErr = flags.walk(ctx, sides[1].Source, sides[1].keys, sides[1].keyFlag, within, func(entry compared) error {
 			if !yield(entry) {
-				return errEnough
+				return offline.ErrEnough
 			}
 			return nil
 		})
 	})
 	second, more := next()
-	err := flags.walk(ctx, sides[0].source, sides[0].keys, sides[0].keyFlag, within, func(first compared) error {
+	err := flags.walk(ctx, sides[0].Source, sides[0].keys, sides[0].keyFlag, within, func(first compared) error {
 		for more && second.Index < first.Index {
 			second, more = next()
 		}
 		switch {
 		case !more:
-			return errEnough
+			return offline.ErrEnough
 		case second.Index > first.Index:
 			return nil
 		}
 		if part := first.differsFrom(second); part != "" {
 			r.Difference = &difference{Index: first.Index, In: part, Entries: [2]compared{first, second}}
-			return errEnough
+			return offline.ErrEnough
 		}
 		if r.Equal++; r.Equal == 1 {
 			r.equal.First = first.Index

@@ -41,7 +41,7 @@ func (a *app) dump() *cobra.Command {
 	cmd := a.command("dump PATH", "List entries, with membership decoded",
 		`List entries, with membership decoded. Stored bytes are escaped. With --json there
 is one object on each line, and data is in base64. In an encrypted store, --data
-needs --key-file. PATH may also be a raft-boltdb file.
+needs --key-file. PATH may also be a raft-boltdb file or a backup.
 
 A TIME is one such as 2026-03-01T14:00:00Z, in UTC if it has no zone, or how long
 ago, such as 90m. It is compared with the time at which this node stored the entry.`,

@@ -29,7 +29,8 @@ func (a *app) hash() *cobra.Command {
 	var key keyFile
 	cmd := a.command("hash PATH", "Print a digest of the log, to compare between machines",
 		`Print a SHA-256 digest of the entries' indexes, terms, types, data and extensions.
-PATH may also be a raft-boltdb file. An encrypted store needs --key-file or --no-data.
+PATH may also be a raft-boltdb file or a backup.
+An encrypted store needs --key-file or --no-data.
 
 Healthy nodes hold different ranges of the log, so give each the same --from and
 --to. A log that does not reach both is refused.`,
@@ -38,31 +39,28 @@ Healthy nodes hold different ranges of the log, so give each the same --from and
 			if err != nil {
 				return err
 			}
-			return untilSteady(func() error { return a.showHash(ctx, args[0], keys, flags) })
+			return read(ctx, a.files(args[0], ""), func(log *offline.Source) error {
+				return a.showHash(ctx, log, keys, flags)
+			})
 		})
 	flags.addFlags(cmd)
 	key.addFlag(cmd)
 	return cmd
 }
 
-func (a *app) showHash(ctx context.Context, path string, keys lowtide.KeyWrapper, flags compareFlags) error {
-	log, err := a.openSource(ctx, path)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	bounds, filled := log.bounds()
-	within, ok := overlap(flags.within, bounds)
+func (a *app) showHash(ctx context.Context, log *offline.Source, keys lowtide.KeyWrapper, flags compareFlags) error {
+	path := log.Path
+	within, ok := offline.Overlap(flags.within, log.Bounds)
 	switch {
-	case !filled:
-		return cmp.Or(log.warnOfDamage(), fmt.Errorf("%s has no entry", path))
+	case log.Entries == 0:
+		return cmp.Or(a.warnOfDamage(log), fmt.Errorf("%s has no entry", path))
 	case !ok || flags.hasFirst && within.First > max(flags.within.First, 1) || flags.hasLast && within.Last < flags.within.Last:
-		return cmp.Or(log.warnOfDamage(), fmt.Errorf("%s has only %s: give --from and --to within that", path, log.held()))
+		return cmp.Or(a.warnOfDamage(log), fmt.Errorf("%s has only %s: give --from and --to within that", path, held(log)))
 	}
 
 	r := hashReport{Path: path, FirstIndex: within.First, LastIndex: within.Last, NoData: flags.noData}
 	digest, progress := sha256.New(), a.showProgress("hashing", within)
-	err = flags.walk(ctx, log, keys, "--key-file", within, func(entry compared) error {
+	err := flags.walk(ctx, log, keys, "--key-file", within, func(entry compared) error {
 		r.Entries++
 		progress(entry.Index)
 		entry.writeTo(digest, flags.noData)
@@ -78,7 +76,7 @@ func (a *app) showHash(ctx context.Context, path string, keys lowtide.KeyWrapper
 	if absent := within.Last - within.First + 1 - r.Entries; absent > 0 {
 		a.warn("the log lacks %s of that range, so the digest matches only one with the same gaps", count(absent, "entry", "entries"))
 	}
-	return log.warnOfDamage()
+	return a.warnOfDamage(log)
 }
 
 // writeTo defines the digest, which must stay the same in every release. docs/operations.md

@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 type snapshotReport struct {
@@ -29,29 +27,26 @@ type snapshotReport struct {
 }
 
 // describeSnapshots reads no state, and needs no key.
-func describeSnapshots(dir string) ([]snapshotReport, error) {
-	_, found, err := offline.FindSnapshots(disk, dir)
+func describeSnapshots(src *offline.Source) ([]snapshotReport, error) {
+	found, err := src.FindSnapshots()
+	if err != nil {
+		return nil, err
+	}
 	list := []snapshotReport{}
-	for _, s := range found {
+	for _, s := range found.All {
 		r := snapshotReport{
-			ID: name(s.ID), Index: s.Index, Term: s.Term, Bytes: s.Size,
+			ID: name(s.ID), Index: s.Index, Term: s.Term, Bytes: s.Size, DiskBytes: src.SnapshotBytes(s),
 			Compressed: s.Container != nil && s.Container.Compressed, Encrypted: s.Sealed(), problem: s.Problem,
 		}
-		if id, ok := snapdir.ParseName(s.ID); ok {
-			r.TakenAt = time.UnixMilli(int64(id.Millis)).UTC().Format(time.RFC3339)
-		}
-		files, _ := disk.List(s.Path) // a running node may have removed it
-		for _, file := range files {
-			if info, err := disk.Stat(filepath.Join(s.Path, file.Name)); err == nil {
-				r.DiskBytes += info.Size
-			}
+		if taken, ok := offline.TakenAt(s.ID); ok {
+			r.TakenAt = taken.UTC().Format(time.RFC3339)
 		}
 		if s.Problem != nil {
 			r.Problem = message(s.Problem)
 		}
 		list = append(list, r)
 	}
-	return list, err
+	return list, nil
 }
 
 func (r snapshotReport) layout() string {

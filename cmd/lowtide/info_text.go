@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"strconv"
+
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 func (a *app) printInfo(r infoReport) {
@@ -26,10 +28,14 @@ func (a *app) printInfo(r infoReport) {
 		rows = append(rows, []string{"Commit", fmt.Sprintf("index %d", r.CommitIndex)})
 	}
 	space := fmt.Sprintf("%s in files: %s live, %s dead, %s spare", byteSize(r.DiskBytes), byteSize(r.LiveBytes), byteSize(r.DeadBytes), byteSize(r.SpareBytes))
-	if r.Format == boltFormat {
+	switch r.Format {
+	case offline.BoltFormat:
 		rows[0][1] += " (a raft-boltdb file)"
 		space = fmt.Sprintf("%s in the file: %s live", byteSize(r.DiskBytes), byteSize(r.LiveBytes))
-	} else {
+	case offline.BackupFormat:
+		rows[0][1] += " (a backup)"
+		space = byteSize(r.DiskBytes) + " in the file"
+	default:
 		rows = append(rows, r.retentionRows()...)
 	}
 	if r.Encryption != "off" {
@@ -46,7 +52,7 @@ func (a *app) printInfo(r infoReport) {
 	a.table("", append(rows, []string{"Space", space}, []string{"Disk", freeSize(r.FreeBytes) + " free"}))
 	a.printSegments(r.Segments, r.Damaged)
 	a.printSnapshotList(r.Snapshots)
-	if r.Format == boltFormat {
+	if r.Format == offline.BoltFormat {
 		a.printf("\nTo see whether it can be migrated, without changing anything:\n  lowtide migrate %s --dry-run\n", shellWord(r.Path))
 	}
 }

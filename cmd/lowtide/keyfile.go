@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // keyFile is the value of --key-file.
@@ -31,7 +31,7 @@ func (k keyFile) readFlag(flag string) (lowtide.KeyWrapper, error) {
 	file, err := os.Open(string(k))
 	if err == nil {
 		defer file.Close()
-		key, err = seal.ReadKey(file)
+		key, err = offline.ReadKey(file)
 	}
 	if named, ok := errors.AsType[*fs.PathError](err); ok {
 		err = named.Err

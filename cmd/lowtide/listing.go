@@ -36,24 +36,24 @@ const followPause = 200 * time.Millisecond
 func (l *listing) run(ctx context.Context) error {
 	for {
 		start := time.Now()
-		log, err := l.app.openSource(ctx, l.path)
+		log, err := l.app.files(l.path, "").Open(ctx)
 		if err != nil {
 			return l.end(err)
 		}
 		// Opening reads the active segment, which must not keep the node's machine busy.
 		pause := max(followPause, 10*time.Since(start))
 		err = l.pass(ctx, log)
-		log.Close()
+		_ = log.Close() // it was only read
 		switch {
 		case errors.Is(err, errs.ErrChanged):
 			continue
 		case err != nil:
 			return l.end(err)
-		case log.survey != nil && len(log.survey.Damage) > 0, !l.follow, l.reachedEnd(start):
+		case len(log.Damage()) > 0, !l.follow, l.reachedEnd(start):
 			if !l.listed && !l.app.json {
 				l.app.warn("no entry in that range")
 			}
-			return log.warnOfDamage()
+			return l.app.warnOfDamage(log)
 		}
 		if err := l.app.out.Flush(); err != nil {
 			return err
@@ -79,11 +79,14 @@ func (l *listing) reachedEnd(now time.Time) bool {
 	return l.next > l.within.Last || !l.until.IsZero() && now.After(l.until)
 }
 
-func (l *listing) pass(ctx context.Context, log *source) error {
-	if l.follow && log.bolt != nil {
+func (l *listing) pass(ctx context.Context, log *offline.Source) error {
+	if l.follow && log.Format == offline.BoltFormat {
 		return fmt.Errorf("%s is a bolt file, which cannot be read while its node runs: leave out --follow", l.path)
 	}
-	read, err := log.reader(ctx, l.keys, l.data)
+	if l.follow && log.Format == offline.BackupFormat {
+		return fmt.Errorf("%s is a backup, which does not grow: leave out --follow", l.path)
+	}
+	read, err := log.Opener(ctx, l.keys, l.data)
 	if err != nil {
 		return err
 	}
@@ -95,7 +98,7 @@ func (l *listing) pass(ctx context.Context, log *source) error {
 	if err != nil {
 		return err
 	}
-	return log.walk(ctx, offline.Range{First: l.next, Last: l.within.Last}, func(entry offline.Entry) error {
+	return log.Walk(ctx, offline.Range{First: l.next, Last: l.within.Last}, func(entry offline.Entry) error {
 		if n := len(l.terms); n == 0 || l.terms[n-1].term != entry.Term {
 			l.terms = append(l.terms, termStart{entry.Index, entry.Term})
 		}
@@ -124,13 +127,13 @@ func (l *listing) print(entry offline.Entry, size int) error {
 }
 
 // begin finds the index to start at.
-func (l *listing) begin(ctx context.Context, log *source) (err error) {
-	bounds, filled := log.bounds()
-	if !l.follow && log.survey == nil { // a busy node must not keep it going
+func (l *listing) begin(ctx context.Context, log *offline.Source) (err error) {
+	bounds, filled := log.Bounds, log.Entries > 0
+	if !l.follow && log.Survey == nil { // a busy node must not keep it going
 		l.within.Last = min(l.within.Last, bounds.Last)
 	}
 	l.next = max(l.within.First, bounds.First)
-	if within, ok := overlap(l.within, bounds); filled && ok && l.tail != nil {
+	if within, ok := offline.Overlap(l.within, bounds); filled && ok && l.tail != nil {
 		l.next, err = l.startOfTail(ctx, log, within)
 	}
 	l.begun = err == nil
@@ -139,7 +142,7 @@ func (l *listing) begin(ctx context.Context, log *source) (err error) {
 
 // startOfTail returns the index from which on the range has l.tail selected entries, or
 // all that there are. It reads back from the end in steps that double.
-func (l *listing) startOfTail(ctx context.Context, log *source, within offline.Range) (uint64, error) {
+func (l *listing) startOfTail(ctx context.Context, log *offline.Source, within offline.Range) (uint64, error) {
 	missing := *l.tail
 	if missing == 0 {
 		return within.Last + 1, nil
@@ -147,7 +150,7 @@ func (l *listing) startOfTail(ctx context.Context, log *source, within offline.R
 	for step := missing; ; step = min(step, math.MaxUint64/2) * 2 {
 		part := offline.Range{First: within.Last - min(step-1, within.Last-within.First), Last: within.Last}
 		var found []uint64 // the last that are selected, and no more than are missing
-		err := log.walk(ctx, part, func(entry offline.Entry) error {
+		err := log.Walk(ctx, part, func(entry offline.Entry) error {
 			if l.has(entry) {
 				if found = append(found, entry.Index); uint64(len(found)) > missing {
 					found = found[1:]
@@ -167,13 +170,13 @@ func (l *listing) startOfTail(ctx context.Context, log *source, within offline.R
 
 // resume moves next past the entries that the node has deleted since the last pass, or back
 // to the first that it has replaced.
-func (l *listing) resume(ctx context.Context, log *source) error {
-	bounds, filled := log.bounds()
+func (l *listing) resume(ctx context.Context, log *offline.Source) error {
+	bounds, filled := log.Bounds, log.Entries > 0
 	if !filled || l.next == 0 {
 		return nil
 	}
 	if bounds.First >= l.next || len(l.terms) == 0 {
-		if lost, ok := overlap(offline.Range{First: l.next, Last: max(bounds.First, 1) - 1}, l.within); ok {
+		if lost, ok := offline.Overlap(offline.Range{First: l.next, Last: max(bounds.First, 1) - 1}, l.within); ok {
 			l.app.warn("the node deleted %s before dump got there", entriesOf(&lost))
 			l.next, l.terms = bounds.First, nil
 		}
@@ -193,14 +196,14 @@ func (l *listing) resume(ctx context.Context, log *source) error {
 
 // firstChange returns the index after the entries, from the given one on, that are still
 // as they were read.
-func (l *listing) firstChange(ctx context.Context, log *source, from uint64) (uint64, error) {
+func (l *listing) firstChange(ctx context.Context, log *offline.Source, from uint64) (uint64, error) {
 	terms := l.terms
-	err := log.walk(ctx, offline.Range{First: from, Last: l.next - 1}, func(entry offline.Entry) error {
+	err := log.Walk(ctx, offline.Range{First: from, Last: l.next - 1}, func(entry offline.Entry) error {
 		for len(terms) > 1 && terms[1].index <= entry.Index {
 			terms = terms[1:]
 		}
 		if entry.Term != terms[0].term {
-			return errEnough
+			return offline.ErrEnough
 		}
 		from = entry.Index + 1
 		return nil

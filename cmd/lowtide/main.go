@@ -134,13 +134,15 @@ func (a *app) command(use, short, long string, run func(ctx context.Context, arg
 	}
 }
 
+const snapshotsUsage = "the `DIR` given to snapstore.Open or raft.NewFileSnapshotStore, or snapshots/ in it"
+
 // snapshotsFlag adds the required flag that says where raft's snapshots are.
 func snapshotsFlag(cmd *cobra.Command, dir *string) {
-	cmd.Flags().StringVar(dir, "snapshots", "", "the `DIR` given to snapstore.Open or raft.NewFileSnapshotStore, or snapshots/ in it")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if *dir == "" {
-			return fmt.Errorf("%s needs --snapshots DIR", cmd.Name())
-		}
-		return nil
-	}
+	requireFlag(cmd, dir, "snapshots", "", snapshotsUsage)
+}
+
+// requireFlag adds a flag that must be given a path.
+func requireFlag(cmd *cobra.Command, path *string, name, shorthand, usage string) {
+	cmd.Flags().VarP(pathFlag(path), name, shorthand, usage)
+	_ = cmd.MarkFlagRequired(name) // the flag exists
 }

@@ -3,14 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/migrate"
 )
 
@@ -20,7 +19,7 @@ type direction struct {
 	target string // what the path holds afterwards
 	back   string // the command that undoes it
 
-	snapshots *snapshotExport // nil on the way to lowtide, which reads raft's snapshots as they are
+	snapshots *string // --snapshots. It is nil on the way to lowtide, which reads raft's as they are
 }
 
 type migrateReport struct {
@@ -36,7 +35,7 @@ type migrateReport struct {
 	FreeBytes   int64  `json:"free_disk_bytes"`
 	Kept        string `json:"kept,omitempty"`
 
-	Snapshots *snapshotsReport `json:"snapshots,omitempty"`
+	Snapshots *offline.ExportedSnapshots `json:"snapshots,omitempty"`
 }
 
 func (a *app) migrate() *cobra.Command {
@@ -50,10 +49,15 @@ func (a *app) export() *cobra.Command {
 		opts.TimeFormat = migrate.TimeFormat(times)
 		return migrate.ToBolt(ctx, path, opts)
 	}
-	snapshots := new(snapshotExport)
+	snapshots := new(string)
 	cmd := a.convert("export PATH", "Turn a lowtide store into a raft-boltdb file, in place",
 		direction{run: toBolt, target: "a raft-boltdb file", back: "migrate", snapshots: snapshots})
-	snapshots.addFlags(cmd)
+	cmd.Flags().StringVar(snapshots, "snapshots", "",
+		"also turn the compressed or encrypted snapshots in `DIR` into raft's own")
+	cmd.Long += `
+
+With --snapshots, the snapshots that package snapstore compressed or encrypted are
+rewritten in place, in plain, so that raft's own store reads them.`
 	cmd.Flags().StringVar(&times, "time-format", "", "msgpack's time `FORMAT`, old or new (default: the one that was migrated, or old)")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f := migrate.TimeFormat(times); f != "" && f != migrate.OldTimeFormat && f != migrate.NewTimeFormat {
@@ -75,12 +79,14 @@ The old one is kept. If the command is interrupted, run it again.
 With --key-file the lowtide store is encrypted. A raft-boltdb file is always plain.`,
 		func(ctx context.Context, args []string) error {
 			r := migrateReport{Path: args[0], DryRun: dryRun, AlreadyDone: true}
-			if err := checkEither(r.Path); err != nil {
+			files := a.files(r.Path, "")
+			if err := files.CheckConvertible(); err != nil {
 				return err
 			}
 			keys, err := key.read()
-			if err == nil {
-				err = d.snapshots.prepare(a, r.Path, keys)
+			if err == nil && d.snapshots != nil {
+				files.Snapshots = *d.snapshots
+				err = a.checkSnapshotExport(files, keys)
 			}
 			if err != nil {
 				return key.explain(err)
@@ -98,7 +104,12 @@ With --key-file the lowtide store is encrypted. A raft-boltdb file is always pla
 				return key.explain(err)
 			}
 			// The log has changed, which is reported whatever becomes of the snapshots.
-			r.Snapshots, err = d.snapshots.run(ctx, a, r.Path, dryRun)
+			if files.Snapshots != "" {
+				r.Snapshots, err = files.ExportSnapshots(ctx, keys, dryRun)
+			}
+			if r.Snapshots != nil && len(r.Snapshots.Damaged) > 0 {
+				err = errDamageShown
+			}
 			return cmp.Or(a.report(r, func() {
 				a.printConversion(r, d, key)
 				if r.AlreadyDone && keys != nil && d.snapshots == nil {
@@ -118,19 +129,6 @@ type warnings struct{ a *app }
 func (w warnings) Write(line []byte) (int, error) {
 	w.a.warn("%s", line)
 	return len(line), nil
-}
-
-// checkEither refuses a path with neither format. One that an interrupted swap has
-// left vacant is the migration's to finish.
-func checkEither(path string) error {
-	if storedir.PendingSwap(disk, path) != nil || storedir.IsBolt(disk, path) {
-		return nil
-	}
-	err := storedir.Check(disk, path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("there is no store and no bolt file at %s", path)
-	}
-	return pointToStore(path, err)
 }
 
 func (a *app) printConversion(r migrateReport, d direction, key keyFile) {
@@ -154,4 +152,36 @@ func (a *app) printConversion(r migrateReport, d direction, key keyFile) {
 		a.printf(" --key-file %s", shellWord(string(key)))
 	}
 	a.printf("\n")
+}
+
+// checkSnapshotExport warns of snapshots that need converting, if none are named.
+func (a *app) checkSnapshotExport(files offline.Files, keys lowtide.KeyWrapper) error {
+	if files.Snapshots != "" {
+		return files.CheckSnapshotExport(keys)
+	}
+	files.Snapshots = files.SnapshotsBeside()
+	if files.Snapshots != "" && files.HasContainers() {
+		a.warn("raft's own store cannot read the compressed or encrypted snapshots in %s. "+
+			"To convert them, run this again with --snapshots %s", name(files.Snapshots), shellWord(files.Snapshots))
+	}
+	return nil
+}
+
+func (a *app) printSnapshots(r *offline.ExportedSnapshots, dryRun bool) {
+	if r == nil {
+		return
+	}
+	for _, id := range r.Converted {
+		if dryRun {
+			a.printf("Snapshot %s can be converted for raft's own store.\n", name(id))
+		} else {
+			a.printf("Snapshot %s is now plain, and raft's own store reads it.\n", name(id))
+		}
+	}
+	for _, s := range r.Damaged {
+		a.printf("Snapshot %s stays as it is: %s\n", name(s.ID), s.Problem)
+	}
+	if len(r.Converted)+len(r.Damaged) == 0 {
+		a.printf("No snapshot needs converting.\n")
+	}
 }

@@ -1,15 +1,11 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
+	"context"
 	"os"
 	"path/filepath"
-	"strings"
 
-	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -26,39 +22,29 @@ func storePath(given string) string {
 	return path
 }
 
-// checkPath returns nil if path holds a store, though perhaps a damaged one.
-func checkPath(path string) error {
-	err := storedir.Check(disk, path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("there is no store at %s", path)
-	}
-	return pointToStore(path, err)
+var disk vfs.OS
+
+// files returns the node's files that a command line names. snapshots may be empty.
+func (a *app) files(path, snapshots string) offline.Files {
+	return offline.Files{FS: disk, Path: path, Snapshots: snapshots, Stage: a.bar.stage}
 }
 
-// pointToStore adds, to the error for a path that is no store, the one that was
-// probably meant: the store that the path is in, or those in the path.
-func pointToStore(path string, err error) error {
-	if !errors.Is(err, errs.ErrNotStore) || storedir.IsBolt(disk, path) {
-		return err
-	}
-	if isBackup(disk, path) {
-		return fmt.Errorf("%w. It is a backup, which only verify and restore read", err)
-	}
-	if parent := filepath.Dir(path); storedir.Check(disk, parent) == nil {
-		return fmt.Errorf("%w. It is inside one: give %s as PATH", err, shellWord(parent))
-	}
-	for _, pattern := range []string{"raft.db", "*/raft.db", "*"} {
-		const mostTried = 100
-		names, _ := fs.Glob(os.DirFS(path), pattern) // the patterns are well formed
-		var stores []string
-		for _, name := range names[:min(len(names), mostTried)] {
-			if inside := filepath.Join(path, name); storedir.Check(disk, inside) == nil || storedir.IsBolt(disk, inside) {
-				stores = append(stores, shellWord(inside))
-			}
+// read calls show with a source, and again with a new one if a running node overtakes it.
+func read(ctx context.Context, files offline.Files, show func(*offline.Source) error) error {
+	return offline.UntilSteady(func() error {
+		src, err := files.Open(ctx)
+		if err != nil {
+			return err
 		}
-		if len(stores) > 0 {
-			return fmt.Errorf("%w. Give %s as PATH", err, strings.Join(stores, " or "))
-		}
+		defer src.Close()
+		return show(src)
+	})
+}
+
+// examine surveys a store that is to be replaced. A dry run takes no lock.
+func examine(ctx context.Context, files offline.Files, apply bool) (*offline.Source, error) {
+	if apply {
+		return files.OpenToReplace(ctx)
 	}
-	return err
+	return files.OpenSurveyed(ctx)
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 type recoverFlags struct {
@@ -68,41 +67,30 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	if err := flags.readPeers(); err != nil {
 		return r, err
 	}
-	old, err := a.examine(ctx, path, flags.apply)
+	old, err := examine(ctx, a.files(path, flags.snapshots), flags.apply)
 	if err != nil {
 		return r, err
 	}
-	defer old.close()
-	survey := old.survey
-	if len(survey.Damage) > 0 {
-		a.warn("%s is damaged. Use another survivor, or repair it first:\n  %s", name(path), repairCommand(path, flags.snapshots))
+	defer old.Close()
+	if len(old.Damage()) > 0 {
+		a.warn("%s is damaged. Use another survivor, or repair it first:\n  %s",
+			name(path), repairCommand(path, flags.snapshots))
 		return r, errDamageShown
 	}
-	snapshots, err := ownSnapshots(path, flags.snapshots)
-	if err == nil {
-		err = checkOutside(snapshots.Dir, path, "recover")
-	}
+	plan, err := old.PlanRecovery(ctx, flags.Target)
 	if err != nil {
 		return r, err
 	}
-	plan, err := offline.PlanRecovery(ctx, disk, survey, snapshots, flags.Target, a.bar.stage("checking the snapshot"))
-	if err != nil {
-		return r, err
-	}
-	a.warnUnlessBeside(path, snapshots.Dir)
-	r = describeRecovery(path, plan, snapshots.Rejected)
+	a.warnUnlessBeside(old, plan.Snapshots)
+	r = describeRecovery(path, plan, plan.Snapshots.Rejected)
 	r.Servers = serversOf(flags.Members.Servers)
 	if !flags.apply || r.Drops != nil && !flags.accept {
 		r.Next = flags.next(r)
-		r.Kept, err = storedir.KeptName(disk, path, offline.RecoveredSuffix)
+		r.Kept, err = old.KeptName(offline.RecoveredSuffix)
 		return r, err
 	}
 
-	s, err := old.beginSwap()
-	if err != nil {
-		return r, err
-	}
-	r.Kept, r.KeptSnapshots, err = plan.Apply(ctx, disk, s, a.bar.stage("copying entries"))
+	r.Kept, r.KeptSnapshots, err = plan.Apply(ctx)
 	r.Applied = err == nil
 	return r, err
 }

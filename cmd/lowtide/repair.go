@@ -2,14 +2,10 @@ package main
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 type repairFlags struct {
@@ -65,63 +61,45 @@ start, and that counts as damage too.`,
 }
 
 func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r repairReport, err error) {
-	old, err := a.examine(ctx, path, flags.apply)
+	old, err := examine(ctx, a.files(path, flags.snapshots), flags.apply)
 	if err != nil {
 		return r, err
 	}
-	defer old.close()
-	survey := old.survey
-	r = repairReport{Path: path, Damage: damageOf(survey)}
-	if r.startReport, err = a.checkStart(ctx, survey, path, flags.snapshots, false); err != nil || len(r.Damage) == 0 {
-		return r, err
-	}
-	if err := checkOutside(r.dir, path, "repair"); err != nil {
-		return r, err
-	}
-
-	repair := offline.Repair{Survey: survey, Snapshot: r.from, Cut: survey.Cut(r.from)}
-	repair.LosesData = repair.LosesData || r.Missing != nil || r.Problem != ""
-	if r.describe(repair); repair.Covered != nil {
-		a.warnUnlessBeside(path, r.dir)
-	}
-	if !flags.apply || repair.LosesData && !flags.accept {
-		if r.Next = repairCommand(path, flags.snapshots, "--apply"); repair.LosesData {
-			r.Next += " --accept-data-loss"
-		}
-		r.Kept, err = storedir.KeptName(disk, path, offline.DamagedSuffix)
-		return r, err
-	}
-
-	s, err := old.beginSwap()
+	defer old.Close()
+	start, err := old.CheckStart(ctx, false)
 	if err != nil {
 		return r, err
 	}
-	r.Kept, err = repair.Apply(ctx, s, a.bar.stage("copying entries"))
-	r.Applied = err == nil
+	r = repairReport{Path: path, Damage: damageOf(old), startReport: startOf(start)}
+	if len(r.Damage) == 0 {
+		return r, nil
+	}
+	repair, err := old.PlanRepair(start)
+	if err != nil {
+		return r, err
+	}
+	r.describe(repair)
+	if repair.Covered != nil {
+		a.warnUnlessBeside(old, start.Snapshots)
+	}
+	if flags.apply && (flags.accept || !repair.LosesData) {
+		r.Kept, err = repair.Apply(ctx)
+		r.Applied = err == nil
+		return r, err
+	}
+	r.Next = repairCommand(path, flags.snapshots, "--apply")
+	if repair.LosesData {
+		r.Next += " --accept-data-loss"
+	}
+	r.Kept, err = old.KeptName(offline.DamagedSuffix)
 	return r, err
 }
 
-// isWithin reports whether dir is outer, or somewhere below it.
-func isWithin(dir, outer string) bool {
-	target, err := os.Stat(outer)
-	if err != nil {
-		return false
-	}
-	if dir, err = filepath.Abs(vfs.Resolve(disk, dir)); err != nil {
-		return false
-	}
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if info, err := os.Stat(dir); err == nil && os.SameFile(info, target) {
-			return true
-		}
-	}
-	return false
-}
-
 func (r *repairReport) describe(repair offline.Repair) {
+	survey := repair.From.Survey
 	r.Keeps, r.Covered, r.Loses = entriesOf(repair.Keep), entriesOf(repair.Covered), entriesOf(repair.Lost)
-	r.VoteLost, r.KeysLost, r.MustRejoin = repair.Survey.VoteLost, repair.Survey.KeysLost, repair.LosesData
-	r.SomeKeysLost = repair.Survey.SomeKeysLost
+	r.VoteLost, r.KeysLost, r.MustRejoin = survey.VoteLost, survey.KeysLost, repair.LosesData
+	r.SomeKeysLost = survey.SomeKeysLost
 	for _, hold := range repair.Overrun {
 		r.LostHolds = append(r.LostHolds, name(hold))
 	}

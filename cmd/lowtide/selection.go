@@ -34,12 +34,6 @@ func (f *indexFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-// overlap returns the indexes in both ranges, and whether there are any.
-func overlap(a, b offline.Range) (offline.Range, bool) {
-	both := offline.Range{First: max(a.First, b.First), Last: min(a.Last, b.Last)}
-	return both, both.First <= both.Last
-}
-
 // selection picks entries by index, time and type. All of its bounds are inclusive.
 type selection struct {
 	indexFlags

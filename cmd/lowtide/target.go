@@ -19,21 +19,18 @@ type targetFlags struct {
 
 func (f *targetFlags) add(cmd *cobra.Command, acceptUsage string) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.peers, "peers", "", "a peers.json `FILE` whose only voter is this node")
+	requireFlag(cmd, &f.peers, "peers", "",
+		"a peers.json `FILE` whose only voter is this node, such as "+`[{"id": "n1", "address": "10.0.0.1:7000"}]`)
 	flags.Var(countFlag(&f.ToIndex), "to-index", "keep the log up to index `N`, and drop the rest")
 	flags.Var(timeFlag(&f.ToTime), "to-time", "drop what was stored after `T`: a time, in UTC unless it has a zone, or an age")
 	flags.BoolVar(&f.accept, "accept-data-loss", false, acceptUsage)
-	alsoCheck(cmd, func() error {
-		switch {
-		case f.peers == "":
-			return fmt.Errorf(`%s needs --peers FILE, which holds for example [{"id": "n1", "address": "10.0.0.1:7000"}]`, cmd.Name())
-		case flags.Changed("to-index") && flags.Changed("to-time"):
-			return errors.New("give --to-index or --to-time, not both")
-		case flags.Changed("to-index") && f.ToIndex == 0, flags.Changed("to-time") && f.ToTime.IsZero():
+	cmd.MarkFlagsMutuallyExclusive("to-index", "to-time")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if flags.Changed("to-index") && f.ToIndex == 0 || flags.Changed("to-time") && f.ToTime.IsZero() {
 			return errors.New("that point is before the first entry, so nothing would be kept")
 		}
 		return nil
-	})
+	}
 }
 
 func (f *targetFlags) readPeers() error {

@@ -116,17 +116,6 @@ func (n name) MarshalText() ([]byte, error) { //nolint:unparam // encoding.TextM
 // shellWord returns s as one word of a command to paste.
 func shellWord(s string) string { return errs.ShellWord(s) }
 
-func byteSize(n int64) string {
-	value, unit := float64(n), 0
-	for ; value >= 1024 && unit < 4; unit++ {
-		value /= 1024
-	}
-	if unit == 0 {
-		return fmt.Sprintf("%d B", n)
-	}
-	return fmt.Sprintf("%.1f %ciB", value, " KMGT"[unit])
-}
-
 // freeSize is byteSize for free space, which is -1 where a file system keeps no count.
 func freeSize(n int64) string {
 	if n < 0 {
@@ -194,3 +183,5 @@ func (list servers) String() string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+func byteSize(n int64) string { return offline.ByteSize(n) }

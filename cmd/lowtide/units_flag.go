@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"time"
 )
@@ -19,6 +20,16 @@ func countFlag(n *uint64) *parsedFlag[uint64] { return &parsedFlag[uint64]{n, "c
 // timeFlag returns a flag that parseTime reads into t.
 func timeFlag(t *time.Time) *parsedFlag[time.Time] {
 	return &parsedFlag[time.Time]{t, "time", func(text string) (time.Time, error) { return parseTime(text, time.Now()) }}
+}
+
+// pathFlag returns a flag that refuses the empty path, which an unset variable in a script gives.
+func pathFlag(path *string) *parsedFlag[string] {
+	return &parsedFlag[string]{path, "string", func(text string) (string, error) {
+		if text == "" {
+			return "", errors.New("the path is empty")
+		}
+		return text, nil
+	}}
 }
 
 // Set leaves the variable alone after an error.

@@ -6,16 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 // damage is one damaged place, and what it costs.
@@ -25,9 +21,11 @@ type damage struct {
 	Problem    string     `json:"problem"`
 	Unreadable []*entries `json:"unreadable"`
 	Doubtful   []*entries `json:"doubtful"`
+
+	besides string // what it costs other than entries
 }
 
-func damageOf(survey *offline.Survey) []damage {
+func damageOf(src *offline.Source) []damage {
 	convert := func(ranges []offline.Range) []*entries {
 		list := []*entries{}
 		for _, r := range ranges {
@@ -36,8 +34,11 @@ func damageOf(survey *offline.Survey) []damage {
 		return list
 	}
 	list := []damage{}
-	for _, d := range survey.Damage {
-		list = append(list, damage{File: d.File, Offset: d.Offset, Problem: d.Problem, Unreadable: convert(d.Unreadable), Doubtful: convert(d.Doubtful)})
+	for _, d := range src.Damage() {
+		list = append(list, damage{
+			File: d.File, Offset: d.Offset, Problem: d.Problem,
+			Unreadable: convert(d.Unreadable), Doubtful: convert(d.Doubtful), besides: d.Costs(),
+		})
 	}
 	return list
 }
@@ -54,13 +55,8 @@ func (d damage) costs() (lines []string) {
 		}
 		return strings.Join(parts, ", ")
 	}
-	switch d.File {
-	case format.MetaName:
-		lines = append(lines, "costs the term and the vote")
-	case format.KeysName:
-		lines = append(lines, "costs the holds and the application's stable keys")
-	case format.OddValuesName, format.EvenValuesName:
-		lines = append(lines, "costs the application's stable keys whose newest value may have been there")
+	if d.besides != "" {
+		lines = append(lines, "costs "+d.besides)
 	}
 	if len(d.Unreadable) > 0 {
 		lines = append(lines, "costs "+list(d.Unreadable))
@@ -92,14 +88,15 @@ type verifyReport struct {
 	Entries uint64   `json:"entries"`
 	Damage  []damage `json:"damage"`
 	Notes   []string `json:"notes"`
-	// Strangers are the files in the store's directory that lowtide did not make.
-	Strangers []string `json:"strangers"`
-	Next      string   `json:"next,omitempty"`
+	// OtherFiles are the files in the store's directory that lowtide did not make.
+	OtherFiles []string `json:"strangers"`
+	Next       string   `json:"next,omitempty"`
 	// Start is nil unless the snapshots were checked.
 	Start *startReport `json:"start,omitempty"`
 
-	compacted bool // the node depends on a snapshot
-	raftWAL   bool // some of the strangers are raft-wal's
+	snapshots string // their directory, for the commands to run next
+	compacted bool   // the node depends on a snapshot
+	raftWAL   bool   // some of the other files are raft-wal's
 }
 
 func (a *app) verify() *cobra.Command {
@@ -115,7 +112,7 @@ and its log. If PATH is a backup, or - for one on standard input, it checks that
 			if meansBackup(args[0]) {
 				return a.verifyBackup(ctx, args[0], snapshots)
 			}
-			r, err := a.verifyStore(ctx, args[0], snapshots)
+			r, err := verifyStore(ctx, a.files(args[0], snapshots))
 			if err == nil {
 				err = a.report(r, func() { a.printVerify(r) })
 			}
@@ -124,20 +121,19 @@ and its log. If PATH is a backup, or - for one on standard input, it checks that
 			}
 			return err
 		})
-	snapshotsFlag(cmd, &snapshots)
-	cmd.PreRunE = nil // the flag is optional here
+	cmd.Flags().StringVar(&snapshots, "snapshots", "", snapshotsUsage)
 	return cmd
 }
 
 // meansBackup reports whether verify's operand is a stream or a backup's file.
 func meansBackup(operand string) bool {
 	info, err := disk.Stat(operand)
-	return operand == pipe || err == nil && info.Special || isBackup(disk, operand)
+	return operand == pipe || err == nil && info.Special || offline.Files{FS: disk, Path: operand}.IsBackup()
 }
 
 func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 	if snapshots != "" {
-		return fmt.Errorf("%s is a backup, which has its own snapshot: leave --snapshots out", file)
+		return offline.ErrOwnSnapshot(file)
 	}
 	r := struct {
 		File    string          `json:"file"`
@@ -162,30 +158,41 @@ func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 	})
 }
 
-func (a *app) verifyStore(ctx context.Context, path, snapshots string) (r verifyReport, err error) {
-	survey, err := a.survey(ctx, path)
+func verifyStore(ctx context.Context, files offline.Files) (r verifyReport, err error) {
+	src, err := files.OpenSurveyed(ctx)
 	if err != nil {
 		return r, err
 	}
-	defer survey.Close()
-	files, err := storedir.List(disk, path)
-	if err != nil {
-		return r, err
-	}
-	bounds, readable := survey.Readable()
+	defer src.Close()
+	survey := src.Survey
 	r = verifyReport{
-		Path: path, Entries: readable, Damage: damageOf(survey), Notes: append([]string{}, survey.Notes...),
-		Strangers: append([]string{}, files.Strangers...), raftWAL: files.RaftWAL(), compacted: bounds.First > 1,
+		Path: files.Path, Entries: src.Entries, Damage: damageOf(src), Notes: append([]string{}, survey.Notes...),
+		OtherFiles: append([]string{}, survey.OtherFiles...), raftWAL: survey.RaftWAL, compacted: src.Bounds.First > 1,
+		snapshots: cmp.Or(files.Snapshots, files.SnapshotsBeside(), "DIR"),
 	}
 	if len(r.Damage) > 0 {
-		r.Next = repairCommand(path, cmp.Or(snapshots, guessSnapshots(path)))
+		r.Next = repairCommand(r.Path, r.snapshots)
 	}
-	if snapshots == "" {
+	if files.Snapshots == "" {
 		return r, nil
 	}
-	start, err := a.checkStart(ctx, survey, path, snapshots, true)
-	r.Start = &start
+	start, err := src.CheckStart(ctx, true)
+	if err == nil {
+		r.Start = new(startOf(start))
+	}
 	return r, err
+}
+
+// warnOfDamage ends a command that has read around any damage.
+func (a *app) warnOfDamage(src *offline.Source) error {
+	if len(src.Damage()) == 0 {
+		return nil
+	}
+	for _, d := range damageOf(src) {
+		a.warn("%s", d.oneLine())
+	}
+	a.warn("the store is damaged, and this is what could be read: run \"lowtide verify %s\"", shellWord(src.Path))
+	return errDamageShown
 }
 
 func (a *app) printRejected(rejected []offline.Rejected) {
@@ -198,7 +205,7 @@ func (a *app) printStart(r verifyReport) {
 	s := r.Start
 	if s == nil {
 		if r.compacted && len(r.Damage) == 0 {
-			a.printf("The node also needs a snapshot. To check those too:\n  %s\n", verifyCommand(r.Path, guessSnapshots(r.Path)))
+			a.printf("The node also needs a snapshot. To check those too:\n  %s\n", verifyCommand(r.Path, r.snapshots))
 		}
 		return
 	}
@@ -227,10 +234,10 @@ func (a *app) printVerify(r verifyReport) {
 	for _, note := range r.Notes {
 		a.printf("Note: %s.\n", note)
 	}
-	if len(r.Strangers) > 0 {
+	if len(r.OtherFiles) > 0 {
 		a.printf("\nThe directory also holds what lowtide did not make, and leaves alone:\n")
-		for _, stranger := range r.Strangers {
-			a.printf("  %s\n", name(stranger))
+		for _, file := range r.OtherFiles {
+			a.printf("  %s\n", name(file))
 		}
 	}
 	if r.raftWAL {
@@ -248,17 +255,4 @@ func repairCommand(path, snapshots string, flags ...string) string {
 
 func verifyCommand(path, snapshots string) string {
 	return fmt.Sprintf("lowtide verify %s --snapshots %s", shellWord(path), shellWord(snapshots))
-}
-
-// unknownDir stands for the snapshots in a command that the operator has to complete.
-const unknownDir = "DIR"
-
-// guessSnapshots returns the snapshots beside the store, where most programs keep
-// them, or unknownDir.
-func guessSnapshots(path string) string {
-	dir := filepath.Join(path, "..", "snapshots")
-	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return unknownDir
-	}
-	return dir
 }

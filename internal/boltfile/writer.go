@@ -37,8 +37,17 @@ func Create(fsys vfs.FS, path string, keys map[string][]byte, newTimes bool) (*W
 	if err != nil {
 		return nil, err
 	}
-	err = db.Update(func(tx *bbolt.Tx) error {
-		conf, err := tx.CreateBucket([]byte(confBucket))
+	w := &Writer{db, writing(newTimes)}
+	if err := w.SetKeys(keys); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return w, nil
+}
+
+// SetKeys adds stable keys. The first call makes both buckets.
+func (w *Writer) SetKeys(keys map[string][]byte) error {
+	return w.db.Update(func(tx *bbolt.Tx) error {
+		conf, err := tx.CreateBucketIfNotExists([]byte(confBucket))
 		if err != nil {
 			return err
 		}
@@ -48,13 +57,9 @@ func Create(fsys vfs.FS, path string, keys map[string][]byte, newTimes bool) (*W
 				return err
 			}
 		}
-		_, err = tx.CreateBucket([]byte(logsBucket))
+		_, err = tx.CreateBucketIfNotExists([]byte(logsBucket))
 		return err
 	})
-	if err != nil {
-		return nil, errors.Join(err, db.Close())
-	}
-	return &Writer{db, writing(newTimes)}, nil
 }
 
 // Append adds entries, which follow all earlier ones.

@@ -20,14 +20,11 @@ type archiveReader struct {
 	manifest Manifest
 }
 
-// NewArchiveReader reads the stream's header.
-func NewArchiveReader(in io.Reader) (*archiveReader, error) {
+// newArchiveReader reads the stream's header.
+func newArchiveReader(in io.Reader) (*archiveReader, error) {
 	r := &archiveReader{blocks: blocks{in: in}}
 	return r, r.readHeader()
 }
-
-// Offset counts the bytes that have been read.
-func (r *archiveReader) Offset() int64 { return r.read }
 
 // Manifest reads what the backup holds.
 func (r *archiveReader) Manifest() (Manifest, error) {
@@ -53,28 +50,20 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 	return m, nil
 }
 
-// Entries visits the log in order, in batches of about a block, each entry with the time at
-// which it was stored. A batch and its entries last only as long as the visit.
-func (r *archiveReader) Entries(visit func(batch []*raft.Log, stored []time.Time) error) error {
-	var pool []*raft.Log
-	var stored []time.Time
+// Entries visits the log in order, each entry with the time at which it was stored. An entry lasts
+// only as long as its visit.
+func (r *archiveReader) Entries(visit func(entry *raft.Log, stored time.Time) error) error {
+	var entry raft.Log
 	for index := r.manifest.First; index <= r.manifest.Last(); index++ {
 		item, err := r.item(index)
 		if err != nil {
 			return err
 		}
-		if len(pool) == len(stored) {
-			pool = append(pool, new(raft.Log))
-		}
-		if err := r.decode(item[clockSize:], index, pool[len(stored)]); err != nil {
+		if err := r.decode(item[clockSize:], index, &entry); err != nil {
 			return err
 		}
-		stored = append(stored, time.Unix(0, int64(le.Uint64(item))))
-		if index == r.manifest.Last() || !r.hasItem() {
-			if err := visit(pool[:len(stored)], stored); err != nil {
-				return err
-			}
-			stored = stored[:0]
+		if err := visit(&entry, time.Unix(0, int64(le.Uint64(item)))); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -68,7 +68,7 @@ func (b whole) encode(t testing.TB) []byte {
 }
 
 func decode(stream []byte) (b whole, err error) {
-	r, err := NewArchiveReader(bytes.NewReader(stream))
+	r, err := newArchiveReader(bytes.NewReader(stream))
 	for again := err == nil; again; again = errors.Is(err, errRestart) {
 		b, err = decodeAttempt(r)
 	}
@@ -79,11 +79,9 @@ func decodeAttempt(r *archiveReader) (b whole, err error) {
 	if b.Manifest, err = r.Manifest(); err != nil {
 		return b, err
 	}
-	if err := r.Entries(func(batch []*raft.Log, _ []time.Time) error {
-		for _, entry := range batch {
-			b.entries = append(b.entries, *entry)
-			b.entries[len(b.entries)-1].Data = bytes.Clone(entry.Data)
-		}
+	if err := r.Entries(func(entry *raft.Log, _ time.Time) error {
+		b.entries = append(b.entries, *entry)
+		b.entries[len(b.entries)-1].Data = bytes.Clone(entry.Data)
 		return nil
 	}); err != nil {
 		return b, err

@@ -15,7 +15,6 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -31,11 +30,9 @@ const maxAttempts = 16
 
 // Backup is one backup of a node.
 type Backup struct {
-	// Open returns the store for one attempt, and a function to call after it.
-	Open      func() (*private.Store, func(), error)
-	Snapshots SnapshotStore
-	// Progress may be nil.
-	Progress Progress
+	open      func() (pinned, error) // for each attempt
+	snapshots snapshotStore
+	progress  Progress // may be nil
 
 	// Write sets these. Rejected are the damaged snapshots that it passed over.
 	Manifest Manifest
@@ -45,7 +42,7 @@ type Backup struct {
 
 // Write writes a whole backup, or a stream that no reader accepts.
 func (b *Backup) Write(ctx context.Context, out io.Writer) error {
-	output := &watched{ctx: ctx, out: vfs.Eagerly(out), progress: b.Progress}
+	output := &watched{ctx: ctx, out: vfs.Eagerly(out), progress: b.progress}
 	w := newArchiveWriter(output)
 	for attempt := 1; ; attempt++ {
 		err := b.attempt(w, output)
@@ -64,24 +61,19 @@ func (b *Backup) Write(ctx context.Context, out io.Writer) error {
 var errRejected = errors.New("the snapshot is of no use")
 
 func (b *Backup) attempt(w *archiveWriter, output *watched) error {
-	store, done, err := b.Open()
+	src, err := b.open()
 	if err != nil {
 		return err
 	}
-	defer done()
-	stored, err := store.Stored()
-	if err != nil {
-		return err
-	}
-	defer stored.Release()
-	m := Manifest{Taken: time.Now(), Commit: stored.Commit, Flags: stored.Flags, Ring: stored.Ring}
-	base, err := b.choose(store, stored, &m)
+	defer src.Close()
+	m := Manifest{Taken: time.Now(), Commit: src.Commit, Flags: src.Flags, Ring: src.Ring}
+	base, err := b.choose(src, &m)
 	if err != nil {
 		return err
 	}
 	var snapshot *state
 	if base.ID != "" {
-		if snapshot, err = b.Snapshots.open(base.ID); err != nil {
+		if snapshot, err = b.snapshots.open(base.ID); err != nil {
 			return b.reject(base.ID, err)
 		}
 		defer snapshot.Close()
@@ -89,12 +81,13 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 	}
 
 	b.Manifest = m
-	output.expect(m.StateSize + stored.Log.Weight()/int64(max(1, stored.Log.Entries()))*int64(m.Entries))
-	if err := writeStore(w, m, stored); err != nil {
+	output.expect(m.StateSize + src.size/int64(max(1, src.Entries))*int64(m.Entries))
+	if err := writeStore(w, m, src.Source); err != nil {
 		return err
 	}
 	// A slow copy of the snapshot need not keep the log's space in use.
-	if stored.Release(); snapshot != nil {
+	_ = src.Close() // it was only read
+	if snapshot != nil {
 		if err := w.State(snapshot); err != nil {
 			return b.reject(base.ID, err)
 		}
@@ -104,12 +97,12 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 
 // choose returns the snapshot to back up, which is the zero value if there is none, and
 // sets the term and the bounds of the log in m.
-func (b *Backup) choose(store *private.Store, stored *private.Stored, m *Manifest) (base raft.SnapshotMeta, err error) {
-	listed, err := b.Snapshots.list()
+func (b *Backup) choose(src pinned, m *Manifest) (base raft.SnapshotMeta, err error) {
+	listed, err := b.snapshots.list()
 	if err != nil {
 		return base, err
 	}
-	node, err := store.Log.Node(stored.State)
+	node, err := src.node()
 	if err != nil {
 		return base, err
 	}
@@ -130,7 +123,7 @@ func (b *Backup) choose(store *private.Store, stored *private.Stored, m *Manifes
 	}
 	m.Term = node.Term
 	m.First = base.Index + 1
-	if term, ok := node.TermAt(base.Index); ok && term == base.Term && base.Index >= max(1, stored.Marks.Barrier) {
+	if term, ok := node.TermAt(base.Index); ok && term == base.Term && base.Index >= max(1, src.Marks.Barrier) {
 		m.First-- // its time says how late the snapshot is
 	}
 	m.Entries = node.Reach(from) + 1 - m.First
@@ -140,7 +133,7 @@ func (b *Backup) choose(store *private.Store, stored *private.Stored, m *Manifes
 // reject passes a snapshot over if err is its own fault.
 func (b *Backup) reject(id string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errUnopened) {
-		listed, listErr := b.Snapshots.list()
+		listed, listErr := b.snapshots.list()
 		if listErr == nil && !slices.ContainsFunc(listed, func(s *raft.SnapshotMeta) bool { return s.ID == id }) {
 			return errs.ErrChanged
 		}
@@ -151,24 +144,23 @@ func (b *Backup) reject(id string, err error) error {
 	return errRejected
 }
 
-var errEnough = errors.New("the backup has its entries")
-
-func writeStore(w *archiveWriter, m Manifest, stored *private.Stored) error {
+func writeStore(w *archiveWriter, m Manifest, src *Source) error {
 	if err := w.Begin(m); err != nil {
 		return err
 	}
 	if m.Entries > 0 {
-		err := stored.Stream(m.First, func(entry *raft.Log, at time.Time) error {
-			if err := w.Entry(entry, at); err != nil || entry.Index < m.Last() {
-				return err
+		err := src.walk(Range{First: m.First, Last: m.Last()}, func(entry Entry) error {
+			err := w.Entry(entry.Log, entry.Stored)
+			if err == nil && entry.Index == m.Last() {
+				return ErrEnough // what follows may be damaged
 			}
-			return errEnough
+			return err
 		})
-		if !errors.Is(err, errEnough) {
+		if err != nil {
 			return err
 		}
 	}
-	return stored.EachKey(func(key string, value []byte) error {
+	return src.reader.EachKey(func(key string, value []byte) error {
 		if format.IsRaftKey(key) {
 			return nil
 		}

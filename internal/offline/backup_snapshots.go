@@ -11,8 +11,8 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// SnapshotStore is where a backup finds a node's snapshots.
-type SnapshotStore struct {
+// snapshotStore is where a backup finds a node's snapshots.
+type snapshotStore struct {
 	list func() ([]*raft.SnapshotMeta, error)
 	open func(id string) (*state, error)
 }
@@ -25,9 +25,9 @@ type state struct {
 	size     int64
 }
 
-// SnapshotsIn reads the snapshots in dir, beside whoever has it open.
-func SnapshotsIn(fsys vfs.FS, dir string) SnapshotStore {
-	return SnapshotStore{
+// snapshotsIn reads the snapshots in dir, beside whoever has it open.
+func snapshotsIn(fsys vfs.FS, dir string) snapshotStore {
+	return snapshotStore{
 		list: func() (listed []*raft.SnapshotMeta, err error) {
 			found, err := snapdir.List(fsys, dir)
 			for _, s := range found {
@@ -39,10 +39,10 @@ func SnapshotsIn(fsys vfs.FS, dir string) SnapshotStore {
 	}
 }
 
-// SnapshotsOf reads the snapshots of any store. Those of a snapdir.Store stay in the form
+// snapshotsOf reads the snapshots of any store. Those of a snapdir.Store stay in the form
 // in which they are stored, and the others come as Open yields them.
-func SnapshotsOf(store raft.SnapshotStore) SnapshotStore {
-	return SnapshotStore{list: store.List, open: func(id string) (*state, error) {
+func snapshotsOf(store raft.SnapshotStore) snapshotStore {
+	return snapshotStore{list: store.List, open: func(id string) (*state, error) {
 		if own, ok := store.(*snapdir.Store); ok {
 			return openStored(own.Stored(id))
 		}

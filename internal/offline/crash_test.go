@@ -91,7 +91,7 @@ func undoing(disk *simdisk.Disk) error {
 	failing := func() error {
 		s := must(claim(disk, dir))
 		_, err := readBackup(context.Background(), bytes.NewReader(stream), func(r *archiveReader, m Manifest) error {
-			_, err := fill(s, r, m, Target{Members: alone})
+			_, err := fill(context.Background(), s, r, m, Target{Members: alone})
 			return err
 		})
 		return errors.Join(err, s.abandon())

@@ -1,2 +1,14 @@
-// Package offline is what the tools do to a node's files.
+// Package offline is what the tools do to a node's files: read them, check them, and make
+// new ones from them. The command, and packages migrate and backup, are thin layers over it.
+//
+// A [Source] is a node's log, stable keys, holds and snapshots, whatever holds them. Each
+// kind of source is a small reader: a store (store.go), a damaged store (survey.go), a bolt
+// file, a backup, or any raft.LogStore (source_*.go).
+//
+// A [Build] copies a Source, through a cut and an edit, into a new store, reads that back,
+// and swaps it in. A migration, a [Repair], a [Recovery] and a [Restore] are plans for it.
+//
+//  1. Nothing here opens a store for writing where it lies.
+//  2. A copy takes a node's path only after it has read back as it was written.
+//  3. A Build never reads around damage. Only a plan's cut leaves entries out.
 package offline

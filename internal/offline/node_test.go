@@ -15,9 +15,9 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
@@ -30,7 +30,6 @@ var (
 	path     = filepath.Join(dir, StoreName)
 	alone    = raft.Configuration{Servers: []raft.Server{{ID: "new", Address: "new:1"}}}
 	everyone = raft.Configuration{Servers: []raft.Server{{ID: "a", Address: "a:1"}, {ID: "b", Address: "b:1"}}}
-	quiet    = func(_, _ int64) {}
 )
 
 func must[T any](value T, err error) T {
@@ -70,7 +69,7 @@ func (n node) build() *simdisk.Disk {
 		}
 	}
 	store := must(private.Open(path, lowtide.Options{SegmentSize: 64 << 10, Keys: n.opts.Keys}, private.Env{FS: disk, Manual: true}))
-	do(store.SetKeys(map[string][]byte{TermKey: binary.BigEndian.AppendUint64(nil, cmp.Or(n.term, nodeTerm)), "app": []byte("value")}))
+	do(store.SetKeys(map[string][]byte{format.TermKey: binary.BigEndian.AppendUint64(nil, cmp.Or(n.term, nodeTerm)), "app": []byte("value")}))
 	for _, r := range n.log {
 		for index := r.first; index <= r.last; index++ {
 			do(store.AppendAt([]*raft.Log{{Index: index, Term: r.term, Data: dataOf(index)}}, second(index)))
@@ -88,10 +87,7 @@ func take(snapshots *snapdir.Store, index uint64) string {
 }
 
 func backupOf(disk *simdisk.Disk) *Backup {
-	return &Backup{Snapshots: SnapshotsIn(disk, filepath.Join(dir, "snapshots")), Open: func() (*private.Store, func(), error) {
-		store, err := private.Open(path, lowtide.Options{ReadOnly: true}, private.Env{Keyless: true, FS: disk})
-		return store, func() { _ = store.Close() }, err
-	}}
+	return must(Files{FS: disk, Path: path, Snapshots: dir}.Backup())
 }
 
 func backUp(disk *simdisk.Disk) ([]byte, error) {
@@ -109,33 +105,16 @@ func restore(disk *simdisk.Disk, stream []byte, target Target) error {
 // recoverNode does what the command does with --apply.
 func recoverNode(disk *simdisk.Disk, target Target) (r Recovery, err error) {
 	ctx := context.Background()
-	if _, err := storedir.FinishSwap(disk, path); err != nil {
-		return r, err
-	}
-	held, err := storedir.Lock(disk, path, false)
+	src, err := Files{FS: disk, Path: path, Snapshots: dir}.OpenToReplace(ctx)
 	if err != nil {
 		return r, err
 	}
-	defer held.Close()
-	survey, err := ReadSurvey(ctx, disk, path, quiet)
-	if err != nil {
-		return r, err
-	}
-	defer survey.Close()
-	snapshots, err := ListSnapshotsOn(disk, dir)
-	if err != nil {
-		return r, err
-	}
+	defer src.Close()
 	target.Members = alone
-	if r, err = PlanRecovery(ctx, disk, survey, snapshots, target, quiet); err != nil {
+	if r, err = src.PlanRecovery(ctx, target); err != nil {
 		return r, err
 	}
-	s, err := storedir.BeginSwap(disk, path)
-	if err != nil {
-		return r, err
-	}
-	s.Source = held
-	_, _, err = r.Apply(ctx, disk, s, quiet)
+	_, _, err = r.Apply(ctx)
 	return r, err
 }
 
@@ -175,7 +154,7 @@ func start(disk *simdisk.Disk, opts snapdir.Options) (s started, err error) {
 			return s, fmt.Errorf("entry %d: %w", index, err)
 		}
 		if _, ok := confdb.Membership(&entry); ok {
-			s.founded = entry.Term > nodeTerm && entry.Term == Number(must(store.Get([]byte(TermKey))))
+			s.founded = entry.Term > nodeTerm && entry.Term == number(must(store.Get([]byte(format.TermKey))))
 		} else if s.applied = index; !bytes.Equal(entry.Data, dataOf(index)) {
 			return s, fmt.Errorf("entry %d is wrong", index)
 		}

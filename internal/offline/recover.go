@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +11,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -33,24 +36,34 @@ type Recovery struct {
 	// Aside has the IDs of the snapshots that raft must no longer start from.
 	Aside []string
 
-	dir string
+	// Added is the new membership.
+	Added     *raft.Log
+	Snapshots *Snapshots
 }
 
-// PlanRecovery plans the recovery of a store that has no damage.
-func PlanRecovery(ctx context.Context, fsys vfs.FS, survey *Survey, snapshots *Snapshots, target Target, progress Progress) (Recovery, error) {
+// PlanRecovery plans the recovery of a surveyed store that has no damage.
+func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, error) {
 	if err := target.validate(); err != nil {
 		return Recovery{}, err
 	}
-	aside, err := setAsideBefore(fsys, snapshots.Dir, asideSuffix(survey))
+	survey := s.Survey
+	snapshots, err := s.ownSnapshots()
 	if err != nil {
 		return Recovery{}, err
 	}
-	node := survey.Node(snapshots)
+	if err := s.checkOutside(snapshots.Dir, "recover"); err != nil {
+		return Recovery{}, err
+	}
+	aside, err := setAsideBefore(s.FS, snapshots.Dir, asideSuffix(survey))
+	if err != nil {
+		return Recovery{}, err
+	}
+	node := s.node(snapshots)
 	node.Snapshots = append(node.Snapshots, aside...)
 	if target.goesBack() {
 		doubtShortLog(&node)
 	}
-	p := planner{ctx, survey, snapshots, node, target, progress}
+	p := planner{ctx, s, snapshots, node, target, s.stage("checking the snapshot")}
 	base, last, err := p.choose()
 	if err != nil {
 		return Recovery{}, err
@@ -60,14 +73,15 @@ func PlanRecovery(ctx context.Context, fsys vfs.FS, survey *Survey, snapshots *S
 	if refusal != nil && refusal.Reason != logstate.EntriesMissing {
 		return Recovery{}, fmt.Errorf("%w. Use another survivor, or a backup", refusal)
 	}
-	term := Number(survey.Keys[TermKey])
+	term := number(survey.Keys[format.TermKey])
 	if term == 0 {
 		return Recovery{}, errors.New("the store does not have raft's term, which a recovery must raise: the node's StableStore is another")
 	}
 	lastTerm, _ := survey.TermAt(last)
-	r := Recovery{dir: snapshots.Dir, Repair: Repair{
-		Cut: survey.Cut(base), Survey: survey, Snapshot: base, Added: target.founding(last, max(term, lastTerm, base.Term)),
-	}}
+	r := Recovery{
+		Repair: Repair{Cut: survey.Cut(base), From: s, Snapshot: base},
+		Added:  target.founding(last, max(term, lastTerm, base.Term)), Snapshots: snapshots,
+	}
 	if end := p.node.End(base.Last()); last < end {
 		r.Dropped = &Range{First: last + 1, Last: end}
 	}
@@ -117,7 +131,7 @@ func newerThan(snapshots *Snapshots, base Snapshot) (ids []string) {
 
 type planner struct {
 	ctx       context.Context
-	survey    *Survey
+	src       *Source
 	snapshots *Snapshots
 	node      logstate.Node
 	target    Target
@@ -128,7 +142,7 @@ type planner struct {
 // last entry to keep.
 func (p planner) choose() (base Snapshot, last uint64, err error) {
 	if !p.target.goesBack() {
-		if base, err = p.snapshots.NewestChecked(p.ctx, p.progress); err != nil {
+		if base, err = p.snapshots.newestSound(p.ctx, p.progress); err != nil {
 			return base, 0, err
 		}
 		if last = p.node.Reach(base.Last()); last == 0 {
@@ -143,7 +157,7 @@ func (p planner) choose() (base Snapshot, last uint64, err error) {
 		if !p.leadsTo(s, last) {
 			continue
 		}
-		if sound, err := p.snapshots.Check(p.ctx, s, p.progress); sound || err != nil {
+		if sound, err := p.snapshots.check(p.ctx, s, p.progress); sound || err != nil {
 			return s, last, err
 		}
 	}
@@ -152,8 +166,6 @@ func (p planner) choose() (base Snapshot, last uint64, err error) {
 	}
 	return base, 0, p.tooFar()
 }
-
-var errFound = errors.New("found")
 
 // point returns the index to go back to.
 func (p planner) point() (uint64, error) {
@@ -167,16 +179,13 @@ func (p planner) point() (uint64, error) {
 	} else if p.target.ToIndex != 0 {
 		return p.target.ToIndex, nil
 	}
-	err := p.survey.Walk(Range{First: p.node.Barrier(), Last: last}, func(entry Entry) error {
+	err := p.src.walk(Range{First: p.node.Barrier(), Last: last}, func(entry Entry) error {
 		if !p.target.passes(entry.Log, entry.Stored) {
 			return p.ctx.Err()
 		}
 		last = entry.Index - 1
-		return errFound
+		return ErrEnough
 	})
-	if errors.Is(err, errFound) {
-		err = nil
-	}
 	return last, err
 }
 
@@ -186,7 +195,7 @@ func (p planner) leadsTo(s Snapshot, last uint64) bool {
 	if s.Index != last {
 		return s.Index < last && p.node.Reach(s.Last()) >= last
 	}
-	term, ok := p.survey.TermAt(last)
+	term, ok := p.src.Survey.TermAt(last)
 	return ok && term == s.Term && last >= p.node.Barrier() || p.target.takenBy(s.ID)
 }
 
@@ -200,21 +209,17 @@ func (p planner) tooFar() error {
 			spans = append(spans, span)
 		}
 	}
-	text := "nothing"
-	for i, span := range spans {
-		if i == 0 {
-			text = ""
-		} else {
-			text += ", or to "
-		}
-		text += p.describe(span)
+	var options []string
+	for _, span := range spans {
+		options = append(options, p.describe(span))
 	}
-	return fmt.Errorf("%s is too far back for this node's snapshots and log. It can go back to %s. For more, restore a backup", p.target.point(), text)
+	return fmt.Errorf("%s is too far back for this node's snapshots and log. It can go back to %s. "+
+		"For more, restore a backup", p.target.point(), cmp.Or(strings.Join(options, ", or to "), "nothing"))
 }
 
 func (p planner) describe(span Range) string {
 	var when string
-	_ = p.survey.Walk(Range{First: span.First, Last: span.First}, func(entry Entry) error { // the time is only a help
+	_ = p.src.walk(Range{First: span.First, Last: span.First}, func(entry Entry) error { // the time is only a help
 		if entry.Index >= p.node.Barrier() {
 			when = " (" + entry.Stored.UTC().Format(time.RFC3339Nano) + ")"
 		}
@@ -226,28 +231,28 @@ func (p planner) describe(span Range) string {
 	return fmt.Sprintf("any index from %d%s to %d", span.First, when, span.Last)
 }
 
-// Apply builds the new store beside s.Path, sets the snapshots aside, and swaps the store
-// in. It returns where the old store and those snapshots are kept.
-func (r Recovery) Apply(ctx context.Context, fsys vfs.FS, s *storedir.Swap, progress Progress) (kept string, aside []string, err error) {
-	defer func() { err = errors.Join(err, s.Abort()) }()
-	if err := r.Build(ctx, s, progress); err != nil {
-		return "", nil, err
+// Apply builds the new store, sets the snapshots aside, and swaps the store in. It returns where
+// the old store and those snapshots are kept.
+func (r Recovery) Apply(ctx context.Context) (kept string, aside []string, err error) {
+	b := r.build(RecoveredSuffix)
+	b.End = func(uint64) (Ending, error) { return Ending{Added: r.Added, Term: r.Added.Term}, nil }
+	b.BeforeSwap = func() (err error) {
+		aside, err = r.setAside(r.From.FS)
+		return err
 	}
-	if aside, err = r.setAside(fsys); err == nil {
-		kept, err = s.Commit(RecoveredSuffix)
-	}
+	err = b.Run(ctx, r.From.FS, r.From.Path)
 	if err != nil && len(aside) > 0 {
 		err = fmt.Errorf("%w. The newest snapshots are set aside already, so run this again before the node starts", err)
 	}
-	return kept, aside, err
+	return b.Kept, aside, err
 }
 
 // setAside gives each snapshot a name that ends as a temporary one does, so that no store
 // lists it, and that starts with no snapshot's ID alone, so that none removes it.
 func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	for _, id := range r.Aside {
-		from := filepath.Join(r.dir, id)
-		stem := from + asideSuffix(r.Survey)
+		from := filepath.Join(r.Snapshots.Dir, id)
+		stem := from + asideSuffix(r.From.Survey)
 		to := stem + snapdir.TempSuffix
 		for n := 2; ; n++ {
 			if _, err := fsys.Stat(to); errors.Is(err, fs.ErrNotExist) {
@@ -263,7 +268,7 @@ func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 		paths = append(paths, to)
 	}
 	// Also with nothing to rename: an interrupted run may have left its renames unflushed.
-	return paths, fsys.SyncDir(r.dir, flushAside)
+	return paths, fsys.SyncDir(r.Snapshots.Dir, flushAside)
 }
 
 // asideSuffix names the store whose recovery sets a snapshot aside. The store that takes

@@ -2,180 +2,90 @@ package offline
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
-	"time"
 
-	"github.com/hashicorp/raft"
-
-	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/seal"
-	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-const (
-	// DamagedSuffix is what the damaged directory's name gains.
-	DamagedSuffix = ".damaged"
-	// TermKey is the stable key of raft's current term.
-	TermKey = format.TermKey
-
-	batchBytes = 1 << 20
-	// workingRoom is for the small files, the reserves and an unfilled segment.
-	workingRoom = 1 << 20
-)
+// DamagedSuffix is what the name of a damaged store gains when a repair sets it aside.
+const DamagedSuffix = ".damaged"
 
 // errRingLost keeps a repair from making a store that would pass ciphertext off as entries.
-var errRingLost = errors.New("the log is encrypted, and both files that had its data key are lost: remove this node from the cluster, and add it again empty")
+var errRingLost = errors.New("the log is encrypted, and both files that had its data key are lost: " +
+	"remove this node from the cluster, and add it again empty")
 
-// Repair is a plan with what it was made from.
+// Repair is the plan to rebuild a surveyed store from a cut of it.
 type Repair struct {
 	Cut
-	Survey   *Survey
+	From     *Source
 	Snapshot Snapshot
-	// Added, if set, is an entry to follow the kept ones. The node's term rises to its term.
-	Added *raft.Log
 }
 
-// Apply builds the repaired store beside s.Path, reads it back, and swaps it in. It
-// returns where the damaged one is kept. Until the swap, that one is not touched.
-func (r Repair) Apply(ctx context.Context, s *storedir.Swap, progress Progress) (kept string, err error) {
-	defer func() { err = errors.Join(err, s.Abort()) }()
-	if err := r.Build(ctx, s, progress); err != nil {
-		return "", err
-	}
-	return s.Commit(DamagedSuffix)
+// PlanRepair plans the repair of a surveyed store.
+func (s *Source) PlanRepair(start Start) (Repair, error) {
+	r := Repair{Cut: s.Survey.Cut(start.From), From: s, Snapshot: start.From}
+	r.LosesData = r.LosesData || start.Missing != nil || start.Problem != ""
+	return r, s.checkOutside(start.Snapshots.Dir, "repair")
 }
 
-// Build is Apply up to the swap. It closes the survey.
-func (r Repair) Build(ctx context.Context, s *storedir.Swap, progress Progress) error {
-	if err := r.checkRoom(s.FS, filepath.Dir(s.Path)); err != nil {
-		return err
+// Apply carries the repair out, and returns where the damaged store is kept.
+func (r Repair) Apply(ctx context.Context) (kept string, err error) {
+	b := r.build(DamagedSuffix)
+	if r.From.Survey.VoteLost {
+		// Raft expects none of its entries to be from a term after its own.
+		b.End = func(term uint64) (Ending, error) { return Ending{Term: max(term, r.Snapshot.Term)}, nil }
 	}
-	if err := r.build(ctx, s.FS, s.Copy, progress); err != nil {
-		return err
-	}
-	if err := r.check(ctx, s.FS, s.Copy); err != nil {
-		return err
-	}
-	return r.Survey.Close() // Windows renames nothing that is mapped
+	err = b.Run(ctx, r.From.FS, r.From.Path)
+	return b.Kept, err
 }
 
-func (r Repair) checkRoom(fs vfs.FS, dir string) error {
-	need := int64(workingRoom)
-	for key, value := range r.Survey.Keys {
+func (r Repair) build(suffix string) *Build {
+	b := &Build{
+		From: r.From, Keep: Range{First: 1, Last: 0}, Holds: r.Holds, History: new(r.historyBeforeLog()), Suffix: suffix,
+		To: StoreOutput{survey: true}, // the disk may just have lost something
+	}
+	if r.Keep != nil {
+		b.Keep, b.Entries = *r.Keep, r.Keep.Last-r.Keep.First+1
+	}
+	survey := r.From.Survey
+	b.NeededBytes = survey.leastRoom(b.Keep)
+	b.Report = func(s Status) { r.From.stage(string(s.Stage)+" entries")(int64(s.Done), int64(s.Entries)) }
+	b.Edit = func(entry Entry) (bool, error) {
+		if survey.VoteLost && survey.KeysLost && seal.LooksSealed(entry.Data) {
+			return false, errRingLost
+		}
+		return true, nil
+	}
+	return b
+}
+
+// leastRoom is the least that a copy of some entries and all keys takes. A repair is tried even
+// where it may not fit.
+func (s *Survey) leastRoom(keep Range) int64 {
+	need := int64(smallFilesRoom)
+	for key, value := range s.Keys {
 		need += format.ValueHeaderSize + int64(len(key)+len(value))
 	}
-	for _, sp := range r.Survey.spans {
-		for _, slot := range sp.slots {
-			if r.Keep != nil && r.Keep.First <= slot.Index && slot.Index <= r.Keep.Last {
-				need += int64(slot.Size) + format.IndexedSize + format.FrameHeaderSize
-			}
+	for _, sp := range s.spans {
+		for _, slot := range sp.slotsWithin(keep) {
+			need += int64(slot.Size) + format.IndexedSize + format.FrameHeaderSize
 		}
 	}
-	free, err := fs.Free(dir)
-	if errors.Is(err, errors.ErrUnsupported) {
-		return nil // the copy fails cleanly if there is no room
-	}
-	if err == nil && free < need {
-		err = fmt.Errorf("%w: the new store needs at least %d bytes in %s, which has %d", vfs.ErrNoSpace, need, dir, free)
-	}
-	return err
-}
-
-func (r Repair) build(ctx context.Context, fs vfs.FS, path string, progress Progress) error {
-	store, err := private.NewCopy(path, lowtide.Options{}, private.Env{FS: fs, Manual: true})
-	if err != nil {
-		return err
-	}
-	history := r.historyBeforeLog()
-	var term uint64
-	if err = store.Adopt(r.Survey.Flags, r.Survey.Ring); err == nil {
-		term, err = r.copyEntries(ctx, store, &history, progress)
-	}
-	if err == nil && r.Added != nil {
-		history, term = history.With(r.Added), r.Added.Term
-		err = store.AppendAt([]*raft.Log{r.Added}, r.Added.AppendedAt)
-	}
-	if err == nil {
-		err = r.copyKeys(store, term)
-	}
-	if err == nil {
-		err = store.Journal.Meta().SetHolds(r.Holds)
-	}
-	if err := errors.Join(err, store.Close()); err != nil {
-		return err
-	}
-	return saveHistory(fs, path, history)
+	return need
 }
 
 // historyBeforeLog returns the items that the kept entries will not bring back.
 func (r Repair) historyBeforeLog() confdb.History {
-	return confdb.History{Items: slices.DeleteFunc(slices.Clone(r.Survey.History.Items), func(item format.Membership) bool {
+	return confdb.History{Items: slices.DeleteFunc(slices.Clone(r.From.History.Items), func(item format.Membership) bool {
 		// One after the snapshot's own configuration is dropped, or in the log.
 		return item.Index > r.Snapshot.ConfigurationIndex || r.Keep != nil && item.Index >= r.Keep.First
 	})}
-}
-
-// copyEntries appends the kept entries with their ages, adds the membership entries
-// among them to history, and returns their highest term.
-func (r Repair) copyEntries(ctx context.Context, store *private.Store, history *confdb.History, progress Progress) (term uint64, err error) {
-	if r.Keep == nil {
-		return 0, nil
-	}
-	store.Journal.StageCommitIndex(min(r.Survey.Commit, r.Keep.Last))
-	var batch []*raft.Log
-	var size int64
-	var stored time.Time
-	flush := func() error {
-		err := store.AppendAt(batch, stored)
-		batch, size = batch[:0], 0
-		return errors.Join(err, ctx.Err())
-	}
-	err = r.Survey.Walk(*r.Keep, func(entry Entry) error {
-		if r.Survey.VoteLost && r.Survey.KeysLost && seal.LooksSealed(entry.Data) {
-			return errRingLost
-		}
-		if size >= batchBytes || !entry.Stored.Equal(stored) {
-			if err := flush(); err != nil {
-				return err
-			}
-			progress(int64(entry.Index-r.Keep.First), int64(r.Keep.Last-r.Keep.First))
-		}
-		batch, size, stored = append(batch, entry.Log), size+format.RecordSize(entry.Log), entry.Stored
-		*history, term = history.With(entry.Log), max(term, entry.Term)
-		return nil
-	})
-	if err != nil {
-		return 0, err
-	}
-	return term, flush()
-}
-
-// copyKeys makes up for a lost term with the highest that the node is known to
-// have seen, since raft expects none of its entries to be from a later one.
-func (r Repair) copyKeys(store *private.Store, logTerm uint64) error {
-	keys := maps.Clone(r.Survey.Keys)
-	if term := max(logTerm, r.Snapshot.Term); (r.Survey.VoteLost || r.Added != nil) && term > Number(keys[TermKey]) {
-		keys[TermKey] = binary.BigEndian.AppendUint64(nil, term)
-	}
-	return store.SetKeys(keys)
-}
-
-// Number returns the number that SetUint64 stored as value, or zero.
-func Number(value []byte) uint64 {
-	if len(value) != 8 {
-		return 0
-	}
-	return binary.BigEndian.Uint64(value)
 }
 
 // saveHistory replaces the history of the closed store at path.
@@ -191,26 +101,4 @@ func saveHistory(fs vfs.FS, path string, history confdb.History) error {
 		return err
 	}
 	return file.Close()
-}
-
-// check reads the copy back: the disk under it has just lost something.
-func (r Repair) check(ctx context.Context, fs vfs.FS, path string) error {
-	built, err := ReadSurvey(ctx, fs, path, func(int64, int64) {})
-	if err != nil {
-		return err
-	}
-	var want []Run
-	if r.Keep != nil {
-		want = []Run{{Range: *r.Keep, Sound: true}}
-	}
-	if r.Added != nil {
-		if want == nil {
-			want = []Run{{Range: Range{First: r.Added.Index}, Sound: true}}
-		}
-		want[0].Last = r.Added.Index
-	}
-	if len(built.Damage) > 0 || !slices.Equal(built.Runs(), want) {
-		err = fmt.Errorf("the new store in %s does not read back as it was written: the disk may be failing", path)
-	}
-	return errors.Join(err, built.Close())
 }

@@ -3,7 +3,6 @@ package offline
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,21 +11,12 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-const (
-	// A store keeps the slots of its active segment in memory, so these are small.
-	segmentSize = 16 << 20
-	// Entries that were stored within sameAge all count as stored when the last of them was.
-	sameAge = time.Second
-	// keyBytes is how much of the stable keys is gathered before it is written.
-	keyBytes = 1 << 20
-)
+// restoredSegmentSize is small, since a store keeps the slots of its active segment in memory.
+const restoredSegmentSize = 16 << 20
 
 // Restored describes the node that Restore made.
 type Restored struct {
@@ -48,7 +38,7 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 		return restored, err
 	}
 	restored.Manifest, err = readBackup(ctx, in, func(r *archiveReader, m Manifest) (err error) {
-		restored.Founding, err = fill(s, r, m, target)
+		restored.Founding, err = fill(ctx, s, r, m, target)
 		return err
 	})
 	if err == nil {
@@ -60,8 +50,8 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 	return restored, s.release()
 }
 
-// fill writes one attempt of the backup to the site.
-func fill(s *destination, r *archiveReader, m Manifest, target Target) (founding *raft.Log, err error) {
+// fill writes one attempt of the backup to the destination.
+func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, target Target) (founding *raft.Log, err error) {
 	swap, err := s.begin()
 	if err != nil {
 		return nil, err
@@ -69,14 +59,15 @@ func fill(s *destination, r *archiveReader, m Manifest, target Target) (founding
 	if free, err := s.fs.Free(s.snapshots); err == nil && free < m.StateSize {
 		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d", vfs.ErrNoSpace, m.StateSize, filepath.Dir(s.snapshots), free)
 	}
-	store, err := private.NewCopy(swap.Copy, lowtide.Options{SegmentSize: segmentSize}, private.Env{FS: swap.FS, Manual: true})
-	if err != nil {
+	plan := restorePlan{Target: target, stream: r, last: m.Last()}
+	b := Build{
+		From: backupSource(m, backupStream{r}), To: StoreOutput{SegmentSize: restoredSegmentSize, lean: true},
+		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
+	}
+	if err := b.fill(ctx, swap); err != nil {
 		return nil, err
 	}
-	founding, err = fillStore(store, r, m, target)
-	if err := errors.Join(err, store.Close()); err != nil {
-		return nil, err
-	}
+	founding = plan.added
 	if m.Snapshot == nil {
 		return founding, r.Finish()
 	}
@@ -92,38 +83,33 @@ func fill(s *destination, r *archiveReader, m Manifest, target Target) (founding
 	})
 }
 
-func fillStore(store *private.Store, r *archiveReader, m Manifest, target Target) (*raft.Log, error) {
-	if err := store.Adopt(m.Flags, m.Ring); err != nil {
-		return nil, err
+// restorePlan cuts a backup as it arrives, since a stream cannot be searched for the point.
+type restorePlan struct {
+	Target
+	stream *archiveReader
+	first  time.Time // when the backup's first entry was stored
+	last   uint64    // the last entry to keep, as far as is known
+	added  *raft.Log
+}
+
+func (p *restorePlan) edit(entry Entry) (bool, error) {
+	if entry.Index == p.stream.manifest.First {
+		p.first = entry.Stored
 	}
-	_, term := m.Base()
-	last, term := m.Last(), max(term, m.Term)
-	var first time.Time
-	err := r.Entries(func(batch []*raft.Log, stored []time.Time) error {
-		if batch[0].Index == m.First {
-			first = stored[0]
-		}
-		kept := 0
-		for i, entry := range batch {
-			if term = max(term, entry.Term); target.passes(entry, stored[i]) {
-				last = min(last, entry.Index-1)
-			} else if entry.Index <= last {
-				kept++
-			}
-		}
-		return appendAll(store, batch[:kept], stored, m.Commit)
-	})
-	if err != nil {
-		return nil, err
+	if p.passes(entry.Log, entry.Stored) {
+		p.last = min(p.last, entry.Index-1)
 	}
-	if refusal := target.checkWithin(m, last, first); refusal != nil {
-		return nil, cmp.Or(skipFromKeys(r), refusal) // a later attempt may have the point
+	return entry.Index <= p.last, nil
+}
+
+func (p *restorePlan) end(term uint64) (Ending, error) {
+	m := p.stream.manifest
+	if refusal := p.checkWithin(m, p.last, p.first); refusal != nil {
+		return Ending{}, cmp.Or(skipFromKeys(p.stream), refusal) // a later attempt may have the point
 	}
-	founding := target.founding(last, term)
-	if err := store.AppendAt([]*raft.Log{founding}, founding.AppendedAt); err != nil {
-		return nil, err
-	}
-	return founding, copyKeys(store, r, founding.Term)
+	_, baseTerm := m.Base()
+	p.added = p.founding(p.last, max(term, baseTerm, m.Term))
+	return Ending{Added: p.added, Term: p.added.Term}, nil
 }
 
 // checkWithin refuses a point that the backup does not have. last is the entry before the
@@ -142,37 +128,4 @@ func (t Target) checkWithin(m Manifest, last uint64, first time.Time) error {
 		when = ", of " + first.UTC().Format(time.RFC3339Nano)
 	}
 	return fmt.Errorf("%s is too far back: this backup goes back to index %d%s. For more, use an older one", t.point(), earliest, when)
-}
-
-// appendAll stores entries with their ages, in as few writes as sameAge allows.
-func appendAll(store *private.Store, entries []*raft.Log, stored []time.Time, commit uint64) error {
-	for len(entries) > 0 {
-		n, limit := 1, stored[0].Add(sameAge)
-		for n < len(entries) && !stored[n].After(limit) {
-			n++
-		}
-		store.Journal.StageCommitIndex(min(commit, entries[n-1].Index))
-		if err := store.AppendAt(entries[:n], stored[n-1]); err != nil {
-			return err
-		}
-		entries, stored = entries[n:], stored[n:]
-	}
-	store.Journal.SaveIndexes()
-	return nil
-}
-
-func copyKeys(store *private.Store, r *archiveReader, term uint64) error {
-	pairs, size := map[string][]byte{TermKey: binary.BigEndian.AppendUint64(nil, term)}, 0
-	err := r.Keys(func(key string, value []byte) error {
-		if pairs[key], size = value, size+format.ValueHeaderSize+len(key)+len(value); size < keyBytes {
-			return nil
-		}
-		defer clear(pairs)
-		size = 0
-		return store.SetKeys(pairs)
-	})
-	if err != nil {
-		return err
-	}
-	return store.SetKeys(pairs)
 }

@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
+	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -34,45 +35,122 @@ type Rejected struct {
 	Problem string `json:"problem"`
 }
 
-// Snapshots is what a directory of snapshots holds.
+// Snapshots is a node's snapshots, newest first in raft's order.
 type Snapshots struct {
-	Dir      string
-	Listed   []Snapshot // newest first, in raft's order
+	Dir string
+	// All has each as it is stored, whatever is wrong with it.
+	All []snapdir.Snapshot
+	// Listed are those whose description can be used. Rejected are the rest, and those that have
+	// failed a check since.
+	Listed   []Snapshot
 	Rejected []Rejected
 }
 
-// FindSnapshots is snapdir.List for a directory that an operator named: the one that
-// the snapshot store was given, or the one named "snapshots" in it. It returns the latter.
-func FindSnapshots(fsys vfs.FS, given string) (dir string, found []snapdir.Snapshot, err error) {
-	dir = filepath.Join(given, snapdir.Dir)
-	if info, err := fsys.Stat(dir); err != nil || !info.Dir {
-		dir = given
+// FindSnapshots reads the descriptions of the snapshots, and fills in only Dir and All.
+func (f Files) FindSnapshots() (*Snapshots, error) {
+	dir := filepath.Join(f.Snapshots, snapdir.Dir)
+	if !f.isDir(dir) {
+		dir = f.Snapshots
 	}
-	found, err = snapdir.List(fsys, dir)
-	if err == nil && len(found) == 0 && filepath.Base(vfs.Absolute(fsys, dir)) != snapdir.Dir {
-		err = fmt.Errorf(`%s has no snapshot and no directory named "snapshots": give the directory that the node's snapshot store gets`, dir)
+	found, err := snapdir.List(f.FS, dir)
+	if err == nil && len(found) == 0 && filepath.Base(vfs.Absolute(f.FS, dir)) != snapdir.Dir {
+		err = fmt.Errorf(`%s has no snapshot and no directory named "snapshots": `+
+			"give the directory that the node's snapshot store gets", dir)
 	}
-	return dir, found, err
+	return &Snapshots{Dir: dir, All: found}, err
 }
 
-// ListSnapshots reads the descriptions of the snapshots that FindSnapshots finds.
-func ListSnapshots(given string) (*Snapshots, error) { return ListSnapshotsOn(vfs.OS{}, given) }
+// FindSnapshots is that of Files, except that a backup has its own snapshot.
+func (s *Source) FindSnapshots() (*Snapshots, error) {
+	switch {
+	case s.manifest == nil:
+		return s.Files.FindSnapshots()
+	case s.Snapshots != "":
+		return nil, ErrOwnSnapshot(s.Path)
+	case s.manifest.Snapshot == nil:
+		return new(Snapshots), nil
+	}
+	return &Snapshots{All: []snapdir.Snapshot{{Meta: *s.manifest.Snapshot}}}, nil
+}
 
-// ListSnapshotsOn is ListSnapshots on another file layer.
-func ListSnapshotsOn(fsys vfs.FS, given string) (*Snapshots, error) {
-	dir, found, err := FindSnapshots(fsys, given)
+// ErrOwnSnapshot refuses a directory of snapshots for the backup in file.
+func ErrOwnSnapshot(file string) error {
+	return fmt.Errorf("%s is a backup, which has its own snapshot: leave --snapshots out", file)
+}
+
+// ListSnapshots is FindSnapshots with the usable ones told from the rest.
+func (s *Source) ListSnapshots() (*Snapshots, error) {
+	snapshots, err := s.FindSnapshots()
 	if err != nil {
 		return nil, err
 	}
-	s := &Snapshots{Dir: dir}
-	for _, stored := range found {
-		if snapshot, err := describe(stored); err == nil {
-			s.Listed = append(s.Listed, snapshot)
-		} else if err := s.reject(stored.ID, err); err != nil {
+	for _, stored := range snapshots.All {
+		snapshot, problem := describe(stored)
+		if problem == nil {
+			snapshots.Listed = append(snapshots.Listed, snapshot)
+		} else if err := snapshots.reject(stored.ID, problem); err != nil {
 			return nil, err
 		}
 	}
-	return s, nil
+	return snapshots, nil
+}
+
+// ownSnapshots is ListSnapshots for work that depends on whose they are. A snapshot does not say
+// which node took it, so the only sign of another's is that the store has different ones beside it.
+func (s *Source) ownSnapshots() (*Snapshots, error) {
+	snapshots, err := s.ListSnapshots()
+	if err != nil {
+		return nil, err
+	}
+	beside := s.SnapshotsBeside()
+	if beside == "" || isSameDir(beside, snapshots.Dir) {
+		return snapshots, nil
+	}
+	own, err := snapdir.List(s.FS, beside)
+	sameID := func(a, b snapdir.Snapshot) bool { return a.ID == b.ID }
+	if err == nil && !slices.EqualFunc(own, snapshots.All, sameID) {
+		return nil, fmt.Errorf("the snapshots in %s seem to be another node's, since %s has others beside it. "+
+			"Give --snapshots %s. If the node does not use that directory, move it away",
+			snapshots.Dir, s.Path, errs.ShellWord(beside))
+	}
+	return snapshots, nil
+}
+
+// SnapshotsBeside returns the snapshots beside the store, where most programs keep them, or nothing.
+func (f Files) SnapshotsBeside() string {
+	dir := filepath.Join(f.Path, "..", snapdir.Dir)
+	if !f.isDir(dir) {
+		return ""
+	}
+	return dir
+}
+
+// IsBeside reports whether the snapshots are those beside the store.
+func (f Files) IsBeside(snapshots *Snapshots) bool {
+	return isSameDir(f.SnapshotsBeside(), snapshots.Dir)
+}
+
+func (f Files) isDir(path string) bool {
+	info, err := f.FS.Stat(path)
+	return err == nil && info.Dir
+}
+
+// SnapshotBytes returns the size of a snapshot's files.
+func (s *Source) SnapshotBytes(snapshot snapdir.Snapshot) (size int64) {
+	if s.manifest != nil {
+		return s.manifest.StateSize
+	}
+	files, _ := s.FS.List(snapshot.Path) // a running node may have removed it
+	for _, file := range files {
+		size += fileSize(s.FS, snapshot.Path, file.Name)
+	}
+	return size
+}
+
+// TakenAt returns the time in a snapshot's ID, if it has one.
+func TakenAt(id string) (time.Time, bool) {
+	name, ok := snapdir.ParseName(id)
+	return time.UnixMilli(int64(name.Millis)), ok
 }
 
 func describe(stored snapdir.Snapshot) (Snapshot, error) {
@@ -98,9 +176,9 @@ func (s *Snapshots) reject(id string, err error) error {
 	return nil
 }
 
-// Check reports whether a snapshot's state matches its checksums, and rejects it if not.
+// check reports whether a snapshot's state matches its checksums, and rejects it if not.
 // It needs no key. If a running node has removed the snapshot, it gives errs.ErrChanged.
-func (s *Snapshots) Check(ctx context.Context, snapshot Snapshot, progress Progress) (bool, error) {
+func (s *Snapshots) check(ctx context.Context, snapshot Snapshot, progress Progress) (bool, error) {
 	switch err := snapshot.stored.Check(ctx, nil, snapdir.Progress(progress)); {
 	case err == nil:
 		return true, nil
@@ -111,46 +189,15 @@ func (s *Snapshots) Check(ctx context.Context, snapshot Snapshot, progress Progr
 	}
 }
 
-// NewestChecked returns the snapshot that raft would start from: the newest that passes
-// Check, or the zero value.
-func (s *Snapshots) NewestChecked(ctx context.Context, progress Progress) (Snapshot, error) {
+// newestSound returns the snapshot that raft would start from: the newest that passes
+// check, or the zero value.
+func (s *Snapshots) newestSound(ctx context.Context, progress Progress) (Snapshot, error) {
 	for _, snapshot := range s.Listed {
-		if sound, err := s.Check(ctx, snapshot, progress); err != nil {
+		if sound, err := s.check(ctx, snapshot, progress); err != nil {
 			return Snapshot{}, err
 		} else if sound {
 			return snapshot, nil
 		}
 	}
 	return Snapshot{}, nil
-}
-
-// Node returns what the survey and the snapshots, listed after it, say about the node.
-func (s *Survey) Node(snapshots *Snapshots) logstate.Node {
-	var runs []Range
-	for _, run := range s.Runs() {
-		runs = append(runs, run.Range)
-	}
-	node := s.Summary.Node(runs, s.TermAt)
-	for _, listed := range snapshots.Listed {
-		node.Snapshots = append(node.Snapshots, listed.Last())
-	}
-	for _, rejected := range snapshots.Rejected {
-		name, _ := snapdir.ParseName(rejected.ID)
-		node.Snapshots = append(node.Snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
-	}
-	term, hasTerm := s.Keys[TermKey]
-	node.Term, node.HasTerm = max(Number(term), s.presentTerm()), hasTerm && !s.VoteLost
-	return node
-}
-
-// presentTerm reads the term again, or returns zero. Since the survey, a running node may
-// have reached a later one and taken a snapshot in it.
-func (s *Survey) presentTerm() uint64 {
-	files, err := meta.Read(s.openDir, s.path)
-	if err != nil {
-		return 0
-	}
-	defer files.Close()
-	term, _ := files.Get(TermKey)
-	return Number(term)
 }

@@ -51,6 +51,10 @@ type Survey struct {
 	// ID is the store's, by the majority of its files.
 	ID     uint64
 	Damage []*Damage
+	// OtherFiles names the files in the directory that lowtide did not make. RaftWAL is true if some
+	// of them are raft-wal's.
+	OtherFiles []string
+	RaftWAL    bool
 	// Notes are flaws that the store mends by itself when it is next opened.
 	Notes []string
 
@@ -73,11 +77,7 @@ type Survey struct {
 	spans    spans
 	segments []*scanned
 	openDir  vfs.Dir
-	path     string
 }
-
-// Progress is told how much of some work is done.
-type Progress func(done, total int64)
 
 // maxLooks bounds the surveys of a store whose writer keeps freeing files.
 const maxLooks = 6
@@ -96,7 +96,7 @@ func ReadSurvey(ctx context.Context, fs vfs.FS, path string, progress Progress) 
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	s.openDir, s.path = dir, path
+	s.openDir = dir
 	return s, nil
 }
 
@@ -168,20 +168,10 @@ func (s *Survey) Readable() (bounds Range, entries uint64) {
 	return bounds, entries
 }
 
-// Entry is an entry that can be read.
-type Entry struct {
-	*raft.Log
-	Stored   time.Time // by the store's clock
-	Doubtful bool
-}
-
 // Walk visits the readable entries within a range, in order.
 func (s *Survey) Walk(within Range, visit func(Entry) error) error {
 	for _, sp := range s.spans {
-		if sp.Last < within.First || sp.First > within.Last {
-			continue
-		}
-		for _, slot := range sp.part(max(sp.First, within.First), min(sp.Last, within.Last)).slots {
+		for _, slot := range sp.slotsWithin(within) {
 			entry := Entry{Log: new(raft.Log), Stored: time.Unix(0, slot.Clock), Doubtful: sp.cause != nil}
 			if err := sp.scanned.Read(slot, entry.Log); err != nil {
 				return err
@@ -218,4 +208,22 @@ func (s *Survey) Segments() (segments []private.Segment) {
 		}
 	}
 	return segments
+}
+
+// EachKey visits the stable keys that are known, in order.
+func (s *Survey) EachKey(visit func(key string, value []byte) error) error {
+	return eachOf(s.Keys, visit)
+}
+
+// Costs says what is lost with a damaged small file, or nothing.
+func (d *Damage) Costs() string {
+	switch d.File {
+	case format.MetaName:
+		return "the term and the vote"
+	case format.KeysName:
+		return "the holds and the application's stable keys"
+	case format.OddValuesName, format.EvenValuesName:
+		return "the application's stable keys whose newest value may have been there"
+	}
+	return ""
 }

@@ -60,6 +60,7 @@ func (r *surveyor) read() error {
 		return err
 	}
 	r.listDamage()
+	r.OtherFiles, r.RaftWAL = r.files.Strangers, r.files.RaftWAL()
 	return nil
 }
 

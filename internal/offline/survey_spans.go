@@ -153,3 +153,12 @@ func (l pieceSpans) Delete(from, to uint64) error {
 	}
 	return nil
 }
+
+// slotsWithin returns the slots of the span's entries that lie in a range.
+func (sp span) slotsWithin(r Range) []format.Slot {
+	both, ok := Overlap(sp.Range, r)
+	if !ok {
+		return nil
+	}
+	return sp.part(both.First, both.Last).slots
+}

@@ -189,7 +189,7 @@ func TestAnOldCopyOfTheMetaFileLosesTheVoteAndNoEntry(t *testing.T) {
 			require.NoError(t, w.disk.Damage(storePath+"/meta", 0, old))
 
 			r := w.plan(w.survey())
-			assert.True(t, r.Survey.VoteLost)
+			assert.True(t, r.From.Survey.VoteLost)
 			assert.True(t, r.LosesData)
 			require.NoError(t, w.apply(r))
 			assert.Equal(t, w.indexes(), w.reopened())

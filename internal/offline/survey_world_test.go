@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
@@ -40,7 +40,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{t: t, rng: rand.New(rand.NewPCG(seed, 0)), disk: simdisk.New(), log: map[uint64]string{}}
 	require.NoError(t, w.disk.MkdirAll("/data"))
 	require.NoError(t, w.open())
-	require.NoError(t, w.store.SetUint64([]byte(TermKey), 7))
+	require.NoError(t, w.store.SetUint64([]byte(format.TermKey), 7))
 	require.NoError(t, w.store.Set([]byte("mine"), []byte("kept")))
 	return w
 }
@@ -141,14 +141,13 @@ func (w *world) survey() *Survey {
 
 func (w *world) plan(s *Survey) Repair {
 	snapshot := Snapshot{SnapshotMeta: raft.SnapshotMeta{Index: w.snapshot, Term: 1}}
-	return Repair{Cut: s.Cut(snapshot), Survey: s, Snapshot: snapshot}
+	src := &Source{Files: Files{FS: w.disk, Path: storePath}}
+	src.adopt(s)
+	return Repair{Cut: s.Cut(snapshot), From: src, Snapshot: snapshot}
 }
 
 func (w *world) apply(r Repair) error {
-	s, err := storedir.BeginSwap(w.disk, storePath)
-	if err == nil {
-		_, err = r.Apply(w.t.Context(), s, func(int64, int64) {})
-	}
+	_, err := r.Apply(w.t.Context())
 	return err
 }
 

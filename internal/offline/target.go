@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-
-	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // A cluster comes back from one node in two ways: a restore makes a new node from a backup,
@@ -76,8 +74,8 @@ func (t Target) passes(entry *raft.Log, stored time.Time) bool {
 
 // takenBy reports whether a snapshot is known to be no later than ToTime, by its ID alone.
 func (t Target) takenBy(id string) bool {
-	name, ok := snapdir.ParseName(id)
-	return t.ToTime.IsZero() || ok && !time.UnixMilli(int64(name.Millis)).After(t.ToTime)
+	taken, ok := TakenAt(id)
+	return t.ToTime.IsZero() || ok && !taken.After(t.ToTime)
 }
 
 // point names the point to go back to.

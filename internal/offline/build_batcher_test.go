@@ -1,4 +1,4 @@
-package migrate
+package offline
 
 import (
 	"testing"
@@ -10,7 +10,7 @@ import (
 
 func TestABatchEndsAtAGap(t *testing.T) {
 	var got [][]uint64
-	batches := startBatcher(source{}, func(b batch) error {
+	batches := startBatcher(new(Source), time.Minute, func(b *batch) error {
 		var indexes []uint64
 		for _, entry := range b.entries {
 			indexes = append(indexes, entry.Index)
@@ -19,7 +19,7 @@ func TestABatchEndsAtAGap(t *testing.T) {
 		return nil
 	})
 	for _, index := range []uint64{1, 2, 5, 7, 8, 9} {
-		require.NoError(t, batches.add(&raft.Log{Index: index, AppendedAt: time.Now()}))
+		require.NoError(t, batches.add(Entry{Log: &raft.Log{Index: index}, Stored: second(1)}))
 	}
 	require.NoError(t, batches.flush())
 	require.NoError(t, batches.stop())

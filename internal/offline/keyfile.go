@@ -1,4 +1,4 @@
-package seal
+package offline
 
 import (
 	"bytes"
@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/lowtide/lowtide/internal/seal"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 )
 
 // errNoKey quotes nothing of the file, which may be a key with one mistake in it.
-var errNoKey = fmt.Errorf("a key file must hold %d bytes: raw, in hexadecimal or in base64", KeySize)
+var errNoKey = fmt.Errorf("a key file must hold %d bytes: raw, in hexadecimal or in base64", seal.KeySize)
 
 // ReadKey returns the key in a key file: 32 bytes, raw, in hexadecimal or in base64.
 // It allows what editors and shells add, which is a byte order mark, a line end of
@@ -45,7 +47,7 @@ func ReadKey(file io.Reader) ([]byte, error) {
 		base64.StdEncoding.DecodeString, base64.RawStdEncoding.DecodeString,
 		base64.URLEncoding.DecodeString, base64.RawURLEncoding.DecodeString,
 	} {
-		if key, err := decode(text); err == nil && len(key) == KeySize {
+		if key, err := decode(text); err == nil && len(key) == seal.KeySize {
 			return key, nil
 		}
 	}
@@ -57,12 +59,12 @@ func ReadKey(file io.Reader) ([]byte, error) {
 func rawKey(content []byte) []byte {
 	for _, before := range []string{"", byteOrderMark} {
 		rest, ok := bytes.CutPrefix(content, []byte(before))
-		if !ok || len(rest) < KeySize {
+		if !ok || len(rest) < seal.KeySize {
 			continue
 		}
-		switch string(rest[KeySize:]) {
+		switch string(rest[seal.KeySize:]) {
 		case "", "\n", "\r\n":
-			return rest[:KeySize]
+			return rest[:seal.KeySize]
 		}
 	}
 	return nil

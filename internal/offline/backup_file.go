@@ -1,0 +1,81 @@
+package offline
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+const (
+	flushBackup     vfs.Flush = "backup"
+	flushBackupName vfs.Flush = "name of a backup"
+)
+
+// Backup returns a backup of the node, which may be running in another process.
+func (f Files) Backup() (*Backup, error) {
+	if err := f.checkIsStore(); err != nil {
+		return nil, err
+	}
+	snapshots, err := (&Source{Files: f}).ownSnapshots()
+	if err != nil {
+		return nil, err
+	}
+	open := func() (pinned, error) { return openPinned(f.FS, f.Path) }
+	return &Backup{open: open, snapshots: snapshotsIn(f.FS, snapshots.Dir), progress: f.stage("backing up")}, nil
+}
+
+// WriteBackup writes b to a file, which goes to the owner of the store.
+func (f Files) WriteBackup(ctx context.Context, b *Backup, file string) error {
+	if f.contains(filepath.Dir(file)) {
+		return fmt.Errorf("%s is inside the store's directory, and would be lost with it: give -o a file elsewhere", file)
+	}
+	return writeWhole(vfs.Like(f.FS, f.Path), file, func(out io.Writer) error { return b.Write(ctx, out) })
+}
+
+// writeWhole gives a backup the name path only once it is complete and durable.
+func writeWhole(fsys vfs.FS, path string, write func(io.Writer) error) error {
+	path = vfs.Resolve(fsys, path)
+	if err := checkReplaceable(fsys, path); err != nil {
+		return err
+	}
+	partial := filepath.Join(filepath.Dir(path), ".lowtide-"+rand.Text()[:8]+".partial")
+	file, err := fsys.Open(partial, vfs.Create|vfs.Eager)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("no file can be made in %s: %w", filepath.Dir(path), failure.Err)
+	} else if err != nil {
+		return err
+	}
+	if err = write(io.NewOffsetWriter(file, 0)); err == nil {
+		err = file.Sync(flushBackup)
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = fsys.Rename(partial, path)
+	}
+	if err != nil {
+		return errors.Join(err, vfs.Discard(fsys, partial))
+	}
+	return fsys.SyncDir(filepath.Dir(path), flushBackupName)
+}
+
+// checkReplaceable keeps a slip in -o from costing a file that is no backup.
+func checkReplaceable(fsys vfs.FS, path string) error {
+	switch info, err := fsys.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case info.Dir:
+		return fmt.Errorf("%s is a directory: give -o the name of a file", path)
+	case info.Special:
+		return fmt.Errorf(`%s is not a regular file: use "-o -", and send standard output there`, path)
+	case info.Size > 0 && !(Files{FS: fsys, Path: path}).IsBackup():
+		return fmt.Errorf("%s exists and is not a backup, so it is not replaced", path)
+	}
+	return nil
+}

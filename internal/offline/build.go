@@ -1,0 +1,348 @@
+package offline
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"maps"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/confdb"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// Build is one copy of a Source. It goes through four stages:
+//
+//  1. Checking: the copy has room.
+//  2. Copying: the entries within Keep pass through Edit into a new store beside the path.
+//     The Ending follows them, and then the stable keys.
+//  3. Comparing: the copy is opened afresh, and all of it is compared with what it was given.
+//  4. The swap puts it at the path, and keeps the old one.
+//
+// Until the swap, nothing at the path is touched.
+type Build struct {
+	From *Source
+	To   Output
+	// Keep is the cut: the range of the entries to copy.
+	Keep Range
+	// Edit, if set, sees each of those entries. It may change one, or leave it out.
+	Edit func(Entry) (keep bool, err error)
+	// End, if set, is called after the last entry, with the highest term that Edit was shown.
+	End func(term uint64) (Ending, error)
+	// Entries that were stored within Grain all count as stored when the last of them was.
+	Grain time.Duration
+
+	// Holds are the new store's. History, if set, is its history from before the kept entries.
+	Holds   []format.Hold
+	History *confdb.History
+
+	// Suffix is what the name of the old store gains. With none, the path must be vacant.
+	Suffix string
+	// BeforeSwap, if set, runs once the copy is known to be good.
+	BeforeSwap func() error
+
+	// Status starts with the number of entries within Keep and the room that they need, which
+	// Measure can find. Report, if set, is given it at each stage and about once a megabyte.
+	Status
+	Report func(Status)
+}
+
+// Ending is how a copy ends.
+type Ending struct {
+	// Added, if set, is an entry to follow the kept ones.
+	Added *raft.Log
+	// Term is the least that the node's term may be.
+	Term uint64
+}
+
+// Stage is a part of a Build.
+type Stage string
+
+// The stages, in order.
+const (
+	Checking  Stage = "checking"
+	Copying   Stage = "copying"
+	Comparing Stage = "comparing"
+	Finished  Stage = "finished"
+)
+
+// Status says how far a Build is. migrate.Progress describes the fields.
+type Status struct {
+	Stage                  Stage
+	Done                   uint64
+	FirstIndex, LastIndex  uint64
+	Entries                uint64
+	Keys                   int
+	NeededBytes, FreeBytes int64
+	Kept                   string
+}
+
+// Output is a kind of store to copy into.
+type Output interface {
+	// room is the most that an entry with so many bytes of data takes.
+	room(data int) int64
+	// slack is what the store takes besides, when its contents take so much and its largest
+	// entry has so many bytes.
+	slack(contents, largest int64) int64
+	create(fsys vfs.FS, path string, b *Build) (writer, error)
+	open(ctx context.Context, fsys vfs.FS, path string) (*Source, error)
+}
+
+// writer fills a new store. One of finish and Close ends it, and what finish leaves needs only
+// the swap's flush.
+type writer interface {
+	append(*batch) error
+	setKeys(map[string][]byte) error
+	finish() error
+	io.Closer
+}
+
+// Measure sets the status to what a copy of all of the source holds and needs. It reads the
+// entries if readAll is set, or if nothing else tells their size.
+func (b *Build) Measure(ctx context.Context, readAll bool) error {
+	src, largest := b.From, b.From.largest
+	b.Entries = src.Entries
+	b.enter(Checking)
+	if largest > 0 && !readAll {
+		b.FirstIndex, b.LastIndex, b.Done = src.Bounds.First, src.Bounds.Last, src.Entries
+		b.NeededBytes = src.size + int64(src.Entries)*b.To.room(0)
+	} else {
+		largest = 0
+		err := b.walk(ctx, src, WholeLog, func(entry Entry) error {
+			if b.Done == 1 {
+				b.FirstIndex = entry.Index
+			}
+			b.LastIndex, largest = entry.Index, max(largest, int64(dataSize(entry.Log)))
+			b.NeededBytes += b.To.room(dataSize(entry.Log))
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	err := src.reader.EachKey(func(key string, value []byte) error {
+		const copies = 2 // bolt's branch pages repeat keys
+		b.Keys++
+		b.NeededBytes += copies * b.To.room(len(key)+len(value))
+		return nil
+	})
+	b.Entries = b.Done
+	b.NeededBytes += b.To.slack(b.NeededBytes, largest)
+	return err
+}
+
+// Rehearse does all of Run that writes nothing.
+func (b *Build) Rehearse(fsys vfs.FS, path string) error {
+	err := b.check(fsys, path)
+	if err == nil {
+		b.enter(Finished)
+	}
+	return err
+}
+
+// Run replaces what is at path with the copy. The caller has the path's lock, through From.
+func (b *Build) Run(ctx context.Context, fsys vfs.FS, path string) (err error) {
+	s, err := storedir.BeginSwap(fsys, path) // before the check, since it frees the room of an earlier attempt
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Abort()) }()
+	if err := b.fill(ctx, s); err != nil {
+		return err
+	}
+	if b.BeforeSwap != nil {
+		if err := b.BeforeSwap(); err != nil {
+			return err
+		}
+	}
+	s.Source = b.From
+	if b.From.LastCheck != nil {
+		s.LastCheck = b.From.LastCheck
+	}
+	b.Kept, err = s.Commit(b.Suffix)
+	if err == nil {
+		b.enter(Finished)
+	}
+	return err
+}
+
+// fill is Run up to the swap.
+func (b *Build) fill(ctx context.Context, s *storedir.Swap) error {
+	if err := b.check(s.FS, s.Path); err != nil {
+		return err
+	}
+	b.enter(Copying)
+	w, err := b.To.create(s.FS, s.Copy, b)
+	if err != nil {
+		return err
+	}
+	written := newDigest(maphash.MakeSeed())
+	ending, err := b.copyEntries(ctx, w, written)
+	if err == nil {
+		err = b.copyKeys(w, written, ending.Term)
+	}
+	if err != nil {
+		return errors.Join(err, w.Close())
+	}
+	if err := w.finish(); err != nil {
+		return err
+	}
+	return b.compare(ctx, s, written)
+}
+
+func (b *Build) check(fsys vfs.FS, path string) (err error) {
+	b.Stage = Checking
+	if b.Suffix != "" {
+		if b.Kept, err = storedir.KeptName(fsys, path, b.Suffix); err != nil {
+			return err
+		}
+	}
+	if b.FreeBytes, err = freeBytes(fsys, filepath.Dir(path)); err != nil {
+		return err
+	}
+	b.report()
+	if b.FreeBytes >= 0 && b.NeededBytes > b.FreeBytes { // where that is unknown, the copy fails cleanly
+		return fmt.Errorf("%w: a copy of %s needs %d MiB beside it, and %d MiB are free",
+			vfs.ErrNoSpace, path, b.NeededBytes>>20+1, b.FreeBytes>>20)
+	}
+	return nil
+}
+
+func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (ending Ending, err error) {
+	batches := startBatcher(b.From, b.Grain, func(next *batch) error {
+		for _, entry := range next.entries {
+			written.addEntry(entry)
+		}
+		return w.append(next)
+	})
+	defer func() { _ = batches.stop() }() // also if Report or a caller's store panics
+
+	var term uint64
+	err = b.walk(ctx, b.From, b.Keep, func(entry Entry) error {
+		term = max(term, entry.Term)
+		if b.Edit != nil {
+			keep, err := b.Edit(entry)
+			if !keep || err != nil {
+				return err
+			}
+		}
+		return batches.add(entry)
+	})
+	if err == nil && b.Done != b.Entries {
+		err = fmt.Errorf("the source had %d entries and gave %d", b.Entries, b.Done)
+	}
+	if err == nil && b.End != nil {
+		ending, err = b.End(term)
+	}
+	if err == nil && ending.Added != nil {
+		err = batches.addNew(ending.Added)
+	}
+	if err == nil {
+		err = batches.flush()
+	}
+	return ending, cmp.Or(err, batches.stop())
+}
+
+// copyKeys copies the stable keys about a megabyte at a time, and raises the term to least.
+// Raft's own go last and together, since a vote is two of them.
+func (b *Build) copyKeys(w writer, written *digest, least uint64) error {
+	set := func(keys map[string][]byte) error {
+		for key, value := range keys {
+			written.addKey(key, value)
+		}
+		return w.setKeys(keys)
+	}
+	rafts, pending, size := map[string][]byte{}, map[string][]byte{}, 0
+	err := b.From.reader.EachKey(func(key string, value []byte) error {
+		if format.IsRaftKey(key) {
+			rafts[key] = value
+			return nil
+		}
+		pending[key] = value
+		size += format.ValueHeaderSize + len(key) + len(value)
+		if size < batchBytes {
+			return nil
+		}
+		defer clear(pending)
+		size = 0
+		return set(pending)
+	})
+	if err != nil {
+		return err
+	}
+	if number(rafts[format.TermKey]) < least {
+		rafts[format.TermKey] = binary.BigEndian.AppendUint64(nil, least)
+	}
+	maps.Copy(pending, rafts)
+	return set(pending)
+}
+
+func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) error {
+	b.enter(Comparing)
+	copied, err := b.To.open(ctx, s.FS, s.Copy)
+	if err != nil {
+		return err
+	}
+	defer copied.Close()
+	read := newDigest(written.entries.Seed())
+	err = b.walk(ctx, copied, WholeLog, func(entry Entry) error {
+		read.addEntry(entry.Log)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	err = copied.reader.EachKey(func(key string, value []byte) error {
+		read.addKey(key, value)
+		return nil
+	})
+	if err == nil && (!read.equal(written) || len(copied.Damage()) > 0) {
+		err = fmt.Errorf("the copy in %s differs from its source: the disk may be failing", s.Copy)
+	}
+	return err
+}
+
+// walk visits entries of src, and keeps up the status of the stage.
+func (b *Build) walk(ctx context.Context, src *Source, within Range, visit func(Entry) error) error {
+	unreported := 0
+	err := src.walk(within, func(entry Entry) error {
+		unreported += weight(entry.Log)
+		if unreported >= batchBytes {
+			unreported = 0
+			b.report()
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+		}
+		b.Done++
+		return visit(entry)
+	})
+	if err != nil {
+		return err
+	}
+	b.report()
+	return ctx.Err()
+}
+
+func (b *Build) enter(stage Stage) {
+	b.Stage = stage
+	if stage != Finished {
+		b.Done = 0
+	}
+	b.report()
+}
+
+func (b *Build) report() {
+	if b.Report != nil {
+		b.Report(b.Status)
+	}
+}

@@ -1,0 +1,96 @@
+package offline
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/seal"
+)
+
+// Info is what a little reading adds to the fields of a Source.
+type Info struct {
+	FirstTerm, LastTerm uint64
+	Term, VoteTerm      uint64
+	Candidate           string
+	// Keys has the size of the value of each of the application's stable keys.
+	Keys map[string]int
+	// Encryption is "off", "complete", or "partial" until Purge has sealed the rest.
+	Encryption string
+	Space      Space
+	Segments   []SegmentSpace
+}
+
+// Info reads the ends of the log and the stable keys, around any damage that it meets there.
+func (s *Source) Info(ctx context.Context) (Info, error) {
+	info, err := s.readInfo()
+	if !s.needsSurvey(err) {
+		return info, err
+	}
+	if err := s.survey(ctx); err != nil {
+		return Info{}, err
+	}
+	return s.readInfo()
+}
+
+func (s *Source) readInfo() (info Info, err error) {
+	if info.FirstTerm, err = s.termAt(s.Bounds.First); err != nil {
+		return info, err
+	}
+	if info.LastTerm, err = s.termAt(s.Bounds.Last); err != nil {
+		return info, err
+	}
+	ring, err := seal.DecodeRing(s.Ring)
+	switch {
+	case err != nil:
+		info.Encryption = "off"
+	case ring.Mixed:
+		info.Encryption = "partial"
+	default:
+		info.Encryption = "complete"
+	}
+	if s.manifest != nil {
+		info.Term = s.manifest.Term
+	}
+	info.Keys = map[string]int{}
+	err = s.reader.EachKey(func(key string, value []byte) error {
+		switch key {
+		case format.TermKey:
+			info.Term = number(value)
+		case format.VoteTermKey:
+			info.VoteTerm = number(value)
+		case format.VoteCandidateKey:
+			info.Candidate = string(value)
+		default:
+			info.Keys[key] = ring.ValueSize(value)
+		}
+		return nil
+	})
+	if err != nil {
+		return info, err
+	}
+	info.Space, info.Segments, err = s.space()
+	return info, err
+}
+
+// termAt returns the term of an entry that s had when it was opened.
+func (s *Source) termAt(index uint64) (term uint64, err error) {
+	found := s.Entries == 0
+	err = s.walk(Range{First: index, Last: index}, func(entry Entry) error {
+		term, found = entry.Term, true
+		return ErrEnough
+	})
+	if err == nil && !found {
+		err = errs.ErrChanged // a running node has deleted an end of the log
+	}
+	return term, err
+}
+
+// number returns the number that SetUint64 stored as value, or zero.
+func number(value []byte) uint64 {
+	if len(value) != 8 {
+		return 0
+	}
+	return binary.BigEndian.Uint64(value)
+}

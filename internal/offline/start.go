@@ -1,0 +1,94 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/meta"
+	"github.com/lowtide/lowtide/internal/snapdir"
+)
+
+// Start says whether raft can start from a node's snapshots and its log, by logstate's rule.
+type Start struct {
+	Snapshots *Snapshots
+	// From is the snapshot that raft would start from, or the zero value.
+	From Snapshot
+	// Missing are entries that the node had, and that are now in neither.
+	Missing *Range
+	// Problem says why the term, the log and the snapshots do not belong together.
+	Problem string
+	// CanStart takes no account of damage to the store.
+	CanStart bool
+}
+
+// CheckStart checks the snapshots of a surveyed store up to the first that is sound, or with all
+// every one. It lists them after the survey, so that beside a running node they reach its log.
+func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err error) {
+	progress := s.stage("checking the snapshots")
+	err = UntilSteady(func() (err error) {
+		start.Snapshots, err = s.ownSnapshots()
+		if err == nil {
+			start.From, err = start.Snapshots.newestSound(ctx, progress)
+		}
+		return err
+	})
+	if err != nil {
+		return start, err
+	}
+	listed := start.Snapshots.Listed
+	at := slices.IndexFunc(listed, func(other Snapshot) bool { return other.ID == start.From.ID })
+	if all && at >= 0 {
+		for _, older := range listed[at+1:] {
+			_, err := start.Snapshots.check(ctx, older, progress)
+			if err != nil && !errors.Is(err, errs.ErrChanged) {
+				return start, err
+			}
+		}
+	}
+	refusal := s.node(start.Snapshots).CheckStart(start.From.Last())
+	switch {
+	case refusal == nil:
+		// Raft gives up if it has snapshots and none of them opens.
+		start.CanStart = start.From.ID != "" || len(start.Snapshots.Rejected) == 0
+	case refusal.Reason == logstate.EntriesMissing:
+		start.Missing = &refusal.Missing
+	default:
+		start.Problem = refusal.Cause()
+	}
+	return start, nil
+}
+
+// node returns what the survey and the snapshots, listed after it, say about the node.
+func (s *Source) node(snapshots *Snapshots) logstate.Node {
+	var runs []Range
+	for _, run := range s.Survey.Runs() {
+		runs = append(runs, run.Range)
+	}
+	node := s.Summary.Node(runs, s.Survey.TermAt)
+	for _, listed := range snapshots.Listed {
+		node.Snapshots = append(node.Snapshots, listed.Last())
+	}
+	for _, rejected := range snapshots.Rejected {
+		name, _ := snapdir.ParseName(rejected.ID)
+		node.Snapshots = append(node.Snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
+	}
+	term, hasTerm := s.Survey.Keys[format.TermKey]
+	node.Term, node.HasTerm = max(number(term), s.presentTerm()), hasTerm && !s.Survey.VoteLost
+	return node
+}
+
+// presentTerm reads the term again, or returns zero. Since the survey, a running node may
+// have reached a later one and taken a snapshot in it.
+func (s *Source) presentTerm() uint64 {
+	files, err := meta.Read(s.Survey.openDir, s.Path)
+	if err != nil {
+		return 0
+	}
+	defer files.Close()
+	term, _ := files.Get(format.TermKey)
+	return number(term)
+}
