@@ -17,47 +17,26 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # Imports point down the diagram in docs/architecture.md. None of these can
-    # import package lowtide or what lies above it, since that would be a cycle.
+    # Imports point down the diagram in docs/architecture.md. Any other import
+    # that points up would be a cycle.
     depguard:
       rules:
-        leaves:
+        below-the-journal:
           files:
             - "!$test"
             - "**/{index,segment,confdb,allocator}/*.go"
-            - "**/internal/{errs,format,meta,metrics,storedir,vfs}/*.go"
-          deny:
-            - pkg: github.com/lowtide/lowtide/internal/logstate
-            - pkg: github.com/lowtide/lowtide/internal/journal
-            - pkg: github.com/lowtide/lowtide/internal/cleaner
-            - pkg: github.com/lowtide/lowtide/internal/retention
-            - pkg: github.com/lowtide/lowtide/internal/replication
-        logstate:
-          files: ["!$test", "**/internal/logstate/*.go"]
+            - "**/internal/{errs,format,logstate,meta,metrics,seal,snapdir,storedir,vfs}/*.go"
           deny:
             - pkg: github.com/lowtide/lowtide/internal/journal
-            - pkg: github.com/lowtide/lowtide/internal/cleaner
-            - pkg: github.com/lowtide/lowtide/internal/retention
             - pkg: github.com/lowtide/lowtide/internal/replication
-        journal:
-          files: ["!$test", "**/internal/journal/*.go"]
+        beside-replication:
+          files: ["!$test", "**/internal/{journal,retention}/*.go"]
           deny:
-            - pkg: github.com/lowtide/lowtide/internal/cleaner
-            - pkg: github.com/lowtide/lowtide/internal/retention
-            - pkg: github.com/lowtide/lowtide/internal/replication
-        cleaner:
-          files: ["!$test", "**/internal/cleaner/*.go"]
-          deny:
-            - pkg: github.com/lowtide/lowtide/internal/retention
             - pkg: github.com/lowtide/lowtide/internal/replication
         keyless:
-          files: ["!$test", "**/{index,segment,allocator}/*.go", "**/internal/{logstate,journal,cleaner,retention,replication,meta}/*.go"]
+          files: ["!$test", "**/{index,segment,allocator}/*.go", "**/internal/{logstate,journal,retention,replication,meta}/*.go"]
           deny:
-            - {pkg: github.com/lowtide/lowtide/internal/seal, desc: only the engine and the tools see keys}
-        retention:
-          files: ["!$test", "**/internal/retention/*.go"]
-          deny:
-            - pkg: github.com/lowtide/lowtide/internal/replication
+            - {pkg: github.com/lowtide/lowtide/internal/seal, desc: only the root and the tools see keys}
         product:
           files: ["!$test", "!**/internal/testkit/**", "!**/raft_test/**"]
           deny:

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lowtide/lowtide/internal/cleaner"
+	"github.com/lowtide/lowtide/internal/retention"
 )
 
 // CleanerOptions configures a Cleaner. The zero value has two workers, which
@@ -33,7 +33,10 @@ type Window struct {
 	Location *time.Location
 }
 
-const day = 24 * time.Hour
+const (
+	day         = 24 * time.Hour
+	defaultPace = 256 << 20
+)
 
 func (w Window) contains(t time.Time) bool {
 	hour, minute, second := t.In(cmp.Or(w.Location, time.Local)).Clock()
@@ -49,8 +52,8 @@ func (w Window) contains(t time.Time) bool {
 // is full or it is over MaxBytes or MinFreeDisk, is cleaned whatever the pace and
 // the window. An idle Cleaner has no goroutine. A pass that fails is logged by its store.
 type Cleaner struct {
-	pool    *cleaner.Pool // nil unless it came from NewCleaner
-	invalid error         // what is wrong with its options
+	pool    *retention.Pool // nil unless it came from NewCleaner
+	invalid error           // what is wrong with its options
 }
 
 // NewCleaner returns a Cleaner to pass to Open in Options. If opts cannot work,
@@ -63,8 +66,8 @@ func NewCleaner(opts CleanerOptions) *Cleaner {
 	case w.Start < 0 || w.Start >= day || w.End < 0 || w.End > day:
 		invalid = errors.New("the Cleaner's Window must start and end within 24 hours after midnight")
 	}
-	return &Cleaner{invalid: invalid, pool: cleaner.NewPool(cleaner.PoolConfig{
-		Workers: cmp.Or(opts.Workers, 2), BytesPerSecond: cmp.Or(opts.DeleteBytesPerSecond, cleaner.DefaultPace),
+	return &Cleaner{invalid: invalid, pool: retention.NewPool(retention.PoolConfig{
+		Workers: cmp.Or(opts.Workers, 2), BytesPerSecond: cmp.Or(opts.DeleteBytesPerSecond, defaultPace),
 		InWindow: opts.Window.contains, Snapshots: max(1, opts.MaxSnapshots),
 	})}
 }
@@ -109,9 +112,8 @@ type CleanerStats struct {
 
 // Stats returns the Cleaner's figures.
 func (c *Cleaner) Stats() CleanerStats {
-	if c.pool != nil {
-		s := c.pool.Stats()
-		return CleanerStats{s.Members, s.Waiting, s.Running, s.Passes, s.Failures, s.Busy, uint64(s.Freed), s.Snapshots}
+	if c.pool == nil {
+		return CleanerStats{}
 	}
-	return CleanerStats{}
+	return CleanerStats(c.pool.Stats())
 }

@@ -21,6 +21,7 @@ require (
 	go.etcd.io/bbolt v1.3.6
 	golang.org/x/sys v0.50.0
 	golang.org/x/text v0.44.0
+	golang.org/x/time v0.16.0
 	pgregory.net/rapid v1.3.0
 )
 

@@ -119,7 +119,7 @@ func (s *Store) startSealing() error {
 
 // sealWhatIsPlain is step 3. Whatever an interrupted call has sealed stays so.
 func (s *Store) sealWhatIsPlain(ctx context.Context, sealer *seal.Sealer) error {
-	if err := s.cleaner.Rewrite(ctx, sealer.PlainThrough, sealer.SealStored); err != nil {
+	if err := s.retention.Rewrite(ctx, sealer.PlainThrough, sealer.SealStored); err != nil {
 		return err
 	}
 	err := s.log.Meta().Convert(ctx, sealer.SealStoredValue)

@@ -41,10 +41,10 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 		return errs.Wrap(err)
 	}
 	err = s.append(batch)
-	if errs.OnlyFull(err) && s.cleaner.MakeRoom() {
+	if errs.OnlyFull(err) && s.retention.MakeRoom() {
 		err = s.append(batch)
 	}
-	s.cleaner.Appended(err)
+	s.retention.Appended(err)
 	if err != nil {
 		return errs.Wrap(err)
 	}

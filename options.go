@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lowtide/lowtide/allocator"
-	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/metrics"
 	"github.com/lowtide/lowtide/internal/private"
@@ -138,7 +137,7 @@ func (o Options) validate() error {
 }
 
 // pool returns the pool that cleans the store, which is its own unless one is shared.
-func (o Options) pool() *cleaner.Pool {
+func (o Options) pool() *retention.Pool {
 	if o.Cleaner == nil {
 		return NewCleaner(CleanerOptions{Workers: 1}).pool
 	}
@@ -163,16 +162,12 @@ func (o Options) journalConfig(path string, env private.Env) journal.Config {
 			Lock:   o.LockSpares,
 			Logger: cmp.Or(o.Logger, hclog.NewNullLogger()),
 			Now:    env.Now,
-			Manual: env.Manual,
 		},
 		Lazy:           o.Sync != SyncAlways,
 		MaxMappedBytes: cmp.Or(o.MaxMappedBytes, defaultMappedBytes),
 		Random:         env.Random,
 		Metrics:        metrics.New("lowtide", o.Name),
 		OnFailure:      o.OnFailure,
-	}
-	if o.Sync == SyncPeriodic && !env.Manual {
-		c.FlushAfter = cmp.Or(o.SyncInterval, defaultSyncInterval)
 	}
 	if o.WriteMode == WriteMmap {
 		c.Mode |= vfs.Mapped

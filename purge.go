@@ -11,7 +11,7 @@ import (
 //  1. Raft takes a snapshot and calls DeleteRange, which raises the requested mark.
 //  2. The rules (internal/retention) place the effective mark at or below that.
 //     Floors and holds keep it back, and ceilings push it on.
-//  3. A cleaning pass (internal/cleaner) runs the rules again, and then recycles or
+//  3. A cleaning pass (pass.go there) runs the rules again, and then recycles or
 //     removes the segments that have no live entry. Passes run in the background,
 //     and Purge runs one now.
 
@@ -28,14 +28,14 @@ func (s *Store) Purge(ctx context.Context) error {
 		return err
 	}
 	sealer := s.sealer.Load()
-	err := s.cleaner.Purge(ctx)
+	err := s.retention.Purge(ctx)
 	if err != nil || sealer == nil || !sealer.Mixed {
 		return errs.Wrap(err)
 	}
 	if err := s.sealWhatIsPlain(ctx, sealer); err != nil {
 		return errs.Wrap(err)
 	}
-	return errs.Wrap(s.cleaner.Purge(ctx))
+	return errs.Wrap(s.retention.Purge(ctx))
 }
 
 // Hold keeps the entry at Index, and all later ones, from raft's compaction.

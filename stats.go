@@ -114,10 +114,10 @@ func (s *Store) Stats() Stats {
 		stats.Failure = err.Error()
 	}
 
-	r, c := s.retention.Status(), s.cleaner.Status()
+	r := s.retention.Status()
 	stats.KeptBy, stats.CeilingUnmet = r.KeptBy.String(), r.CeilingUnmet
 	stats.SnapshotRequests, stats.SnapshotFailure = r.SnapshotRequests, r.SnapshotFailure
-	stats.Passes, stats.FreedBytes, stats.PassFailure, stats.NoSpace = c.Passes, c.FreedBytes, c.Failure, c.NoSpace
+	stats.Passes, stats.FreedBytes, stats.PassFailure, stats.NoSpace = r.Passes, r.FreedBytes, r.PassFailure, r.NoSpace
 	return stats
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/meta"
@@ -44,7 +43,6 @@ type Store struct {
 
 	// These are nil in a read-only store.
 	retention   *retention.Keeper
-	cleaner     *cleaner.Cleaner
 	replication *replication.Node
 
 	// sealer is nil unless the store is encrypted and has its key. A read-only store that
@@ -100,10 +98,25 @@ func open(path string, opts Options, env private.Env) (*Store, error) {
 		s.endLife()
 		return nil, err
 	}
-	if opts.VerifyInterval > 0 && !env.Manual {
-		s.verifying.Go(func() { s.verifyEvery(opts.VerifyInterval) })
+	if !env.Manual {
+		s.startBackground(opts)
 	}
 	return s, nil
+}
+
+// startBackground starts every goroutine and timer that the store has of its own accord.
+func (s *Store) startBackground(opts Options) {
+	if s.readOnly == nil {
+		var flushAfter time.Duration
+		if opts.Sync == SyncPeriodic {
+			flushAfter = cmp.Or(opts.SyncInterval, defaultSyncInterval)
+		}
+		s.journal.Start(flushAfter)
+		s.retention.Start()
+	}
+	if opts.VerifyInterval > 0 {
+		s.verifying.Go(func() { s.verifyEvery(opts.VerifyInterval) })
+	}
 }
 
 func (s *Store) openForReading(config journal.Config, opts Options, env private.Env) error {
@@ -150,17 +163,14 @@ func (s *Store) openForWriting(config journal.Config, opts Options, env private.
 	}
 	s.log = &s.journal.Reader
 	s.replication = replication.New(s.journal, s.logger, s.life.Done())
-	s.cleaner = cleaner.New(cleaner.Config{Life: s.life, Journal: s.journal, Pool: opts.pool(), Logger: s.logger, Metrics: s.metrics})
-	s.retention = retention.New(retention.Config{Cleaner: s.cleaner, Cluster: s.replication, Limits: opts.limits(), FreeDisk: s.log.FreeDisk})
+	s.retention = retention.New(retention.Config{
+		Life: s.life, Journal: s.journal, Cluster: s.replication, Pool: opts.pool(), Limits: opts.limits(),
+		Logger: s.logger, Metrics: s.metrics,
+	})
 	s.allowWhatIsPlain()
 	if err := s.start(opts); err != nil {
 		return errors.Join(err, s.closeParts(), dir.Abandon())
 	}
-	var interval time.Duration
-	if !env.Manual {
-		interval = (*retention.Policy)(&opts.Retention).Interval()
-	}
-	s.cleaner.Start(s.retention.Enforce, interval)
 	return nil
 }
 
@@ -208,7 +218,7 @@ func (s *Store) closeParts() error {
 	if s.readOnly != nil {
 		return s.readOnly.Close()
 	}
-	s.cleaner.Stop()
+	s.retention.Stop()
 	return errors.Join(s.journal.Close(), s.log.Meta().Close())
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+	"golang.org/x/time/rate"
 
 	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/errs"
@@ -23,7 +24,7 @@ import (
 func (s *Store) Verify(ctx context.Context) error { return s.readError(s.verify(ctx, nil)) }
 
 // verify pins nothing, since it may take long and what is deleted meanwhile cannot matter.
-func (s *Store) verify(ctx context.Context, pace *pacer) error {
+func (s *Store) verify(ctx context.Context, pace *rate.Limiter) error {
 	err := s.verifyEntries(ctx, pace)
 	if err == nil {
 		err = s.verifySegments(ctx, pace)
@@ -32,14 +33,14 @@ func (s *Store) verify(ctx context.Context, pace *pacer) error {
 		opener := s.opener()
 		err = s.log.Meta().VerifyEach(ctx, func(key string, value []byte) error {
 			_, err := s.openValue(opener, key, value)
-			return cmp.Or(err, pace.spend(ctx, int64(len(value))))
+			return cmp.Or(err, spend(ctx, pace, int64(len(value))))
 		})
 	}
 	return err
 }
 
 // verifyEntries reports the first run of damaged entries.
-func (s *Store) verifyEntries(ctx context.Context, pace *pacer) error {
+func (s *Store) verifyEntries(ctx context.Context, pace *rate.Limiter) error {
 	var run *errs.CorruptError
 	var entry raft.Log
 	opener := s.opener()
@@ -66,7 +67,7 @@ func (s *Store) verifyEntries(ctx context.Context, pace *pacer) error {
 		case err != nil:
 			return err
 		}
-		_ = pace.spend(ctx, int64(len(entry.Data)+len(entry.Extensions))) // the loop ends with ctx
+		_ = spend(ctx, pace, int64(len(entry.Data)+len(entry.Extensions))) // the loop ends with ctx
 	}
 	if run != nil {
 		return run
@@ -74,7 +75,7 @@ func (s *Store) verifyEntries(ctx context.Context, pace *pacer) error {
 	return ctx.Err()
 }
 
-func (s *Store) verifySegments(ctx context.Context, pace *pacer) error {
+func (s *Store) verifySegments(ctx context.Context, pace *rate.Limiter) error {
 	for _, table := range s.log.Visible().Tables {
 		// A newer state may have another table for the segment, or none.
 		salt := table.Segment.Salt
@@ -87,7 +88,9 @@ func (s *Store) verifySegments(ctx context.Context, pace *pacer) error {
 			if state.Tables[i] == state.Active {
 				end = state.End.Offset
 			}
-			return state.Tables[i].Check(end, func(frame *segment.Frame) error { return pace.spend(ctx, frame.End-frame.Offset) })
+			return state.Tables[i].Check(end, func(frame *segment.Frame) error {
+				return spend(ctx, pace, frame.End-frame.Offset)
+			})
 		})
 		if err != nil {
 			return err
@@ -108,6 +111,7 @@ type verified struct {
 func (s *Store) verifyEvery(interval time.Duration) {
 	timer := time.NewTimer(rand.N(interval))
 	defer timer.Stop()
+	pace := rate.NewLimiter(pacedBytes, burstBytes)
 	for checks := uint64(1); ; checks++ {
 		select {
 		case <-timer.C:
@@ -115,7 +119,7 @@ func (s *Store) verifyEvery(interval time.Duration) {
 			return
 		}
 		start := time.Now()
-		err := s.verify(s.life, &pacer{})
+		err := s.verify(s.life, pace)
 		if s.life.Err() != nil {
 			return // a check that Close cut short says nothing
 		}
@@ -137,32 +141,18 @@ func (s *Store) verifyEvery(interval time.Duration) {
 
 // A paced check reads at most 16 MiB a second, in bursts that are short beside a flush.
 const (
+	pacedBytes = 16 << 20
 	burstBytes = 128 << 10
-	burstPause = 8 * time.Millisecond
 	// readCost is added to the size of each read, so that tiny ones are paced too.
 	readCost = 256
 )
 
-// pacer slows a check down. A nil one does not.
-type pacer struct{ owed int64 }
-
-// spend accounts for a read, and pauses as long as the pace requires, or until ctx ends.
-func (p *pacer) spend(ctx context.Context, bytes int64) error {
-	if p == nil {
-		return ctx.Err()
-	}
-	p.owed += bytes + readCost
-	bursts := p.owed / burstBytes
-	if p.owed %= burstBytes; bursts == 0 {
-		return ctx.Err()
-	}
-	return sleep(ctx, time.Duration(bursts)*burstPause)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+// spend accounts for a read, and pauses as long as pace requires, or until ctx ends. pace may be nil.
+func spend(ctx context.Context, pace *rate.Limiter, bytes int64) error {
+	for left := bytes + readCost; pace != nil && left > 0; left -= burstBytes {
+		if err := pace.WaitN(ctx, int(min(left, burstBytes))); err != nil {
+			return err
+		}
 	}
 	return ctx.Err()
 }

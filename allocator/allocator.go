@@ -33,7 +33,6 @@ type Config struct {
 	Lock   bool     // mlock the spares
 	Logger hclog.Logger
 	Now    func() time.Time
-	Manual bool // no goroutine: the owner calls Work
 }
 
 // Limits may change at any time.
@@ -88,9 +87,6 @@ type Allocator struct {
 func New(config Config, limits Limits, unused []File, last format.FileNumber) *Allocator {
 	a := &Allocator{config: config, limits: limits, sizer: sizer{target: MinSize}, last: max(last, format.SecondReserve)}
 	a.worker = vfs.NewTask(a.Work)
-	if config.Manual {
-		a.worker.Stop()
-	}
 	for _, f := range unused {
 		if f.Number.IsReserve() {
 			a.reserves[f.Number-format.FirstReserve] = f.Size
@@ -100,6 +96,9 @@ func New(config Config, limits Limits, unused []File, last format.FileNumber) *A
 	}
 	return a
 }
+
+// Start has Work run in the background from now on, whenever there is some.
+func (a *Allocator) Start() { a.worker.Start() }
 
 // SetLimits changes the limits. Trim removes the spares that they rule out.
 func (a *Allocator) SetLimits(limits Limits) {

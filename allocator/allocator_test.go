@@ -40,7 +40,7 @@ func newFixture(t *testing.T, limits Limits, unused ...File) *fixture {
 		last = max(last, file.Number)
 	}
 	f.Allocator = New(Config{
-		FS: f.disk, Dir: "/", Mode: vfs.Write, Manual: true,
+		FS: f.disk, Dir: "/", Mode: vfs.Write,
 		Logger: hclog.New(&hclog.LoggerOptions{Output: &f.log}), Now: func() time.Time { return f.now },
 	}, limits, unused, last)
 	t.Cleanup(func() {
@@ -171,6 +171,7 @@ func TestTakeNeverWaitsForASpare(t *testing.T) {
 			return simdisk.Fault{}
 		})
 		a := New(Config{FS: disk, Dir: "/", Mode: vfs.Write, Logger: hclog.NewNullLogger(), Now: time.Now}, defaultLimits, nil, 0)
+		a.Start()
 		a.Want()
 		synctest.Wait()
 		file, err := a.Take(1, Log{})

@@ -82,11 +82,8 @@ func (t *Table) DiskBytes() int64 { return t.Segment.Size + t.fileSize.Load() }
 // Weight estimates what n of the records take on the disk, with their slots
 // and their share of the frames.
 func (t *Table) Weight(n uint32) int64 {
-	count := t.count.Load()
-	if count == 0 {
-		return 0
-	}
-	return int64(uint64(t.length.Load())*uint64(n)/uint64(count)) + int64(n)*format.IndexedSize
+	ref := format.SegmentRef{Length: t.length.Load(), Count: t.count.Load()}
+	return ref.BytesOf(n) + int64(n)*format.IndexedSize
 }
 
 // Add takes in the segment's next frame and returns the number of its first

@@ -12,6 +12,14 @@ type SegmentRef struct {
 	Residue bool
 }
 
+// BytesOf estimates how much of the segment n of its records take, from their mean size.
+func (r SegmentRef) BytesOf(n uint32) int64 {
+	if r.Count == 0 {
+		return 0
+	}
+	return int64(uint64(r.Length) * uint64(n) / uint64(r.Count))
+}
+
 // ExtentRef is a run of consecutive slots in one segment whose entries are all
 // live and ascend.
 type ExtentRef struct {

@@ -170,9 +170,7 @@ func (j *Journal) publishLocked(next *written, size int64) {
 	if j.config.Lazy {
 		j.visible.Store(&next.State)
 	}
-	if j.config.FlushAfter > 0 {
-		j.flusher.startTimer(j.config.FlushAfter, j.Sync)
-	}
+	j.flusher.startTimer(j.Sync)
 	j.commits.Add(1)
 	j.writtenBytes.Add(uint64(size))
 }

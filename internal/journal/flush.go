@@ -31,7 +31,8 @@ type flusher struct {
 	shown   format.Position // the end of the last state that was passed to Show
 
 	timerSet atomic.Bool
-	timer    *time.Timer // guarded by the commit lock
+	timer    *time.Timer // guarded by the commit lock, as is after
+	after    time.Duration
 }
 
 // Await returns once the log up to end is as durable as the sync policy promises.
@@ -76,7 +77,8 @@ func (j *Journal) flush(end format.Position) error {
 		f.mu.Lock()
 		f.busy = false
 		f.done.Broadcast()
-		if j.flushes.Add(1); err != nil {
+		j.flushes.Add(1)
+		if err != nil {
 			return err
 		}
 		j.setDurableLocked(head)
@@ -123,10 +125,10 @@ func (j *Journal) RecordFlush() error {
 	}))
 }
 
-// startTimer runs sync after interval, unless it is already due.
-func (f *flusher) startTimer(interval time.Duration, sync func() error) {
-	if !f.timerSet.Swap(true) {
-		f.timer = time.AfterFunc(interval, func() {
+// startTimer runs sync after f.after, unless that is zero or it is already due.
+func (f *flusher) startTimer(sync func() error) {
+	if f.after > 0 && !f.timerSet.Swap(true) {
+		f.timer = time.AfterFunc(f.after, func() {
 			f.timerSet.Store(false)
 			_ = sync() // a failure is sticky, and so reported by the next write
 		})

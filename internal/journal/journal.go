@@ -23,7 +23,6 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/lowtide/lowtide/allocator"
 	"github.com/lowtide/lowtide/confdb"
@@ -42,11 +41,8 @@ type Config struct {
 	allocator.Config
 	// Life ends when the store begins to close.
 	Life context.Context
-	// Lazy makes Await return without a flush. FlushAfter, unless it is zero, is then the
-	// longest that a write stays unflushed.
-	Lazy       bool
-	FlushAfter time.Duration
-
+	// Lazy makes Await return without a flush.
+	Lazy           bool
 	MaxMappedBytes int64
 	Random         func() uint64
 	Metrics        metrics.Reporter

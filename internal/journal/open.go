@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"time"
 
 	"github.com/lowtide/lowtide/allocator"
 	"github.com/lowtide/lowtide/internal/errs"
@@ -17,13 +18,10 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j.init(config)
 	j.meta.Store(files)
 	j.commit.mu, j.flusher.done.L = vfs.NewFairMutex(), &j.flusher.mu
-	if j.indexer = vfs.NewTask(j.SaveIndexes); config.Manual {
-		j.indexer.Stop()
-	}
+	j.indexer = vfs.NewTask(j.SaveIndexes)
 
 	found, err := readLog(j.dir, files, j.indexer.Kick)
 	if err != nil {
-		j.indexer.Stop()
 		return nil, err
 	}
 	head := &written{State: *found.state}
@@ -31,7 +29,6 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j.head.Store(head)
 	j.visible.Store(&head.State)
 	if err := j.resume(found, head); err != nil {
-		j.indexer.Stop()
 		return nil, errors.Join(err, j.release())
 	}
 	if errs.CheckInvariants {
@@ -48,13 +45,27 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	return j, nil
 }
 
+// Start lets the journal work in the background: it saves index files and prepares spares. Unless
+// flushAfter is zero, it also leaves no write unflushed for longer than that.
+func (j *Journal) Start(flushAfter time.Duration) {
+	j.commit.mu.Lock()
+	defer j.commit.mu.Unlock()
+	j.indexer.Start()
+	j.Allocator.Start()
+	j.flusher.after = flushAfter
+	if j.commits.Load() > 0 {
+		j.flusher.startTimer(j.Sync)
+	}
+}
+
 // resume gives head its writer, and makes durable all that recovery found (V4).
 func (j *Journal) resume(found *recovery, head *written) (err error) {
 	if err := found.checkMeta(); err != nil {
 		return err
 	}
 	if head.Active != nil {
-		if head.writer, err = head.Active.Segment.Resume(found.tail, j.config.Mode, j.nonce); err != nil {
+		head.writer, err = head.Active.Segment.Resume(found.tail, j.config.Mode, j.nonce)
+		if err != nil {
 			return err
 		}
 		if !j.config.Lazy {
@@ -63,7 +74,8 @@ func (j *Journal) resume(found *recovery, head *written) (err error) {
 		head.writer.Map()
 	}
 	if torn := found.tail.Torn; torn != nil {
-		if j.droppedTail = torn.Dropped; torn.Dropped > 0 {
+		j.droppedTail = torn.Dropped
+		if torn.Dropped > 0 {
 			j.config.Logger.Warn("dropped a write that a crash left unfinished",
 				"file", head.Active.Segment.Path, "offset", found.tail.End, "bytes", torn.Dropped)
 		}

@@ -34,7 +34,8 @@ func (r *Reader) FreeDisk() (int64, error) {
 }
 
 func (r *Reader) measure(s *logstate.State, unused allocator.Stats) Space {
-	space := Space{Fixed: r.Meta().Size() + confdb.FileSize + unused.ReserveBytes, Spare: unused.SpareBytes, Mapped: r.dir.Mappings.Bytes()}
+	space := Space{Spare: unused.SpareBytes, Mapped: r.dir.Mappings.Bytes()}
+	space.Fixed = r.Meta().Size() + confdb.FileSize + unused.ReserveBytes
 	space.Disk = space.Fixed + space.Spare
 	for _, table := range s.Tables {
 		if table.Segment.File.IsReserve() {
@@ -42,10 +43,11 @@ func (r *Reader) measure(s *logstate.State, unused allocator.Stats) Space {
 		}
 		space.Segments++
 		space.Disk += table.DiskBytes()
-		if live := s.Log.Live(table); s.IsDead(table) {
+		live := s.Log.Live(table)
+		if s.IsDead(table) {
 			space.Dead += table.DiskBytes()
 		} else {
-			space.Live += table.Weight(live)
+			space.Live += table.Ref().BytesOf(live)
 			space.Dead += table.Weight(s.Records(table) - live)
 		}
 	}
@@ -61,7 +63,8 @@ func (j *Journal) Recycle() error {
 	// If replay may still search a dead segment (see gapped), a roll ends that need.
 	var emptied *logstate.State
 	err := j.Commit(func(tx Tx) error {
-		if emptied = tx.State(); slices.ContainsFunc(j.commit.gapped, emptied.IsDead) {
+		emptied = tx.State()
+		if slices.ContainsFunc(j.commit.gapped, emptied.IsDead) {
 			return tx.Roll(nil)
 		}
 		return nil

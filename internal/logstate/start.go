@@ -1,6 +1,7 @@
 package logstate
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,6 +29,41 @@ func SnapshotOf(meta *raft.SnapshotMeta) Snapshot { return Snapshot{meta.Index, 
 // term never comes at an earlier index.
 func (s Snapshot) Abandoned(among []Snapshot) bool {
 	return slices.ContainsFunc(among, func(other Snapshot) bool { return other.Term > s.Term && other.Index <= s.Index })
+}
+
+// Fit is how a log compares with a snapshot, at the last entry that the snapshot covers.
+type Fit int
+
+// The fits. A node's own snapshot was taken from its log, so one that Differs, or whose entry is
+// Absent though it was never compacted, came from another node.
+const (
+	Agrees     Fit = iota // the log has the entry
+	Differs               // it has one of another term
+	Absent                // it has none at that index
+	Damaged               // it has one, of a term that is lost
+	Unreadable            // the read failed, and may work next time
+)
+
+// Against returns the Fit of a log whose read at s.Index gave term and err.
+func (s Snapshot) Against(term uint64, err error) Fit {
+	switch {
+	case errors.Is(err, raft.ErrLogNotFound):
+		return Absent
+	case errors.Is(err, errs.ErrCorrupt):
+		return Damaged
+	case err != nil:
+		return Unreadable
+	case term != s.Term:
+		return Differs
+	}
+	return Agrees
+}
+
+// Fit compares the log with a snapshot. The error is the read's.
+func (s *State) Fit(snapshot Snapshot) (Fit, error) {
+	var entry raft.Log
+	_, err := s.Read(snapshot.Index, &entry)
+	return snapshot.Against(entry.Term, err), err
 }
 
 // Covered returns the highest index of the snapshots that are not abandoned.
@@ -177,8 +213,7 @@ func (n Node) checkTerms(from Snapshot) *Refusal {
 			return &Refusal{Reason: TermBehind, Snapshot: s, Term: n.Term}
 		}
 		// An abandoned snapshot does no harm unless the node stands on it.
-		own, inLog := n.TermAt(s.Index)
-		standsOn := s == from || inLog && own == s.Term
+		standsOn := s == from || n.fit(s) == Agrees
 		for _, earlier := range n.Snapshots {
 			if standsOn && s.Abandoned([]Snapshot{earlier}) {
 				return &Refusal{Reason: TermFell, Snapshot: earlier, Term: s.Term}
@@ -243,9 +278,14 @@ func (n Node) believe(mark uint64) uint64 {
 
 // replaces reports whether the log has another term at a snapshot's index. The node then
 // installed it, over entries that were never committed.
-func (n Node) replaces(s Snapshot) bool {
-	own, ok := n.TermAt(s.Index)
-	return ok && s.Index > 0 && own != s.Term
+func (n Node) replaces(s Snapshot) bool { return s.Index > 0 && n.fit(s) == Differs }
+
+func (n Node) fit(s Snapshot) Fit {
+	term, ok := n.TermAt(s.Index)
+	if !ok {
+		return Absent
+	}
+	return s.Against(term, nil)
 }
 
 // Supersedes reports whether the entries after a snapshot are of another history: they are

@@ -3,8 +3,11 @@ package logstate
 import (
 	"testing"
 
+	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 )
 
@@ -84,5 +87,20 @@ func TestWhichNodesMayStart(t *testing.T) {
 			node.Term, node.HasTerm = c.term, true
 		}
 		assert.Equal(t, c.want, node.CheckStart(c.from), name)
+	}
+}
+
+func TestHowALogFitsASnapshot(t *testing.T) {
+	for want, read := range map[Fit]struct {
+		term uint64
+		err  error
+	}{
+		Agrees:     {3, nil},
+		Differs:    {2, nil},
+		Absent:     {3, raft.ErrLogNotFound},
+		Damaged:    {3, errs.Corrupt("file", 0, "a bad checksum")},
+		Unreadable: {3, errs.ErrClosed},
+	} {
+		require.Equal(t, want, Snapshot{Index: 7, Term: 3}.Against(read.term, read.err))
 	}
 }

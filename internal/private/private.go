@@ -19,7 +19,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/retention"
@@ -90,7 +89,6 @@ type Store struct {
 	// such a store found.
 	Journal    *journal.Journal
 	Retention  *retention.Keeper
-	Cleaner    *cleaner.Cleaner
 	RingAtOpen []byte
 
 	// Read is GetLog, but also finds what that hides from raft.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 )
 
 // Hold places the named hold at index, or moves it forward to there.
@@ -15,7 +16,9 @@ func (k *Keeper) Hold(name string, index uint64) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s, holds := k.journal.Head(), slices.Clone(k.journal.Meta().Holds())
-	i, exists := slices.BinarySearchFunc(holds, name, func(hold format.Hold, name string) int { return strings.Compare(hold.Name, name) })
+	i, exists := slices.BinarySearchFunc(holds, name, func(hold format.Hold, name string) int {
+		return strings.Compare(hold.Name, name)
+	})
 	switch {
 	case name == "":
 		return errors.New("a hold needs a name")
@@ -30,7 +33,8 @@ func (k *Keeper) Hold(name string, index uint64) error {
 	case index < s.Log.First():
 		return fmt.Errorf("hold %q cannot keep entry %d: the log starts at %d", name, index, s.Log.First())
 	case index < s.Marks.Barrier:
-		return fmt.Errorf("hold %q cannot keep entry %d: entries below %d may never have been committed", name, index, s.Marks.Barrier)
+		return fmt.Errorf("hold %q cannot keep entry %d: entries below %d may never have been committed",
+			name, index, s.Marks.Barrier)
 	case !exists:
 		holds = slices.Insert(holds, i, format.Hold{})
 	}
@@ -43,14 +47,15 @@ func (k *Keeper) Hold(name string, index uint64) error {
 func (k *Keeper) Release(name string) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.storeHoldsLocked(slices.DeleteFunc(slices.Clone(k.journal.Meta().Holds()), func(hold format.Hold) bool { return hold.Name == name }))
+	holds := slices.Clone(k.journal.Meta().Holds())
+	return k.storeHoldsLocked(slices.DeleteFunc(holds, func(hold format.Hold) bool { return hold.Name == name }))
 }
 
 func (k *Keeper) storeHoldsLocked(holds []format.Hold) error {
 	if err := k.journal.Writable(); err != nil || slices.Equal(holds, k.journal.Meta().Holds()) {
 		return err
 	}
-	k.cleaner.Changed()
+	k.member.Changed()
 	return k.journal.StopIfFailed(k.journal.Meta().SetHolds(holds))
 }
 
@@ -60,7 +65,7 @@ func (k *Keeper) anyHoldBinds() bool { return lowestHold(k.journal.Meta().Holds(
 func (k *Keeper) warnOfOneLocked() {
 	if hold := lowestHold(k.journal.Meta().Holds()); hold != nil && hold.Index <= 1 && !k.warnedOfOne {
 		k.warnedOfOne = true
-		k.cleaner.Logger.Warn("a hold keeps entry 1: start it at 2, because a leader that has entry 1 never sends a snapshot, "+
+		k.config.Logger.Warn("a hold keeps entry 1: start it at 2, because a leader that has entry 1 never sends a snapshot, "+
 			"and some followers cannot catch up without one", "hold", fmt.Sprintf("%q", hold.Name))
 	}
 }
@@ -71,25 +76,20 @@ type overrun uint64
 
 func (overrun) Error() string { return "a hold is in the way" }
 
-// overruns reports whether hold is broken once nothing below o can be kept. Raft
-// starts at 1, so a hold at an empty log's FirstIndex of 0 means 1.
-func (o overrun) overruns(hold format.Hold) bool { return !hold.Lost && max(hold.Index, 1) < uint64(o) }
-
 // clearOfHolds returns an overrun if a hold still counts on an entry below first.
 func (k *Keeper) clearOfHolds(first uint64) error {
-	if slices.ContainsFunc(k.journal.Meta().Holds(), overrun(first).overruns) {
+	_, overrunHolds := logstate.LoseHolds(k.journal.Meta().Holds(), first)
+	if len(overrunHolds) > 0 {
 		return overrun(first)
 	}
 	return nil
 }
 
 func (k *Keeper) loseHoldsLocked(o overrun) error {
-	holds := slices.Clone(k.journal.Meta().Holds())
-	for i, hold := range holds {
-		if o.overruns(hold) {
-			holds[i].Lost = true
-			k.cleaner.Logger.Warn("a hold is lost: its entries cannot be kept", "hold", fmt.Sprintf("%q", hold.Name), "index", hold.Index)
-		}
+	holds, lost := logstate.LoseHolds(k.journal.Meta().Holds(), uint64(o))
+	for _, hold := range lost {
+		k.config.Logger.Warn("a hold is lost: its entries cannot be kept",
+			"hold", fmt.Sprintf("%q", hold.Name), "index", hold.Index)
 	}
 	return k.storeHoldsLocked(holds)
 }

@@ -2,11 +2,8 @@ package retention
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"sort"
-
-	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
@@ -170,9 +167,8 @@ func (k *Keeper) dropBelowLocked(tx journal.Tx, end uint64) error {
 // Those past it stay, since raft believes in them. The leader replaces the ones that are wrong.
 func (k *Keeper) Supersede(index, term uint64) error {
 	return k.commit(func() {}, func(tx journal.Tx, _ outside) error {
-		var entry raft.Log
-		_, err := tx.State().Read(index, &entry)
-		if errors.Is(err, raft.ErrLogNotFound) || err == nil && entry.Term != term {
+		fit, _ := tx.State().Fit(logstate.Snapshot{Index: index, Term: term}) // an entry that cannot be read proves nothing
+		if fit == logstate.Absent || fit == logstate.Differs {
 			if err := k.dropBelowLocked(tx, max(index, index+1)); err != nil { // the sum may overflow
 				return err
 			}

@@ -1,37 +1,46 @@
-// Package retention decides which entries the log keeps. The rules are pure
-// functions (rules.go, remedy.go, belief.go). A [Keeper] gathers the facts for them and has the
-// journal record the outcome (mark.go). It owns the policy, the holds, the list of
-// raft's snapshots, and the requests for new ones.
+// Package retention decides which entries the log keeps, and then frees the space of the rest.
 //
-// The Keeper's lock covers every change that can take entries away from a hold, and
-// every change of the holds. It comes before the journal's commit lock, so an
-// ordinary append never waits for it. The lock of the requests is never held across
-// I/O.
+//   - The rules are pure functions (rules.go, remedy.go, belief.go). A [Keeper] gathers the facts
+//     for them, and has the journal record the mark (mark.go, install.go). It owns the policy,
+//     the holds, the list of raft's snapshots, and the requests for new ones.
+//   - A cleaning pass (pass.go) moves the mark in the same way. Then it recycles, moves and
+//     removes what lies below it. A [Pool] decides when, for one store or for many.
+//   - start.go refuses a node that its log and snapshots cannot start.
+//
+// The locks, in the order in which they are taken:
+//
+//  1. The pass lock lets one pass run at a time.
+//  2. The Keeper's lock covers every change that can take entries away from a hold, and every
+//     change of the holds. An ordinary append never waits for it.
+//  3. The journal's locks.
+//  4. The locks of the requests and of the pool, which are never held across I/O.
 package retention
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/allocator"
-	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/metrics"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Config is what a Keeper keeps for life.
 type Config struct {
-	// Cleaner is told when a pass has work to do. The Keeper works on its journal, and
-	// shares its logger and pool.
-	Cleaner *cleaner.Cleaner
+	Life    context.Context // ends when the store begins to close
+	Journal *journal.Journal
 	Cluster Cluster
+	Pool    *Pool
 	// Limits are those on files, before a policy tightens them.
-	Limits allocator.Limits
-	// FreeDisk returns the room on the store's disk.
-	FreeDisk func() (int64, error)
+	Limits  allocator.Limits
+	Logger  hclog.Logger
+	Metrics metrics.Reporter
 }
 
 // Cluster is what the transport wrapper knows.
@@ -41,10 +50,9 @@ type Cluster interface {
 	Neediest(patience time.Duration) (id string, index uint64)
 }
 
-// Keeper applies a policy and the holds to one store's log.
+// Keeper applies a policy and the holds to one store's log, and cleans the store.
 type Keeper struct {
 	config   Config
-	cleaner  *cleaner.Cleaner
 	journal  *journal.Journal
 	policy   atomic.Pointer[Policy]
 	raft     atomic.Pointer[raft.Raft]
@@ -57,13 +65,21 @@ type Keeper struct {
 	mu          vfs.FairMutex
 	snapshots   snapshotList
 	warnedOfOne bool // of a hold that keeps entry 1
+
+	passMu  vfs.FairMutex
+	member  *member       // nil until Start
+	seenSeq atomic.Uint64 // the segment that the last append went to
+	noSpace atomic.Bool   // that append found the disk full
+
+	passes, freedBytes atomic.Uint64
+	passFailure        atomic.Value // a string
 }
 
 var errNoTrailing = errors.New("floors and holds need raft's TrailingLogs above 0: with none, every snapshot wipes the log")
 
 // New returns a Keeper. Call SetPolicy before anything else.
 func New(config Config) *Keeper {
-	k := &Keeper{config: config, cleaner: config.Cleaner, journal: config.Cleaner.Journal, mu: vfs.NewFairMutex()}
+	k := &Keeper{config: config, journal: config.Journal, mu: vfs.NewFairMutex(), passMu: vfs.NewFairMutex()}
 	k.lastAtOpen = k.journal.Visible().Log.Last()
 	k.policy.Store(&Policy{})
 	k.keptBy.Store(&Reason{})
@@ -84,7 +100,7 @@ func (k *Keeper) SetPolicy(p Policy) error {
 		}
 		k.policy.Store(&p)
 		k.journal.Allocator.SetLimits(p.tighten(k.config.Limits))
-		k.cleaner.Schedule(p.Interval(), p.hasCeiling())
+		k.member.SetInterval(p.interval())
 		k.snapshots = snapshotList{} // the policy may name another snapshot store
 		k.listSnapshotsLocked()
 		k.warnOfOneLocked()
@@ -97,22 +113,22 @@ func (k *Keeper) Attach(r *raft.Raft, wrapped bool) error {
 		return errNoTrailing
 	}
 	if k.policy.Load().KeepForFollowers > 0 && !wrapped {
-		k.cleaner.Logger.Warn("KeepForFollowers keeps nothing: raft's transport did not come from Store.Transport")
+		k.config.Logger.Warn("KeepForFollowers keeps nothing: raft's transport did not come from Store.Transport")
 	}
 	k.raft.Store(r)
 	k.requests.forgetPast()
-	k.cleaner.Changed()
+	k.member.Changed()
 	return nil
 }
 
 func keepsTrailing(r *raft.Raft) bool { return r == nil || r.ReloadableConfig().TrailingLogs > 0 }
 
-// Status is what stands between the log and its policy.
+// Status is how retention and cleaning are going. lowtide.Stats documents the fields.
 type Status struct {
-	KeptBy           Reason
-	CeilingUnmet     string
-	SnapshotFailure  string
-	SnapshotRequests uint64
+	KeptBy                                     Reason
+	CeilingUnmet, SnapshotFailure, PassFailure string
+	SnapshotRequests, Passes, FreedBytes       uint64
+	NoSpace                                    bool
 }
 
 // Status waits for no I/O.
@@ -120,7 +136,11 @@ func (k *Keeper) Status() Status {
 	q := &k.requests
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	status := Status{SnapshotFailure: q.failure, SnapshotRequests: q.count}
+	status := Status{
+		SnapshotFailure: q.failure, SnapshotRequests: q.count,
+		Passes: k.passes.Load(), FreedBytes: k.freedBytes.Load(), NoSpace: k.noSpace.Load(),
+	}
+	status.PassFailure, _ = k.passFailure.Load().(string)
 	if q.obstacle.Cause != "" {
 		status.CeilingUnmet = string(q.ceiling) + ": " + q.obstacle.String()
 	}

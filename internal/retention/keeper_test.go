@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/journaltest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
@@ -36,7 +35,7 @@ func newWorld(t *testing.T, p Policy) *world {
 	w := &world{log: journaltest.Open(t, simdisk.New())}
 	w.log.Add(1, 20)
 	logger := hclog.New(&hclog.LoggerOptions{Output: &w.lines})
-	w.Keeper = New(Config{Cleaner: cleaner.New(cleaner.Config{Journal: w.log.Journal, Logger: logger}), Cluster: w, Limits: journaltest.Limits})
+	w.Keeper = New(Config{Life: w.log.Config.Life, Journal: w.log.Journal, Cluster: w, Limits: journaltest.Limits, Logger: logger})
 	p.Snapshots = w
 	require.NoError(t, w.SetPolicy(p))
 	return w
@@ -151,8 +150,8 @@ func TestAFollowerKeepsTheEntryThatItHasAndIsNamed(t *testing.T) {
 	require.Equal(t, `follower "slow"`, w.Status().KeptBy.String())
 
 	w.follower = ""
-	goal, err := w.Enforce()
+	g, err := w.moveMark()
 	require.NoError(t, err)
-	require.False(t, goal.Watch)
+	require.False(t, w.mustWatch(g))
 	require.Equal(t, [2]uint64{16, 20}, w.log.Bounds())
 }

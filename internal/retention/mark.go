@@ -7,7 +7,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/cleaner"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
@@ -72,22 +71,15 @@ func (k *Keeper) DeleteRange(from, to uint64) error {
 	})
 }
 
-// Enforce is the cleaner.Policy. It runs the rules and moves the mark.
-func (k *Keeper) Enforce() (cleaner.Goal, error) {
-	var goal cleaner.Goal
-	err := k.commit(k.listNewSnapshotsLocked, func(tx journal.Tx, out outside) error {
-		d, err := k.moveMarkLocked(tx, tx.State().Marks, out)
-		p, kept := k.policy.Load(), d.KeptBy.Rule != ""
-		goal = cleaner.Goal{
-			IdleAfter: p.Interval(), MaxBytes: p.MaxBytes, SegmentSize: p.tighten(k.config.Limits).Size,
-			DiskShort: out.free < p.MinFreeDisk, Erase: p.Erase, Sliding: kept && d.Ceiling == "",
-			// An install can overrun a hold without any call on the store.
-			Watch:  kept || p.hasCeiling() || k.anyHoldBinds() && k.raft.Load() != nil,
-			Review: func(short, urgent bool) { k.pursueCeiling(d, short, urgent) },
-		}
+// moveMark is the first step of a pass. It runs the rules, and records the outcome.
+func (k *Keeper) moveMark() (g goal, err error) {
+	err = k.commit(k.listNewSnapshotsLocked, func(tx journal.Tx, out outside) (err error) {
+		g.policy = k.policy.Load()
+		g.diskShort = out.free < g.policy.MinFreeDisk
+		g.Decision, err = k.moveMarkLocked(tx, tx.State().Marks, out)
 		return err
 	})
-	return goal, err
+	return g, err
 }
 
 // settleLocked runs at Open and whenever the policy is replaced, since two things cannot
@@ -96,7 +88,8 @@ func (k *Keeper) Enforce() (cleaner.Goal, error) {
 func (k *Keeper) settleLocked(tx journal.Tx, out outside) error {
 	s := tx.State()
 	barrier, err := k.snapshots.barrier(s)
-	switch err = cmp.Or(err, k.clearOfHolds(max(s.Log.First(), s.Marks.Barrier))); {
+	err = cmp.Or(err, k.clearOfHolds(max(s.Log.First(), s.Marks.Barrier)))
+	switch {
 	case err != nil:
 	case barrier > s.Marks.Barrier:
 		_, err = k.moveMarkLocked(tx, s.Marks, out)
@@ -115,7 +108,8 @@ func (k *Keeper) moveMarkLocked(tx journal.Tx, marks format.Marks, out outside) 
 		return Decision{}, err
 	}
 	decision := k.decideLocked(s, marks, out)
-	if marks.Effective = decision.Mark; marks == s.Marks || s.Log.Empty() {
+	marks.Effective = decision.Mark
+	if marks == s.Marks || s.Log.Empty() {
 		return decision, nil
 	}
 	if errs.CheckInvariants {
@@ -173,7 +167,7 @@ func (k *Keeper) commit(prepare func(), stage func(journal.Tx, outside) error) e
 
 	err = cmp.Or(err, k.journal.Await(end))
 	if after.Marks != before.Marks || after.Log.Entries() < before.Log.Entries() {
-		k.cleaner.Deleted()
+		k.deleted()
 	}
 	return err
 }
@@ -195,8 +189,8 @@ func (k *Keeper) lookOutside() outside {
 		out.Overhead = k.journal.Space().Fixed + 3*p.tighten(k.config.Limits).Size
 	}
 	if p.MinFreeDisk > 0 {
-		if free, err := k.config.FreeDisk(); err != nil {
-			k.cleaner.Logger.Warn("MinFreeDisk cannot be checked", "error", err)
+		if free, err := k.journal.FreeDisk(); err != nil {
+			k.config.Logger.Warn("MinFreeDisk cannot be checked", "error", err)
 		} else {
 			out.free, out.FreeDisk = free, free+k.journal.Space().Reclaimable()
 		}

@@ -39,15 +39,15 @@ func (p *Policy) hasFloor() bool {
 
 func (p *Policy) hasCeiling() bool { return p.MaxAge > 0 || p.MaxBytes > 0 || p.MinFreeDisk > 0 }
 
-// Interval is the time between cleaning passes.
-func (p *Policy) Interval() time.Duration { return cmp.Or(p.CheckInterval, defaultCheckInterval) }
+// interval is the time between cleaning passes.
+func (p *Policy) interval() time.Duration { return cmp.Or(p.CheckInterval, defaultCheckInterval) }
 
 // Validate returns why the policy cannot work, or nil.
 func (p *Policy) Validate() error {
 	switch {
 	case p.MinAge < 0 || p.KeepForFollowers < 0 || p.MaxAge < 0 || p.MaxBytes < 0 || p.MinFreeDisk < 0 || p.CheckInterval < 0:
 		return errors.New("the Retention has a negative duration or size")
-	case p.Interval() < time.Millisecond:
+	case p.interval() < time.Millisecond:
 		return fmt.Errorf("CheckInterval is %v, and the least is 1ms", p.CheckInterval)
 	case p.hasFloor() && p.Snapshots == nil:
 		return errors.New("floors need Retention.Snapshots, to tell which entries may be uncommitted")
@@ -61,7 +61,8 @@ func (p *Policy) Validate() error {
 
 // tighten returns the limits on files that the policy leaves of the given ones.
 func (p *Policy) tighten(limits allocator.Limits) allocator.Limits {
-	if limits.Erase = p.Erase; p.MaxBytes > 0 {
+	limits.Erase = p.Erase
+	if p.MaxBytes > 0 {
 		limits.Size = max(allocator.MinSize, min(limits.Size, p.MaxBytes/segmentsPerCeiling))
 		limits.Spares = min(limits.Spares, 1)
 	}

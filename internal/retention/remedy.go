@@ -88,7 +88,8 @@ func (d Decision) Remedy(s Situation) Remedy {
 	case s.Queued:
 		delay = Queued
 	}
-	if r.Obstacle = cmp.Or(r.Obstacle, Obstacle{Cause: delay}); d.Ceiling != MaxAge && !s.Over {
+	r.Obstacle = cmp.Or(r.Obstacle, Obstacle{Cause: delay})
+	if d.Ceiling != MaxAge && !s.Over {
 		r.Obstacle = Obstacle{} // the rules act early, and nothing is wrong yet
 	}
 	return r

@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// maxBackOff is how many times failures double the wait before the next request. A
+// maxRequestBackOff is how many times failures double the wait before the next request. A
 // snapshot counts as recent for as long as the longest of those waits.
-const maxBackOff = 5
+const maxRequestBackOff = 5
 
 // requests are those that ceilings make of raft for a snapshot, one at a time.
 type requests struct {
@@ -42,22 +42,24 @@ func (q *requests) setQueued(queued bool) {
 // pursueCeiling asks for a snapshot if the rules call for one, and logs what stands
 // in the way each time that changes. An urgent request does not wait.
 func (k *Keeper) pursueCeiling(d Decision, over, urgent bool) {
-	q, s, interval := &k.requests, k.journal.Visible(), k.policy.Load().Interval()
+	q, s, interval := &k.requests, k.journal.Visible(), k.policy.Load().interval()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	situation := Situation{
 		Requested: s.Marks.Requested, First: s.Log.First(), Last: s.Log.Last(), Entries: s.Log.Entries(), Over: over,
 		Failure: q.failure, Expected: q.expected, Queued: q.queued,
-		Recent: !urgent && time.Duration(k.journal.Now()-q.lastAt)>>maxBackOff < interval,
+		Recent: !urgent && time.Duration(k.journal.Now()-q.lastAt)>>maxRequestBackOff < interval,
 	}
 	if r := k.raft.Load(); r != nil {
-		situation.Attached, situation.Applied, situation.TrailingLogs = true, r.AppliedIndex(), r.ReloadableConfig().TrailingLogs
+		situation.Attached, situation.Applied = true, r.AppliedIndex()
+		situation.TrailingLogs = r.ReloadableConfig().TrailingLogs
 	}
 	remedy := d.Remedy(situation)
 	if remedy.Obstacle.Cause != "" && (remedy.Obstacle != q.obstacle || d.Ceiling != q.ceiling) {
-		k.cleaner.Logger.Warn("a retention ceiling cannot be met", "ceiling", d.Ceiling, "reason", remedy.Obstacle.String())
+		k.config.Logger.Warn("a retention ceiling cannot be met", "ceiling", d.Ceiling, "reason", remedy.Obstacle.String())
 	}
-	if q.ceiling, q.obstacle, q.frees = d.Ceiling, remedy.Obstacle, remedy.Frees; q.frees == 0 {
+	q.ceiling, q.obstacle, q.frees = d.Ceiling, remedy.Obstacle, remedy.Frees
+	if q.frees == 0 {
 		return
 	}
 	if q.hurry == nil {
@@ -74,14 +76,14 @@ func (k *Keeper) pursueCeiling(d Decision, over, urgent bool) {
 // because raft's Snapshot blocks, takes no context and calls DeleteRange. Close does
 // not wait for it.
 func (k *Keeper) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
-	q, pool := &k.requests, k.cleaner.Pool
+	q, pool := &k.requests, k.config.Pool
 	select {
 	case <-time.After(wait):
 	case <-hurry:
-	case <-k.cleaner.Life.Done():
+	case <-k.config.Life.Done():
 	}
 	q.setQueued(true)
-	release, err := pool.AcquireSnapshot(k.cleaner.Life)
+	release, err := pool.AcquireSnapshot(k.config.Life)
 	q.setQueued(false)
 	if err != nil {
 		return
@@ -91,7 +93,8 @@ func (k *Keeper) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// Raft may have taken a snapshot of its own during the wait.
-	if r, frees := k.raft.Load(), q.frees; frees > k.journal.Visible().Marks.Requested && k.journal.Writable() == nil {
+	r, frees := k.raft.Load(), q.frees
+	if frees > k.journal.Visible().Marks.Requested && k.journal.Writable() == nil {
 		q.count++
 		q.mu.Unlock()
 		pool.CountSnapshot()
@@ -103,11 +106,11 @@ func (k *Keeper) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
 		err := r.Snapshot().Error()
 		q.mu.Lock()
 		if err != nil {
-			q.failure, q.failures = err.Error(), min(q.failures+1, maxBackOff)
+			q.failure, q.failures = err.Error(), min(q.failures+1, maxRequestBackOff)
 		} else {
 			q.failure, q.failures, q.expected, q.lastAt = "", 0, frees, k.journal.Now()
 		}
 	}
 	q.hurry, q.frees = nil, 0
-	k.cleaner.Wake()
+	k.member.Wake()
 }

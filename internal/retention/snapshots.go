@@ -2,13 +2,11 @@ package retention
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strconv"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
@@ -63,12 +61,11 @@ func (l snapshotList) barrier(s *logstate.State) (barrier uint64, err error) {
 		if snapshot.Index < max(s.Marks.Barrier, s.Log.First()) || snapshot.Abandoned(l.listed) {
 			continue
 		}
-		var entry raft.Log
-		_, err := s.Read(snapshot.Index, &entry)
-		if err != nil && !errors.Is(err, raft.ErrLogNotFound) && !errors.Is(err, errs.ErrCorrupt) {
+		fit, err := s.Fit(snapshot)
+		if fit == logstate.Unreadable {
 			return 0, err
 		}
-		if err != nil || entry.Term != snapshot.Term {
+		if fit != logstate.Agrees {
 			barrier = max(snapshot.Index, snapshot.Index+1) // the sum may overflow
 		}
 	}
@@ -93,13 +90,16 @@ func (k *Keeper) listSnapshotsLocked() {
 		return
 	}
 	metas, err := p.Snapshots.List()
-	if k.snapshots.failed = err != nil; err != nil {
-		k.cleaner.Logger.Warn("the snapshots cannot be listed", "error", err)
+	k.snapshots.failed = err != nil
+	if err != nil {
+		k.config.Logger.Warn("the snapshots cannot be listed", "error", err)
 		return
 	}
-	if k.snapshots = k.snapshots.with(metas); p.KeepForSnapshots && k.snapshots.isShort() && !before.isShort() {
-		k.cleaner.Logger.Warn("fewer snapshots are listed than before: KeepForSnapshots keeps the log for a few more snapshots, "+
-			"in case the missing ones come back", "listed", len(metas), "before", before.retains, "index", before.oldest)
+	k.snapshots = k.snapshots.with(metas)
+	if p.KeepForSnapshots && k.snapshots.isShort() && !before.isShort() {
+		k.config.Logger.Warn("fewer snapshots are listed than before: "+
+			"KeepForSnapshots keeps the log for a few more snapshots, in case the missing ones come back",
+			"listed", len(metas), "before", before.retains, "index", before.oldest)
 	}
 }
 
@@ -122,7 +122,8 @@ func (k *Keeper) newestSnapshotLocked() uint64 {
 	if r := k.raft.Load(); r != nil {
 		return attachedSnapshot(r)
 	}
-	if k.listSnapshotsLocked(); k.snapshots.failed || len(k.snapshots.listed) == 0 {
+	k.listSnapshotsLocked()
+	if k.snapshots.failed || len(k.snapshots.listed) == 0 {
 		return 0
 	}
 	return k.snapshots.listed[len(k.snapshots.listed)-1].Index

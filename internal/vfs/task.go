@@ -6,12 +6,12 @@ import "sync"
 type Task struct {
 	work func()
 
-	mu                     sync.Mutex
-	wanted, running, ended bool
-	done                   sync.WaitGroup
+	mu                              sync.Mutex
+	started, wanted, running, ended bool
+	done                            sync.WaitGroup
 }
 
-// NewTask returns a task that runs work when kicked.
+// NewTask returns a task that runs work when kicked, once Start has been called.
 func NewTask(work func()) *Task { return &Task{work: work} }
 
 // Kick makes sure that a run starts after this call, unless t is stopped. Kicks
@@ -20,7 +20,19 @@ func (t *Task) Kick() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.wanted = true
-	if !t.running && !t.ended {
+	t.runLocked()
+}
+
+// Start lets t run, also for the kicks that came before.
+func (t *Task) Start() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.started = true
+	t.runLocked()
+}
+
+func (t *Task) runLocked() {
+	if t.started && t.wanted && !t.running && !t.ended {
 		t.running = true
 		t.done.Go(func() {
 			for t.next() {

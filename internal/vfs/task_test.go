@@ -12,7 +12,9 @@ import (
 // bubble waits for its goroutines, each test also shows that none is left.
 func gated() (task *Task, started *atomic.Int32, finish chan struct{}) {
 	started, finish = new(atomic.Int32), make(chan struct{})
-	return NewTask(func() { started.Add(1); <-finish }), started, finish
+	task = NewTask(func() { started.Add(1); <-finish })
+	task.Start()
+	return task, started, finish
 }
 
 func TestKicksDuringARunShareTheNext(t *testing.T) {

@@ -45,7 +45,7 @@ func Open(t *testing.T, disk *simdisk.Disk) *Journal {
 	t.Helper()
 	life, end := context.WithCancel(context.Background())
 	config := journal.Config{
-		Config: allocator.Config{FS: disk, Dir: "/", Mode: vfs.Write, Logger: hclog.NewNullLogger(), Now: time.Now, Manual: true},
+		Config: allocator.Config{FS: disk, Dir: "/", Mode: vfs.Write, Logger: hclog.NewNullLogger(), Now: time.Now},
 		Life:   life, MaxMappedBytes: 1 << 20, Random: rand.Uint64,
 	}
 	open := meta.Open

@@ -72,7 +72,7 @@ func (s *Store) Chores() {
 
 // Tick runs a periodic cleaning pass.
 func (s *Store) Tick() error {
-	return s.write(func() error { return s.Inside.Cleaner.Tick() })
+	return s.write(func() error { return s.Inside.Retention.Tick() })
 }
 
 // AppendAt is StoreLogs with the time at which the entries count as stored.

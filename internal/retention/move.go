@@ -1,4 +1,4 @@
-package cleaner
+package retention
 
 import (
 	"context"
@@ -18,37 +18,82 @@ const (
 	moveFrames = 64
 )
 
+// segmentUse is what decides whether a segment's live entries are worth moving.
+type segmentUse struct {
+	Size      int64 // of the file
+	Length    int64 // how much of it is written
+	LiveBytes int64
+	HasDead   bool // some of its entries are deleted or overwritten
+	Residue   bool // old entries' bytes may lie beyond Length
+}
+
+// spaceNeed is what decides how hard a pass tries to return space.
+type spaceNeed struct {
+	Erase bool
+	// Idle is set when no append is expected, so that room which is only
+	// waiting for appends counts as wasted.
+	Idle bool
+	// Short is set when the store is over a ceiling on space, or the disk is full.
+	Short bool
+	// Sliding is set when the log meets its ceilings by giving up what floors
+	// keep. Its oldest entries are then about to go, and moving them would leave
+	// a hole in the newest segment, which is the last to be freed.
+	Sliding bool
+	// MinSize and MaxSize bound the size of a regular segment.
+	MinSize, MaxSize int64
+}
+
+// WorthMoving reports whether s should be emptied by moving its live entries.
+// Under steady load nothing is: raft soon deletes the rest anyway.
+func (n spaceNeed) WorthMoving(s segmentUse) bool {
+	mostlyDead := s.HasDead && 2*s.LiveBytes <= s.Length
+	mostlyEmpty := s.Size >= 4*max(s.Length, n.MinSize)
+	switch {
+	case n.Erase && (s.HasDead || s.Residue):
+		return true
+	case n.Idle:
+		return mostlyDead || mostlyEmpty
+	case n.Short && s.Size > n.MaxSize:
+		return mostlyDead || mostlyEmpty
+	case n.Short:
+		return mostlyDead && !n.Sliding
+	}
+	return false
+}
+
 // moveLive empties the segments that are worth it, by copying their live entries
 // to the end of the log. It reports whether it emptied any, or tried to.
-func (c *Cleaner) moveLive(ctx context.Context, effort Effort) (bool, error) {
-	sources, bytes, err := worthMoving(c.Journal.Head(), effort)
+func (k *Keeper) moveLive(ctx context.Context, need spaceNeed) (bool, error) {
+	sources, bytes, err := worthMoving(k.journal.Head(), need)
 	if err != nil || len(sources) == 0 {
 		return false, err
 	}
-	if effort.Idle {
-		c.Journal.Allocator.Resize(bytes + bytes/8 + journal.ReserveRoom)
+	if need.Idle {
+		k.journal.Allocator.Resize(bytes + bytes/8 + journal.ReserveRoom)
 	}
 	for done := false; !done && err == nil; {
-		if err = ctx.Err(); err == nil {
-			err = c.Journal.Commit(func(tx journal.Tx) (err error) {
-				done, err = movePiece(tx, sources)
-				return err
-			})
+		if ctx.Err() != nil {
+			return true, ctx.Err()
 		}
+		err = k.journal.Commit(func(tx journal.Tx) (err error) {
+			done, err = movePiece(tx, sources)
+			return err
+		})
 	}
 	return true, err
 }
 
 // worthMoving returns the segments to empty, and the size of their live entries.
-func worthMoving(s *logstate.State, effort Effort) (sources map[*index.Table]bool, bytes int64, err error) {
-	if !effort.Erase && !effort.Idle && !effort.Short {
+func worthMoving(s *logstate.State, need spaceNeed) (sources map[*index.Table]bool, bytes int64, err error) {
+	if !need.Erase && !need.Idle && !need.Short {
 		return nil, 0, nil
 	}
 	liveBytes := map[*index.Table]int64{}
 	for e := range s.Log.All() {
-		n := e.Table.Weight(e.Count) - int64(e.Count)*format.IndexedSize
+		n := e.Table.Ref().BytesOf(e.Count)
 		if e.Count < s.Records(e.Table) {
-			if n, err = e.Bytes(); err != nil {
+			n, err = e.Bytes()
+			if err != nil {
 				return nil, 0, err
 			}
 		}
@@ -57,11 +102,11 @@ func worthMoving(s *logstate.State, effort Effort) (sources map[*index.Table]boo
 	sources = map[*index.Table]bool{}
 	for _, table := range s.Tables {
 		ref := table.Ref()
-		candidate := Segment{
+		candidate := segmentUse{
 			Size: table.Segment.Size, Length: ref.Length, LiveBytes: liveBytes[table],
 			HasDead: s.Log.Live(table) < s.Records(table), Residue: ref.Residue,
 		}
-		if !ref.File.IsReserve() && effort.WorthMoving(candidate) {
+		if !ref.File.IsReserve() && need.WorthMoving(candidate) {
 			sources[table] = true
 			bytes += candidate.LiveBytes
 		}

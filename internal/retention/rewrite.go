@@ -1,4 +1,4 @@
-package cleaner
+package retention
 
 import (
 	"cmp"
@@ -21,51 +21,52 @@ type Change func(*raft.Log) (bool, error)
 // Rewrite passes every live entry up to index last through change, and then removes every
 // file that may have an earlier form of one, or any deleted entry. It uses moves, so the
 // entries keep their ages, and the marks and the holds are not touched.
-func (c *Cleaner) Rewrite(ctx context.Context, last uint64, change Change) error {
-	c.passMu.Lock()
-	defer c.passMu.Unlock()
-	c.Journal.Allocator.StopRecycling(true)
-	defer c.Journal.Allocator.StopRecycling(false)
+func (k *Keeper) Rewrite(ctx context.Context, last uint64, change Change) error {
+	k.passMu.Lock()
+	defer k.passMu.Unlock()
+	k.journal.Allocator.StopRecycling(true)
+	defer k.journal.Allocator.StopRecycling(false)
 	for from, done := uint64(0), false; !done; {
 		// The old segments go as they empty, so that the log never needs room twice.
-		err := cmp.Or(c.Journal.Writable(), ctx.Err(), c.removeUnused())
+		err := cmp.Or(k.journal.Writable(), ctx.Err(), k.removeUnused())
 		if err == nil {
-			from, done, err = c.rewritePiece(from, last, change)
+			from, done, err = k.rewritePiece(from, last, change)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return c.erase(ctx)
+	return k.erase(ctx)
 }
 
-func (c *Cleaner) removeUnused() error {
-	if err := c.Journal.Recycle(); err != nil {
+func (k *Keeper) removeUnused() error {
+	if err := k.journal.Recycle(); err != nil {
 		return err
 	}
-	freed, err := c.Journal.Allocator.Trim(true, unlimited.Allow)
-	c.freedBytes.Add(uint64(freed))
+	freed, err := k.journal.Allocator.Trim(true, unlimited.Allow)
+	k.freedBytes.Add(uint64(freed))
 	return err
 }
 
 // rewritePiece rewrites some of the entries from from to last, and returns where to go on.
 // It reads and changes them before it takes the commit lock.
-func (c *Cleaner) rewritePiece(from, last uint64, change Change) (next uint64, done bool, err error) {
+func (k *Keeper) rewritePiece(from, last uint64, change Change) (next uint64, done bool, err error) {
 	var runs []run
-	s, budget := c.Journal.Head(), int64(moveBytes)
+	s, budget := k.journal.Head(), int64(moveBytes)
 	for next = from; !done && budget > 0 && len(runs) < moveFrames; {
 		r, err := nextRun(s, next, last, budget, change)
 		if err != nil {
 			return from, false, err
 		}
-		if done = len(r.op.Entries) == 0; !done {
+		done = len(r.op.Entries) == 0
+		if !done {
 			done, next, budget = r.last() == last, r.last()+1, budget-r.op.Size()
 		}
 		if r.changed {
 			runs = append(runs, r)
 		}
 	}
-	err = c.Journal.Commit(func(tx journal.Tx) error {
+	err = k.journal.Commit(func(tx journal.Tx) error {
 		for _, r := range runs {
 			if !r.liveIn(tx.State()) {
 				next, done = r.op.Entries[0].Index, false
@@ -90,20 +91,20 @@ func (r run) liveIn(s *logstate.State) bool {
 }
 
 // erase removes every file that may hold a record which is dead now.
-func (c *Cleaner) erase(ctx context.Context) error {
-	effort := Effort{Erase: true}
-	old, _, err := worthMoving(c.Journal.Head(), effort)
+func (k *Keeper) erase(ctx context.Context) error {
+	need := spaceNeed{Erase: true}
+	old, _, err := worthMoving(k.journal.Head(), need)
 	if err == nil {
-		_, err = c.moveLive(ctx, effort)
+		_, err = k.moveLive(ctx, need)
 	}
 	if err == nil {
-		err = c.removeUnused()
+		err = k.removeUnused()
 	}
 	if err != nil {
 		return err
 	}
 	// A pin keeps a segment, and on a full disk an append takes any file there is.
-	_, err = c.Journal.Write(func(tx journal.Tx) error {
+	_, err = k.journal.Write(func(tx journal.Tx) error {
 		if slices.ContainsFunc(tx.State().Tables, func(t *index.Table) bool {
 			return old[t] || t.Ref().Residue && !t.Segment.File.IsReserve()
 		}) {
@@ -111,5 +112,5 @@ func (c *Cleaner) erase(ctx context.Context) error {
 		}
 		return nil
 	})
-	return cmp.Or(err, c.Journal.FlushRemovals())
+	return cmp.Or(err, k.journal.FlushRemovals())
 }

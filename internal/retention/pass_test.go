@@ -1,4 +1,4 @@
-package cleaner
+package retention
 
 import (
 	"errors"
@@ -8,20 +8,19 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/testkit/journaltest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
-// cleaning returns a cleaner whose policy keeps everything, on the log 6 to 10. Of its
+// cleaning returns a Keeper with no floor or ceiling, on the log 6 to 10. Of its
 // four segments the first is dead, and the second has only entry 6.
-func cleaning(t *testing.T) (*Cleaner, *journaltest.Journal) {
+func cleaning(t *testing.T) (*Keeper, *journaltest.Journal) {
 	j := journaltest.Open(t, simdisk.New())
 	j.Add(1, 10)
 	j.Delete(1, 5)
-	c := New(Config{Life: j.Config.Life, Journal: j.Journal, Logger: j.Config.Logger})
-	c.Start(func() (Goal, error) {
-		return Goal{IdleAfter: time.Hour, SegmentSize: journaltest.Limits.Size, Review: func(bool, bool) {}}, nil
-	}, 0)
+	c := New(Config{Life: j.Config.Life, Journal: j.Journal, Limits: journaltest.Limits, Logger: j.Config.Logger})
+	require.NoError(t, c.SetPolicy(Policy{CheckInterval: time.Hour}))
 	return c, j
 }
 
@@ -53,10 +52,13 @@ func TestOutsideTheWindowOnlyAFullDiskIsCleaned(t *testing.T) {
 	require.False(t, j.Head().HasDead())
 }
 
-func TestAPolicysFailureEndsThePassAndIsReported(t *testing.T) {
+func TestAFailureToMoveTheMarkEndsThePassAndIsReported(t *testing.T) {
 	c, j := cleaning(t)
-	c.policy = func() (Goal, error) { return Goal{}, errors.New("no") }
-	require.Equal(t, result{Failed: true}, c.pooledPass(unlimited))
-	require.Equal(t, Status{Passes: 1, Failure: "no"}, c.Status())
+	c.snapshots.listed = []logstate.Snapshot{{Index: 8, Term: 2}} // which calls for a barrier
+	j.Disk.SetHook(func(simdisk.Op) simdisk.Fault { return simdisk.Fault{Err: errors.New("no way")} })
+	require.True(t, c.pooledPass(unlimited).Failed)
+	j.Disk.SetHook(nil)
+	require.EqualValues(t, 1, c.Status().Passes)
+	require.Contains(t, c.Status().PassFailure, "no way")
 	require.True(t, j.Head().HasDead())
 }

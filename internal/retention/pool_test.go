@@ -1,4 +1,4 @@
-package cleaner
+package retention
 
 import (
 	"context"
@@ -59,12 +59,12 @@ func TestTheStoreWithTheMostToReclaimGoesFirst(t *testing.T) {
 			}).Wake()
 			synctest.Wait()
 		}
-		require.Equal(t, PoolStats{Members: 5, Waiting: 3, Running: 2}, p.Stats())
+		require.Equal(t, PoolStats{Stores: 5, Waiting: 3, Running: 2}, p.Stats())
 
 		names, seconds := d.after(2 * time.Minute)
 		require.Equal(t, []string{"first", "slow", "large", "middle", "small"}, names)
 		require.Equal(t, []int{0, 0, 1, 2, 3}, seconds)
-		require.Equal(t, PoolStats{Members: 5, Passes: 5, Freed: 15 << 20, Busy: 64 * time.Second}, p.Stats())
+		require.Equal(t, PoolStats{Stores: 5, Passes: 5, FreedBytes: 15 << 20, PassTime: 64 * time.Second}, p.Stats())
 	})
 }
 
@@ -141,7 +141,7 @@ func TestLeaveWaitsForThePassAndEndsAllOthers(t *testing.T) {
 		m.Changed()
 		names, _ := d.after(time.Hour)
 		require.Equal(t, []string{"pass", "left"}, names)
-		require.Zero(t, p.Stats().Members)
+		require.Zero(t, p.Stats().Stores)
 	})
 }
 

@@ -1,4 +1,4 @@
-package cleaner
+package retention
 
 import (
 	"context"
@@ -7,15 +7,12 @@ import (
 	"time"
 )
 
-// DefaultPace is the usual PoolConfig.BytesPerSecond.
-const DefaultPace = 256 << 20
-
 // PoolConfig sets a pool's limits.
 type PoolConfig struct {
 	Workers int
 	// BytesPerSecond paces the removal of files. Zero does not.
 	BytesPerSecond int64
-	// InWindow reports whether space may be freed at the given time. Nil is always.
+	// InWindow reports whether space may be freed at the given time.
 	InWindow func(time.Time) bool
 	// Snapshots is how many snapshot requests may be in flight.
 	Snapshots int
@@ -41,13 +38,12 @@ type result struct {
 	Failed bool
 }
 
-// PoolStats are a pool's figures.
+// PoolStats is lowtide.CleanerStats, which documents it.
 type PoolStats struct {
-	Members, Waiting, Running int
-	Passes, Failures          uint64
-	Freed                     int64
-	Busy                      time.Duration
-	Snapshots                 uint64
+	Stores, Waiting, Running     int
+	Passes, Failures             uint64
+	PassTime                     time.Duration
+	FreedBytes, SnapshotRequests uint64
 }
 
 // Pool schedules the passes of many stores on a few workers, which are goroutines
@@ -56,14 +52,13 @@ type Pool struct {
 	config    PoolConfig
 	snapshots chan struct{} // holds a token for each request in flight
 
-	mu         sync.Mutex
-	passEnded  sync.Cond
-	waiting    []*member
-	workers    int
-	nextRemove time.Time // when the pace permits the next removal
-	paceTimer  *time.Timer
-	closed     bool
-	stats      PoolStats
+	mu        sync.Mutex
+	passEnded sync.Cond
+	waiting   []*member
+	workers   int
+	pause     *time.Timer // not nil until the pace permits the next removal
+	closed    bool
+	stats     PoolStats
 }
 
 // NewPool returns a pool with no member.
@@ -89,7 +84,7 @@ func (p *Pool) dispatchLocked() {
 // nextLocked takes the member with the most to reclaim off the waiting list. Each time
 // a member is passed over it gains weight, so none waits for ever.
 func (p *Pool) nextLocked() *member {
-	paused := !p.closed && time.Now().Before(p.nextRemove)
+	paused := !p.closed && p.pause != nil
 	var best *member
 	for _, m := range p.waiting {
 		if !m.running && (!m.paced || !paused) && (best == nil || m.priority() > best.priority()) {
@@ -112,7 +107,7 @@ func (p *Pool) run(m *member, periodic bool) {
 	start, refused := time.Now(), false
 	outcome := m.job.Clean(Permit{
 		Periodic: periodic,
-		InWindow: p.Closed() || p.config.InWindow == nil || p.config.InWindow(start),
+		InWindow: p.Closed() || p.config.InWindow(start),
 		Allow: func(bytes int64) bool {
 			refused = !p.allow(bytes)
 			return !refused
@@ -124,8 +119,8 @@ func (p *Pool) run(m *member, periodic bool) {
 	defer p.mu.Unlock()
 	p.workers--
 	p.stats.Passes++
-	p.stats.Freed += outcome.Freed
-	p.stats.Busy += time.Since(start)
+	p.stats.FreedBytes += uint64(outcome.Freed)
+	p.stats.PassTime += time.Since(start)
 	if outcome.Failed {
 		p.stats.Failures++
 	}
@@ -148,15 +143,14 @@ func (p *Pool) allow(bytes int64) bool {
 	if p.closed || p.config.BytesPerSecond == 0 {
 		return true
 	}
-	now := time.Now()
-	if now.Before(p.nextRemove) {
+	if p.pause != nil {
 		return false
 	}
-	pause := time.Duration(min(float64(bytes)/float64(p.config.BytesPerSecond), maxPause.Seconds()) * float64(time.Second))
-	p.nextRemove = now.Add(pause)
-	p.paceTimer = time.AfterFunc(pause, func() {
+	seconds := min(float64(bytes)/float64(p.config.BytesPerSecond), maxPause.Seconds())
+	p.pause = time.AfterFunc(time.Duration(seconds*float64(time.Second)), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		p.pause = nil
 		p.dispatchLocked()
 	})
 	return true
@@ -185,7 +179,7 @@ func (p *Pool) AcquireSnapshot(ctx context.Context) (release func(), err error) 
 func (p *Pool) CountSnapshot() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stats.Snapshots++
+	p.stats.SnapshotRequests++
 }
 
 // Stats returns the pool's figures.
@@ -210,8 +204,8 @@ func (p *Pool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	if p.paceTimer != nil {
-		p.paceTimer.Stop()
+	if p.pause != nil {
+		p.pause.Stop()
 	}
 	p.dispatchLocked()
 }

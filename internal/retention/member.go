@@ -1,4 +1,4 @@
-package cleaner
+package retention
 
 import (
 	"slices"
@@ -46,7 +46,7 @@ func (p *Pool) join(work job, interval time.Duration) *member {
 	m := &member{pool: p, job: work, interval: interval, ticking: true}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stats.Members++
+	p.stats.Stores++
 	m.timer = time.AfterFunc(interval, func() { m.wake(true) })
 	return m
 }
@@ -130,7 +130,7 @@ func (m *member) Leave() {
 	defer p.mu.Unlock()
 	m.left = true
 	m.timer.Stop()
-	p.stats.Members--
+	p.stats.Stores--
 	p.waiting = slices.DeleteFunc(p.waiting, func(other *member) bool { return other == m })
 	for m.running {
 		p.passEnded.Wait()
