@@ -3,6 +3,7 @@
 package vfs
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -20,8 +21,8 @@ import (
 //     other is on LockName. That file is never read, because SMB refuses I/O on
 //     a locked file through any other descriptor.
 //
-// Either is enough where the other cannot be had. So where LockName is missing, a
-// reader and a writer on a full disk do without it.
+// Either is enough where the other cannot be had. So where LockName is missing and
+// the directory is locked, a reader and a writer on a full disk do without it.
 
 // dirLock is the lock of a directory.
 type dirLock struct {
@@ -60,9 +61,9 @@ func (l *dirLock) take() error {
 		return pathError("lock", dir.path, ErrLocked)
 	}
 	var notMade, onFile error
-	if !l.shared {
+	if !l.shared || onDir != nil {
 		notMade = CreateEmpty(l.dir, l.fileName())
-		l.made = notMade == nil
+		l.made = notMade == nil && !l.shared // other readers may come to hold it
 	}
 	l.file, onFile = dir.lockFile(l.fileName(), l.shared)
 	missing := errors.Is(onFile, fs.ErrNotExist)
@@ -72,8 +73,10 @@ func (l *dirLock) take() error {
 		return pathError("lock", dir.path, ErrLocked)
 	case onDir == nil && (missing || errors.Is(onFile, errors.ErrUnsupported)):
 		return nil
+	case missing && l.shared && (errors.Is(notMade, fs.ErrPermission) || errors.Is(notMade, unix.EROFS)):
+		return nil // a copy that cannot be written can still be read
 	case missing:
-		return notMade // nil for a reader: a writer would have made the file
+		return cmp.Or(notMade, onFile)
 	}
 	return onFile
 }

@@ -172,7 +172,6 @@ func TestNames(t *testing.T) {
 
 func TestOnlySharedLocksGoTogether(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, CreateEmpty(OS{}, filepath.Join(dir, MainName))) // not every system can lock a directory
 	for _, firstShared := range []bool{false, true} {
 		first, err := OS{}.Lock(dir, firstShared)
 		require.NoError(t, err)
