@@ -26,12 +26,12 @@ type MapCache struct {
 // NewMapCache returns a cache that maps at most maxBytes at a time.
 func NewMapCache(fs FS, maxBytes int64) *MapCache { return &MapCache{fs: fs, maxBytes: maxBytes} }
 
-// MappedFile returns a reader for the file with the given name and size. It does no I/O.
+// File returns a reader for the file with the given name and size. It does no I/O.
 func (c *MapCache) File(name string, size int64) *MappedFile {
 	return &MappedFile{cache: c, name: name, size: size, unit: pagedBlock}
 }
 
-// Index is MappedFile for a file of many small items, whose neighbours are soon wanted too.
+// Index is File for a file of many small items, whose neighbours are soon wanted too.
 func (c *MapCache) Index(name string, size int64) *MappedFile {
 	return &MappedFile{cache: c, name: name, size: size, unit: 16 * pagedBlock}
 }

@@ -7,14 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// flush uses F_FULLFSYNC, because fsync on macOS stops at the drive's cache. A
+// fsync uses F_FULLFSYNC, because fsync on macOS stops at the drive's cache. A
 // volume that lacks it, such as an SMB mount, gets fsync.
-func flush(f *os.File, written []byte) error {
-	if len(written) > 0 {
-		if err := unix.Msync(written, unix.MS_SYNC); err != nil {
-			return err
-		}
-	}
+func fsync(f *os.File) error {
 	return retry(func() error {
 		_, err := unix.FcntlInt(f.Fd(), unix.F_FULLFSYNC, 0)
 		if lacks(err) {
@@ -35,8 +30,6 @@ func allocate(f *os.File, old, size int64) error {
 	return f.Truncate(size)
 }
 
-func prefetch(view []byte) error { return unix.Madvise(view, unix.MADV_WILLNEED) }
-
 func exchange(dirA int, a string, dirB int, b string) error {
 	err := unix.RenameatxNp(dirA, a, dirB, b, unix.RENAME_SWAP)
 	if lacks(err) {
@@ -44,13 +37,3 @@ func exchange(dirA int, a string, dirB int, b string) error {
 	}
 	return err
 }
-
-func identifyAt(dir int, name string) (identity, error) { return identifyByStat(dir, name) }
-
-func statVolume(fd int) (volume, error) {
-	var st unix.Statfs_t
-	err := unix.Fstatfs(fd, &st)
-	return volume{unit: int64(st.Bsize), total: st.Blocks, available: int64(st.Bavail)}, err
-}
-
-func startFlush(*os.File, int64, int64) {}

@@ -1,3 +1,5 @@
+//go:build netbsd || solaris
+
 package vfs
 
 import "golang.org/x/sys/unix"
