@@ -19,7 +19,12 @@ import (
 	"github.com/lowtide/lowtide"
 )
 
-var tinyScale = scale{shrink: 256, turn: 3 * time.Millisecond, quiet: time.Millisecond}
+var tinyScale = scale{shrink: 256, turn: 3 * time.Millisecond, quiet: time.Millisecond, patient: true}
+
+func TestMain(m *testing.M) {
+	serveIfFollower()
+	m.Run()
+}
 
 func tinyConfig(t *testing.T, args ...string) config {
 	cfg, err := parseFlags(append(args, "-dir", t.TempDir()), io.Discard)

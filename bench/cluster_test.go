@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/rpc"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -16,19 +17,35 @@ import (
 func TestATurnFailsIfAnyNodeAppliedOtherWrites(t *testing.T) {
 	e := tinyEnv(t)
 	require.NoError(t, e.scoped(func() error {
-		c, err := e.startCluster(nodeKinds[0], setup{nodes: 3, history: shape{4, smallEntry}})
+		c, err := e.startCluster(0, setup{nodes: 3, history: shape{4, smallEntry}})
 		require.NoError(t, err)
 		turn := writing(inBursts(2, 3), smallEntry)
 		require.NoError(t, turn(e, c, new(sample)))
-		assert.EqualValues(t, 4+2*3, c.members[2].fsm.total().entries)
+		assert.EqualValues(t, 4+2*3, c.acknowledged.total().Entries)
 
 		c.acknowledged.add([]byte("written"))
-		c.members[0].fsm.add([]byte("written"))
-		c.members[1].fsm.add([]byte("written"))
-		c.members[2].fsm.add([]byte("another"))
-		assert.ErrorContains(t, turn(e, c, new(sample)), "node 3 has applied 17 commands")
+		require.NoError(t, c.leader.Apply([]byte("another"), 0).Error())
+		err = turn(e, c, new(sample))
+		for _, id := range []string{"1", "2", "3"} {
+			assert.ErrorContains(t, err, "node "+id+" has applied 17 commands")
+		}
 		return nil
 	}))
+}
+
+func TestAFollowerEndsWithItsInputEvenDuringACall(t *testing.T) {
+	e := tinyEnv(t)
+	var endless func() error
+	require.NoError(t, e.scoped(func() error {
+		f, err := e.newFollower(NodeSpec{ID: "1"})
+		require.NoError(t, err)
+		endless = f.begin("AwaitApplied", uint64(1), new(time.Time))
+		return nil
+	}))
+	err := endless()
+	require.Error(t, err)
+	assert.NotErrorAs(t, err, new(rpc.ServerError), "the follower stayed to answer")
+	requireEmpty(t, e.dir)
 }
 
 // play runs one turn on a fake clock. Its window lasts from 50 ms to 350 ms. A write takes

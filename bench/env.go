@@ -14,10 +14,11 @@ import (
 
 // scale says how large and how long a run is.
 type scale struct {
-	shrink int           // divides log sizes, counts and rounds
-	turn   time.Duration // how long a contender works before the next does
-	quiet  time.Duration // how long nothing must happen for a store to count as idle
-	syncFS bool          // flush the file system between turns
+	shrink  int           // divides log sizes, counts and rounds
+	turn    time.Duration // how long a contender works before the next does
+	quiet   time.Duration // how long nothing must happen for a store to count as idle
+	syncFS  bool          // flush the file system between turns
+	patient bool          // raft's timeouts are so long that a busy machine deposes no leader
 }
 
 var (

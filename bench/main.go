@@ -59,6 +59,7 @@ type config struct {
 var errMissed = errors.New(`lowtide missed a "must"`)
 
 func main() {
+	serveIfFollower()
 	// A closed pipe or terminal ends the run as Ctrl-C does, with its files removed.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	cfg, err := parseFlags(os.Args[1:], os.Stderr)

@@ -197,10 +197,10 @@ func (e *env) drain() (busy time.Duration) {
 
 var (
 	stackDump [1 << 20]byte
-	// working matches a goroutine that is not waiting, and its innermost function.
-	working = regexp.MustCompile(`goroutine \d+ .*\[(?:runnable|syscall).*\n(.*)`)
-	// parked matches the two that wait inside a system call for the whole run.
-	parked = regexp.MustCompile(`^(os/signal\.signal_recv|runtime/pprof\.readProfile)`)
+	// working matches a goroutine that is not waiting, and its stack.
+	working = regexp.MustCompile(`goroutine \d+ .*\[(?:runnable|syscall).*\n((?:.+\n)*)`)
+	// parked matches those that wait inside a system call for the whole run.
+	parked = regexp.MustCompile(`(?m)^(os/signal\.signal_recv|runtime/pprof\.readProfile|net/rpc\.)`)
 )
 
 // othersWorking reports whether another goroutine is computing or in a system

@@ -132,21 +132,23 @@ func (e *env) measureGroup(group loadGroup, tables clusterTables) (err error) {
 	clusters := map[string]*cluster{}
 	for _, l := range group.loads {
 		var contenders []contender
-		for _, kind := range nodeKinds {
+		for i, kind := range nodeKinds {
 			if !e.wants(kind.name) || kind.name == boltName && !l.withBolt {
 				continue
 			}
 			if clusters[kind.name] == nil {
-				// The nodes' goroutines inherit the profile's tag.
+				// The leader's goroutines inherit the profile's tag.
 				pprof.Do(e.ctx, pprof.Labels("contender", kind.name), func(context.Context) {
-					clusters[kind.name], err = e.startCluster(kind, group.setup)
+					clusters[kind.name], err = e.startCluster(i, group.setup)
 				})
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %s: %w", l.name, kind.name, err)
 			}
-			turn := func(s *sample) error { return l.turn(e, clusters[kind.name], s) }
-			contenders = append(contenders, contender{name: kind.name, turn: turn})
+			c := clusters[kind.name]
+			turn := func(s *sample) error { return l.turn(e, c, s) }
+			settle := func() error { return c.callFollowers("Settle", e.quiet) }
+			contenders = append(contenders, contender{name: kind.name, turn: turn, review: settle})
 		}
 		ss, err := e.measureLoad(l, contenders)
 		if err != nil {
@@ -180,61 +182,54 @@ func writing(clients pattern, size int) func(*env, *cluster, *sample) error {
 
 // followLoneWrite times how long after its answer a write to an idle cluster shows on a
 // follower: in Committed with the wrapper, and otherwise in the state machine.
+// The two processes read the same wall clock.
 func followLoneWrite(e *env, c *cluster, s *sample) error {
-	ctx, stop := context.WithCancel(e.ctx)
-	defer stop()
-	follower := c.members[1]
-	shown := follower.fsm.reaching(c.acknowledged.total().entries + 1)
-	var failed error
-	if c.kind.wrapped {
-		yielded, next := make(chan time.Time, 1), c.leader().LastIndex()+1
-		shown = yielded
-		go func() {
-			for _, failed = range follower.lowtide().Committed(ctx, next) {
-				break
-			}
-			yielded <- time.Now()
-		}()
+	method, next := "AwaitApplied", c.acknowledged.total().Entries+1
+	if c.leader.kind.wrapped {
+		method, next = "AwaitCommitted", c.leader.LastIndex()+1
 	}
+	var at time.Time
+	shown := c.followers[0].begin(method, next, &at)
 	// A reader that polls has time to slow down.
 	err := errors.Join(e.sleep(e.turn), c.write(smallEntry))
 	if err != nil {
 		return err
 	}
 	answered := time.Now()
-	at, err := await(e, "the write to show on a follower", shown)
+	err = shown()
 	if err != nil {
 		return err
 	}
 	// A follower can be told before the client's goroutine gets to run.
 	s.add(max(time.Microsecond, at.Sub(answered)))
-	return errors.Join(failed, e.confirm(c))
+	return e.confirm(c)
 }
 
 // joinCluster times an empty node from when it is added until it has applied the whole log.
 // Then the node leaves.
 func joinCluster(e *env, c *cluster, s *sample) error {
 	return e.scoped(func() error {
-		n, err := e.newNode(c)
+		f, err := e.newFollower(c.nextSpec())
 		if err != nil {
 			return err
 		}
-		err = e.startRaft(c, n)
+		err = f.call("Start", none{}, nil)
 		if err != nil {
 			return err
 		}
-		level := n.fsm.reaching(c.acknowledged.total().entries)
+		var at time.Time
+		level := f.begin("AwaitApplied", c.acknowledged.total().Entries, &at)
 		start := time.Now()
-		err = c.leader().AddNonvoter(n.server.ID, n.server.Address, 0, 0).Error()
+		err = c.leader.AddNonvoter(f.server.ID, f.server.Address, 0, 0).Error()
 		if err != nil {
 			return err
 		}
-		at, err := await(e, "the new member to catch up", level)
+		err = level()
 		if err != nil {
 			return err
 		}
 		s.add(at.Sub(start))
-		return errors.Join(c.checkApplied(n), c.leader().RemoveServer(n.server.ID, 0, 0).Error())
+		return errors.Join(c.checkApplied(f), c.leader.RemoveServer(f.server.ID, 0, 0).Error())
 	})
 }
 
