@@ -22,6 +22,8 @@ type Attachment struct {
 	logs raft.LogStore
 	// wrapper is nil if raft was not given one.
 	wrapper *transport
+	// covered says that another transport lies between raft and the wrapper.
+	covered bool
 	// supersede deletes what the snapshot that ends at an entry has replaced.
 	supersede func(index, term uint64) error
 }
@@ -47,7 +49,7 @@ func (n *Node) Identify(r *raft.Raft) (*Attachment, error) {
 		before := t.lookups.Load()
 		given.LocalAddr()
 		if t.lookups.Load() != before {
-			a.wrapper = t
+			a.wrapper, a.covered = t, true
 		}
 	}
 	if a.wrapper != nil && a.wrapper.node != n {

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -15,10 +16,12 @@ import (
 //   - E1. A request is never shortened. A raft that did not notice would count entries that
 //     the follower lacks.
 //   - E2. The added entries are read as raft reads them, through whatever lies between it
-//     and the store.
+//     and the store. None are added under another transport, which may rewrite the ones it sees.
 //   - E3. Only a member that accepted the previous request gets more, and no more than its
 //     allowance. That grows only as far as the link has shown that it is quick, and falls to
 //     raft's own size after a failure.
+//   - E4. Raft's own request can be too large as well, since it has what a pipeline would have
+//     sent bit by bit. After a large one has had no answer, they go in parts for a while.
 
 const (
 	// maxRequest bounds a round, and what is added up to. It is half of gRPC's default limit.
@@ -28,6 +31,8 @@ const (
 	// A size that has failed is not tried again for firstCaution, which doubles with each
 	// further failure up to lastCaution.
 	firstCaution, lastCaution = 5 * time.Second, 10 * time.Minute
+	// Requests go in parts for partsFor. Each failure halves those, down to smallestPart.
+	smallestPart, partsFor = 512 << 10, 30 * time.Second
 )
 
 // allowance is how large the requests to one follower may be made.
@@ -41,13 +46,48 @@ type allowance struct {
 	failed  int64
 	caution time.Duration
 	retry   time.Time
+
+	// part is the most that is sent at once, until whole.
+	part  int64
+	whole time.Time
 }
 
 func (a *allowance) limit(now time.Time) int64 {
+	limit := min(a.bytes, a.largestPart(now))
 	if now.Before(a.retry) {
-		return min(a.bytes, a.failed/2)
+		return min(limit, a.failed/2)
 	}
-	return a.bytes
+	return limit
+}
+
+func (a *allowance) largestPart(now time.Time) int64 {
+	if now.Before(a.whole) {
+		return a.part
+	}
+	return math.MaxInt64
+}
+
+// unanswered notes that a request to which nothing was added has had no answer.
+func (a *allowance) unanswered(size int64, now time.Time) {
+	if size > smallestPart {
+		a.part, a.whole = max(min(size/2, a.largestPart(now)), smallestPart), now.Add(partsFor)
+	}
+}
+
+// inParts returns requests that together say what req does. Each has at most limit bytes, or one entry.
+func inParts(req *raft.AppendEntriesRequest, limit int64) (parts []*raft.AppendEntriesRequest) {
+	rest, start, size := *req, 0, int64(0)
+	for i, entry := range req.Entries {
+		if i > start && size+sizeOf(entry) > limit {
+			part := rest
+			part.Entries = req.Entries[start:i]
+			parts = append(parts, &part)
+			rest.PrevLogEntry, rest.PrevLogTerm = req.Entries[i-1].Index, req.Entries[i-1].Term
+			rest.Entries, start, size = req.Entries[i:], i, 0
+		}
+		size += sizeOf(entry)
+	}
+	return append(parts, &rest)
 }
 
 // passed notes that a request was accepted. No request should keep the link for longer than
@@ -94,7 +134,7 @@ func sizeOf(entries ...*raft.Log) (bytes int64) {
 func (t *transport) extend(a *Attachment, id raft.ServerID, req *raft.AppendEntriesRequest) bool {
 	n, now := t.node, time.Now()
 	last := n.log.Visible().Log.Last()
-	if len(req.Entries) == 0 || last <= lastCovered(req) {
+	if a.covered || len(req.Entries) == 0 || last <= lastCovered(req) {
 		return false
 	}
 	n.mu.Lock()
