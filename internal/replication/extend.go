@@ -134,7 +134,7 @@ func sizeOf(entries ...*raft.Log) (bytes int64) {
 func (t *transport) extend(a *Attachment, id raft.ServerID, req *raft.AppendEntriesRequest) bool {
 	n, now := t.node, time.Now()
 	last := n.log.Visible().Log.Last()
-	if a.covered || len(req.Entries) == 0 || last <= lastCovered(req) {
+	if a.covered || isHeartbeat(req) || last <= lastCovered(req) {
 		return false
 	}
 	n.mu.Lock()
