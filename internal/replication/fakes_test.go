@@ -2,6 +2,7 @@ package replication
 
 import (
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,15 +18,16 @@ import (
 // fakeLog is a Log whose flushes end when the test says so. A position is an index.
 type fakeLog struct {
 	entries *raft.InmemStore
-	visible logstate.State
+	visible atomic.Pointer[logstate.State]
 	stalled time.Duration
 
 	flushed *sync.Cond
 	durable int64
 	failure error
+	begun   []int64 // where each flush was to end
 }
 
-func (l *fakeLog) Visible() *logstate.State                 { return &l.visible }
+func (l *fakeLog) Visible() *logstate.State                 { return l.visible.Load() }
 func (l *fakeLog) Read(index uint64, entry *raft.Log) error { return l.entries.GetLog(index, entry) }
 func (l *fakeLog) Show(*logstate.State)                     {}
 func (l *fakeLog) WriteInProgress() time.Duration           { return l.stalled }
@@ -33,6 +35,7 @@ func (l *fakeLog) WriteInProgress() time.Duration           { return l.stalled }
 func (l *fakeLog) Await(end format.Position) error {
 	l.flushed.L.Lock()
 	defer l.flushed.L.Unlock()
+	l.begun = append(l.begun, end.Offset)
 	for l.durable < end.Offset {
 		if l.failure != nil {
 			return l.failure
@@ -103,6 +106,7 @@ func withRig(t *testing.T, opts Options, test func(*testing.T, *rig)) {
 		closed := make(chan struct{})
 		r := &rig{t: t, inner: newAgreeable(), closeStore: sync.OnceFunc(func() { close(closed) })}
 		r.disk = &fakeLog{entries: raft.NewInmemStore(), flushed: sync.NewCond(new(sync.Mutex))}
+		r.disk.visible.Store(new(logstate.State))
 		r.Node = New(r.disk, hclog.NewNullLogger(), closed)
 		r.wrapper = r.Wrap(r.inner, opts)
 		defer r.disk.flush(1<<62, nil)

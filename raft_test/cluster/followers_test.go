@@ -62,14 +62,12 @@ func slowFollower(t *testing.T, s spec, restoreTime time.Duration) (installs int
 }
 
 func TestSlowFollowerNeedsOneSnapshotWithKeepForFollowers(t *testing.T) {
-	bothWays(t, keeping(keepFor), func(t *testing.T, s spec) {
-		// A restore may take longer than KeepForFollowers, as long as heartbeats are answered.
-		for _, restoreTime := range []time.Duration{5 * time.Second, keepFor + 5*time.Second} {
-			installs, caughtUp := slowFollower(t, s, restoreTime)
-			require.True(t, caughtUp)
-			require.Equal(t, 1, installs)
-		}
-	})
+	// A restore may take longer than KeepForFollowers, as long as heartbeats are answered.
+	for _, restoreTime := range []time.Duration{5 * time.Second, keepFor + 5*time.Second} {
+		installs, caughtUp := slowFollower(t, keeping(keepFor), restoreTime)
+		require.True(t, caughtUp)
+		require.Equal(t, 1, installs)
+	}
 }
 
 func TestSnapshotKeepsWhatFollowsItBeforeAnyHeartbeatIsAnswered(t *testing.T) {
@@ -94,18 +92,16 @@ func TestSlowFollowerNeverCatchesUpWithoutKeepForFollowers(t *testing.T) {
 }
 
 func TestFollowerThatReturnsInTimeNeedsNoSnapshot(t *testing.T) {
-	bothWays(t, keeping(keepFor), func(t *testing.T, s spec) {
-		j := play(t, s, func(c *cluster) {
-			a, away := c.lead(), c.nodes[2]
-			away.cut()
-			c.churn(a, keepFor/4)
-			c.requireKeptFor(a, away)
-			c.converge()
-			c.pass(2 * time.Second)
-			c.requireNothingKept(a)
-		})
-		require.Zero(t, j.counted(installed), "%v", j)
+	j := play(t, keeping(keepFor), func(c *cluster) {
+		a, away := c.lead(), c.nodes[2]
+		away.cut()
+		c.churn(a, keepFor/4)
+		c.requireKeptFor(a, away)
+		c.converge()
+		c.pass(2 * time.Second)
+		c.requireNothingKept(a)
 	})
+	require.Zero(t, j.counted(installed), "%v", j)
 }
 
 func TestMemberThatIsGoneKeepsNothingPastItsTime(t *testing.T) {

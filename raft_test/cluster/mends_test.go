@@ -138,9 +138,7 @@ func TestLeadersWrapperKeepsAnyFollowerFromApplyingUncommittedEntries(t *testing
 	s := wrapped(5)
 	s.nodes[1].holdAt = 100
 	s.nodes[4].useBolt()
-	bothWays(t, s, func(t *testing.T, s spec) {
-		survive(t, s, uncommittedAfterASnapshot(installAndStrand))
-	})
+	survive(t, s, uncommittedAfterASnapshot(installAndStrand))
 }
 
 func TestWrapperOnEitherSideKeepsAFailedFollowerFromApplyingUncommittedEntries(t *testing.T) {

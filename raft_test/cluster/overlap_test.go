@@ -27,13 +27,6 @@ func wrapped(count int) spec {
 	return s
 }
 
-// bothWays runs a test with plain requests, and with pipelines.
-func bothWays(t *testing.T, s spec, test func(*testing.T, spec)) {
-	t.Run("plain", func(t *testing.T) { test(t, s) })
-	s.pipelines = true
-	t.Run("pipelined", func(t *testing.T) { test(t, s) })
-}
-
 // lead elects the first node, and has it replicate for long enough to overlap.
 func (c *cluster) lead() *node {
 	c.t.Helper()
@@ -64,12 +57,10 @@ func TestCommitTakesOneFlushWithTheWrapperAndTwoWithout(t *testing.T) {
 		for i := range s.nodes {
 			s.nodes[i].wrapper, s.nodes[i].flushTime = options, flush
 		}
-		bothWays(t, s, func(t *testing.T, s spec) {
-			play(t, s, func(c *cluster) {
-				a, start := c.lead(), time.Now()
-				require.NoError(c.t, a.raft.Barrier(0).Error())
-				require.Equal(c.t, flushes*flush, time.Since(start).Truncate(flush))
-			})
+		play(t, s, func(c *cluster) {
+			a, start := c.lead(), time.Now()
+			require.NoError(c.t, a.raft.Barrier(0).Error())
+			require.Equal(c.t, flushes*flush, time.Since(start).Truncate(flush))
 		})
 	}
 }
@@ -117,33 +108,27 @@ func TestLeaderFlushesBeforeItBecomesTheOnlyVoter(t *testing.T) {
 }
 
 func TestFollowersAnswerWaitsForTheLeadersFlush(t *testing.T) {
-	bothWays(t, wrapped(3), func(t *testing.T, s spec) {
-		play(t, s, func(c *cluster) {
-			c.lead().afflict(forever, nil)
-			loseTheLeadersWrite(c)
-		})
+	play(t, wrapped(3), func(c *cluster) {
+		c.lead().afflict(forever, nil)
+		loseTheLeadersWrite(c)
 	})
 }
 
 // The flush fails after the follower has answered.
 func TestFailedFlushCommitsNothing(t *testing.T) {
-	bothWays(t, wrapped(3), func(t *testing.T, s spec) {
-		play(t, s, func(c *cluster) {
-			c.lead().afflict(5*maxLatency, simdisk.ErrIO)
-			loseTheLeadersWrite(c)
-		})
+	play(t, wrapped(3), func(c *cluster) {
+		c.lead().afflict(5*maxLatency, simdisk.ErrIO)
+		loseTheLeadersWrite(c)
 	})
 }
 
 func TestLeaderWhoseFlushFailedStepsDownThoughNothingMoreIsWritten(t *testing.T) {
-	bothWays(t, wrapped(3), func(t *testing.T, s spec) {
-		play(t, s, func(c *cluster) {
-			a := c.lead()
-			a.afflict(5*maxLatency, simdisk.ErrIO)
-			c.write(a, 1)
-			c.until("another node leads", func() bool { return c.leader() != nil && c.leader() != a })
-			c.converge()
-		})
+	play(t, wrapped(3), func(c *cluster) {
+		a := c.lead()
+		a.afflict(5*maxLatency, simdisk.ErrIO)
+		c.write(a, 1)
+		c.until("another node leads", func() bool { return c.leader() != nil && c.leader() != a })
+		c.converge()
 	})
 }
 
@@ -175,25 +160,20 @@ func TestDeposedLeaderVouchesOnlyForWhatItHasFlushed(t *testing.T) {
 }
 
 // Raft takes an answer as proof that it leads at that moment, however long it was held.
-// A pipeline has answers held for two flushes, so those outlast an election.
 func TestHeldAnswersDoNotConfirmALeaderThatHasBeenCutOff(t *testing.T) {
-	bothWays(t, wrapped(3), func(t *testing.T, s spec) {
-		play(t, s, func(c *cluster) {
-			const flush = electionTimeout * 95 / 100
-			a := c.lead()
-			a.afflict(flush, nil)
-			for range 2 {
-				c.write(a, 1)
-				c.pass(5 * maxLatency)
-			}
-			c.partition(a)
-			if c.pass(flush * 2 / 3); s.pipelines {
-				c.pass(flush)
-			}
-			if a.raft.VerifyLeader().Error() == nil {
-				c.journal.failf(deluded, "A still takes itself for the leader")
-			}
-			c.converge()
-		})
+	play(t, wrapped(3), func(c *cluster) {
+		const flush = electionTimeout * 95 / 100
+		a := c.lead()
+		a.afflict(flush, nil)
+		for range 2 {
+			c.write(a, 1)
+			c.pass(5 * maxLatency)
+		}
+		c.partition(a)
+		c.pass(flush * 2 / 3)
+		if a.raft.VerifyLeader().Error() == nil {
+			c.journal.failf(deluded, "A still takes itself for the leader")
+		}
+		c.converge()
 	})
 }

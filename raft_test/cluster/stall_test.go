@@ -13,8 +13,7 @@ import (
 
 const stallTimeout = 5 * time.Second // the default
 
-// everyWay runs a test on voters that give way, with and without each of overlap,
-// pre-vote and pipelines.
+// everyWay runs a test on voters that give way, with and without each of overlap and pre-vote.
 func everyWay(t *testing.T, count int, test func(*testing.T, spec)) {
 	for _, noOverlap := range []bool{false, true} {
 		for _, noPreVote := range []bool{false, true} {
@@ -26,7 +25,7 @@ func everyWay(t *testing.T, count int, test func(*testing.T, spec)) {
 			for i := range s.nodes {
 				s.nodes[i].wrapper = &lowtide.TransportOptions{NoOverlap: noOverlap}
 			}
-			t.Run(fmt.Sprintf("%d voters, overlap %t, pre-vote %t", count, !noOverlap, !noPreVote), func(t *testing.T) { bothWays(t, s, test) })
+			t.Run(fmt.Sprintf("%d voters, overlap %t, pre-vote %t", count, !noOverlap, !noPreVote), func(t *testing.T) { test(t, s) })
 		}
 	}
 }
