@@ -22,7 +22,7 @@ test: ## the tests
 	CGO_ENABLED=0 go test -C bench ./...
 
 invariants: ## the simulators, with the checks of the numbered invariants compiled in
-	go test $(SHORT) -tags invariants ./internal/testkit/sim ./internal/testkit/crowd ./raft_test/cluster
+	go test $(SHORT) -tags invariants ./test/sim ./test/crowd ./raft_test/cluster
 
 race: ## the short tests under the race detector
 	CGO_ENABLED=1 go test -race -short $(PACKAGES)
@@ -41,7 +41,7 @@ test-windows: ## the short tests under wine, which the first run installs; needs
 
 # Not the tests against bolt, whose flock does not meet these locks here.
 test-portable: ## short tests with the locks and links of Solaris, on this system
-	go test -short -tags portable . ./fault_test ./snapstore ./internal/storedir ./internal/vfs
+	go test -short -tags portable . ./test/faults ./snapstore ./internal/storedir ./internal/vfs
 
 check: ## the type check, and that go.mod is tidy
 	go build ./...
@@ -92,10 +92,10 @@ bench: ## the comparison with raft-boltdb, raft-wal and Pebble, written into doc
 	go run -C bench . -docs ../docs/performance.md -run cluster -flush-delay 2ms
 
 simulate: ## a million crash states
-	go run -tags invariants ./internal/testkit/sim/simulate
+	go run -tags invariants ./test/sim/simulate
 
 crowd: ## crashes amid many goroutines, on 2,000 seeds
-	go test -tags invariants ./internal/testkit/crowd -v -run Amid -seeds 2000 -timeout 0
+	go test -tags invariants ./test/crowd -v -run Amid -seeds 2000 -timeout 0
 
 clusters: ## 2,000 random schedules on each kind of cluster; KINDS, SCHEDULES and TRACES (a directory) change that
 	go test -C raft_test/cluster -tags invariants -run RandomClusters -timeout 1h \

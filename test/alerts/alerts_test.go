@@ -1,0 +1,105 @@
+// Package alerts tests docs/alerts.yml.
+package alerts
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	metrics "github.com/hashicorp/go-metrics/compat"
+	sink "github.com/hashicorp/go-metrics/compat/prometheus"
+	"github.com/hashicorp/raft"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide"
+)
+
+const rules, page = "../../docs/alerts.yml", "../../docs/operations.md"
+
+func read(t *testing.T, path string) string {
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(text)
+}
+
+// find returns the first group of each match in a file.
+func find(t *testing.T, path, pattern string) (found []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, path), -1) {
+		found = append(found, match[1])
+	}
+	require.NotEmpty(t, found)
+	return found
+}
+
+func TestTheRulesFireWhenTheyShould(t *testing.T) {
+	if _, err := exec.LookPath("promtool"); err != nil {
+		t.Skip("promtool is not installed: it comes with Prometheus")
+	}
+	read(t, rules) // so that go test's cache knows of both files
+	read(t, "cases.yml")
+	output, err := exec.CommandContext(t.Context(), "promtool", "test", "rules", "cases.yml").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+}
+
+func TestEveryRuleHasACaseAndARowInTheDocs(t *testing.T) {
+	alerts := find(t, rules, `- alert: (\w+)`)
+	assert.ElementsMatch(t, alerts, find(t, "cases.yml", `- alertname: (\w+)`))
+	assert.ElementsMatch(t, alerts, find(t, page, "(?m)^\\| `(Lowtide\\w+)`"))
+}
+
+// scrape returns the series that Prometheus gets from a store, as a rule would name them.
+func scrape(t *testing.T) (series []string) {
+	registry := prometheus.NewRegistry()
+	toRegistry, err := sink.NewPrometheusSinkFrom(sink.PrometheusOpts{Registerer: registry})
+	require.NoError(t, err)
+	config := metrics.DefaultConfig("")
+	config.EnableHostname, config.EnableRuntimeMetrics = false, false
+	_, err = metrics.NewGlobal(config, toRegistry)
+	require.NoError(t, err)
+
+	store, err := lowtide.Open(filepath.Join(t.TempDir(), "raft.db"), lowtide.Options{})
+	require.NoError(t, err)
+	defer store.Close()
+	for index := range uint64(2) { // the first append makes a segment, and is not timed as a flush
+		require.NoError(t, store.StoreLog(&raft.Log{Index: index + 1, Term: 1}))
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	store.RunMetrics(ctx, 0) // reports once
+
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	for _, family := range families {
+		series = append(series, family.GetName())
+		for _, q := range family.GetMetric()[0].GetSummary().GetQuantile() {
+			series = append(series, fmt.Sprintf(`%s{quantile="%v"}`, family.GetName(), q.GetQuantile()))
+		}
+	}
+	return series
+}
+
+func TestTheStoreReportsEveryMetricThatTheRulesName(t *testing.T) {
+	series := scrape(t)
+	// A name in an expression is a metric's unless it is an operator or a function's.
+	for _, expression := range find(t, rules, `expr: (.*)`) {
+		for _, word := range regexp.MustCompile(`\b[a-zA-Z]\w*(\{.*?\}|\()?`).FindAllString(expression, -1) {
+			if word != "and" && !strings.HasSuffix(word, "(") {
+				assert.Contains(t, series, word)
+			}
+		}
+	}
+}
+
+func TestTheDocsListEveryMetric(t *testing.T) {
+	for _, series := range scrape(t) {
+		name, _, _ := strings.Cut(strings.TrimPrefix(series, "raft_lowtide_"), "{")
+		assert.True(t, strings.Contains(read(t, page), "`"+name+"`"), name)
+	}
+}

@@ -1,0 +1,2 @@
+// Package dropin tests package raftboltdb against the real raft-boltdb.
+package dropin

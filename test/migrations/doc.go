@@ -1,0 +1,2 @@
+// Package migrations tests package migrate against the real raft-boltdb.
+package migrations
