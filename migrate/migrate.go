@@ -142,7 +142,8 @@ func (j *job) fromBolt() error {
 	j.logger.Info(`migrated to lowtide; putting the old file back would undo votes, so roll back with "lowtide export"`,
 		"path", j.path, "entries", done.Entries, "kept", done.Kept)
 	if j.opts.KeyWrapper != nil {
-		j.logger.Warn("the new store is encrypted, but the old file is still plain: remove it once the node runs", "kept", done.Kept)
+		j.logger.Warn("the new store is encrypted, but the old file is still plain: remove it once the node runs",
+			"kept", done.Kept)
 	}
 	return nil
 }
@@ -198,7 +199,8 @@ func (j *job) fromStores(logs raft.LogStore, stable raft.StableStore) error {
 	if err != nil || j.opts.DryRun {
 		return err
 	}
-	j.logger.Info("copied to lowtide; going back to the old store would undo votes", "path", j.path, "entries", done.Entries)
+	j.logger.Info("copied to lowtide; going back to the old store would undo votes", "path", j.path, "entries",
+		done.Entries)
 	if j.opts.KeyWrapper != nil {
 		j.logger.Warn("the new store is encrypted, but the old one is as it was: remove it once the node runs")
 	}

@@ -81,7 +81,8 @@ error.`,
 				a.out.Reset(os.Stderr)
 			}
 			return a.report(r, func() {
-				a.printf("Backed up %s to index %d: %s (%s).\n", name(r.Path), r.LastIndex, r.backupContents, byteSize(r.Bytes))
+				a.printf("Backed up %s to index %d: %s (%s).\n",
+					name(r.Path), r.LastIndex, r.backupContents, byteSize(r.Bytes))
 			})
 		})
 	snapshotsFlag(cmd, &snapshots)
@@ -113,7 +114,8 @@ func runBackup(ctx context.Context, files offline.Files, file string) (backupRep
 		err = fmt.Errorf("%w: run \"%s\"", err, verifyCommand(files.Path, files.Snapshots))
 	}
 	return backupReport{
-		Path: files.Path, File: file, Bytes: b.Written, backupContents: contentsOf(b.Manifest), RejectedSnapshots: b.Rejected,
+		Path: files.Path, File: file, Bytes: b.Written, backupContents: contentsOf(b.Manifest),
+		RejectedSnapshots: b.Rejected,
 	}, err
 }
 
@@ -143,7 +145,8 @@ func (a *app) readBackup(ctx context.Context, file, stage string, read func(io.R
 		err = read(interruptible(ctx, in))
 	}
 	// The reader of a stream knows no file's name.
-	if damage, ok := errors.AsType[*lowtide.CorruptError](err); ok && damage.File == "" || errors.Is(err, offline.ErrNotBackup) {
+	if damage, ok := errors.AsType[*lowtide.CorruptError](err); ok && damage.File == "" ||
+		errors.Is(err, offline.ErrNotBackup) {
 		return fmt.Errorf("%s: %w", label, err)
 	}
 	return err

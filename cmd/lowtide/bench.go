@@ -55,7 +55,10 @@ one write and one flush of the same data on blocks written before, with no store
 It works in a temporary directory in DIR, and removes that afterwards.`,
 		func(ctx context.Context, args []string) error {
 			commits := int(min(most, math.MaxInt32/8)) // benchPatience ends it long before
-			results := []benchResult{{Entries: 1, EntryBytes: 256}, {Entries: 1, EntryBytes: 4096}, {Entries: 64, EntryBytes: 256}, {Entries: 64, EntryBytes: 4096}}
+			results := []benchResult{
+				{Entries: 1, EntryBytes: 256}, {Entries: 1, EntryBytes: 4096},
+				{Entries: 64, EntryBytes: 256}, {Entries: 64, EntryBytes: 4096},
+			}
 			for i := range results {
 				progress := func(done int) { a.bar.stage("measuring")(int64(i*commits+done), int64(len(results)*commits)) }
 				if err := results[i].measure(ctx, args[0], commits, progress); err != nil {
@@ -142,7 +145,9 @@ func newBareDisk(path string, data []byte, batches int) (*bareDisk, error) {
 	// The cache sizes its pages by the first write, and a small write to a large
 	// page is slower. So the blocks are laid down no faster than they are reused.
 	f := &bareDisk{file: file, data: data}
-	for step := format.RoundUp(int64(len(data)), format.BlockSize); f.size < int64(batches*len(data)) && err == nil; f.size += step {
+	const block = 4096
+	step := int64((len(data) + block - 1) / block * block)
+	for ; f.size < int64(batches*len(data)) && err == nil; f.size += step {
 		err = vfs.Zero(file, f.size, f.size+step)
 	}
 	if err := errors.Join(err, file.Sync(format.FlushFill)); err != nil {
@@ -156,7 +161,8 @@ func (f *bareDisk) commit() error {
 		f.at = 0
 	}
 	n, err := f.file.WriteAt(f.data, f.at)
-	if f.at += int64(n); err != nil {
+	f.at += int64(n)
+	if err != nil {
 		return err
 	}
 	return f.file.Sync(format.FlushCommit)

@@ -1,24 +1,21 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 
 	"github.com/spf13/cobra"
 
-	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
 )
 
 type diffReport struct {
 	Logs [2]diffLog `json:"logs"`
 	// Equal counts the entries that both logs have alike, before any difference.
-	Equal      uint64      `json:"equal_entries"`
-	NoData     bool        `json:"no_data"`
-	Difference *difference `json:"difference"`
+	Equal      uint64              `json:"equal_entries"`
+	NoData     bool                `json:"no_data"`
+	Difference *offline.Difference `json:"difference"`
 
 	equal offline.Range
 }
@@ -26,20 +23,6 @@ type diffReport struct {
 type diffLog struct {
 	Path    string   `json:"path"`
 	Entries *entries `json:"entries"`
-}
-
-type difference struct {
-	Index uint64 `json:"index"`
-	// In is the first part that differs: term, type, data or extensions.
-	In      string      `json:"in"`
-	Entries [2]compared `json:"entries"`
-}
-
-// diffSide is one of the two logs, with its key.
-type diffSide struct {
-	*offline.Source
-	keys    lowtide.KeyWrapper
-	keyFlag string
 }
 
 func (a *app) diff() *cobra.Command {
@@ -57,9 +40,12 @@ An encrypted store needs a key or --no-data.`,
 			if err != nil {
 				return err
 			}
-			sides := [2]diffSide{{keys: keys, keyFlag: "--key-file"}, {keys: keys, keyFlag: "--second-key-file"}}
+			sides := [2]offline.Side{
+				{Keys: keys, KeyFlag: "--key-file", NoData: flags.noData},
+				{Keys: keys, KeyFlag: "--second-key-file", NoData: flags.noData},
+			}
 			if secondKey != "" {
-				if sides[1].keys, err = secondKey.readFlag(sides[1].keyFlag); err != nil {
+				if sides[1].Keys, err = secondKey.readFlag(sides[1].KeyFlag); err != nil {
 					return err
 				}
 			}
@@ -75,81 +61,31 @@ An encrypted store needs a key or --no-data.`,
 		})
 	flags.addFlags(cmd)
 	key.addFlag(cmd)
-	cmd.Flags().StringVar((*string)(&secondKey), "second-key-file", "", "the `FILE` with the key of the second PATH, if that is another")
+	cmd.Flags().StringVar((*string)(&secondKey), "second-key-file", "",
+		"the `FILE` with the key of the second PATH, if that is another")
 	return cmd
 }
 
-func (a *app) showDiff(ctx context.Context, sides [2]diffSide, flags compareFlags) error {
+func (a *app) showDiff(ctx context.Context, sides [2]offline.Side, flags compareFlags) error {
 	r := diffReport{NoData: flags.noData}
-	within, common := flags.within, true
 	for i, side := range sides {
-		both, ok := offline.Overlap(within, side.Bounds)
-		r.Logs[i], within, common = diffLog{side.Path, held(side.Source)}, both, common && side.Entries > 0 && ok
+		r.Logs[i] = diffLog{side.Path, held(side.Source)}
 	}
-	if common {
-		if err := r.compare(ctx, sides, flags, within, a.showProgress("comparing", within)); err != nil {
-			return err
-		}
+	found, err := offline.Diff(ctx, sides, flags.within)
+	if err != nil {
+		return err
 	}
-	var err error
+	r.Equal, r.equal, r.Difference = found.Equal, found.Range, found.Difference
 	if r.Equal == 0 && r.Difference == nil {
-		err = fmt.Errorf("there is no index to compare: %s has %s, and %s has %s", r.Logs[0].Path, r.Logs[0].Entries, r.Logs[1].Path, r.Logs[1].Entries)
-	} else if err = a.report(r, func() { a.printDiff(r) }); err == nil && r.Difference != nil {
+		err = fmt.Errorf("there is no index to compare: %s has %s, and %s has %s",
+			r.Logs[0].Path, r.Logs[0].Entries, r.Logs[1].Path, r.Logs[1].Entries)
+	} else {
+		err = a.report(r, func() { a.printDiff(r) })
+	}
+	if err == nil && r.Difference != nil {
 		err = errDamageShown
 	}
 	return cmp.Or(a.warnOfDamage(sides[0].Source), a.warnOfDamage(sides[1].Source), err)
-}
-
-// compare walks both logs in step, past the indexes that only one has.
-func (r *diffReport) compare(ctx context.Context, sides [2]diffSide, flags compareFlags, within offline.Range, progress func(uint64)) error {
-	var secondErr error
-	next, stop := iter.Pull(func(yield func(compared) bool) {
-		secondErr = flags.walk(ctx, sides[1].Source, sides[1].keys, sides[1].keyFlag, within, func(entry compared) error {
-			if !yield(entry) {
-				return offline.ErrEnough
-			}
-			return nil
-		})
-	})
-	second, more := next()
-	err := flags.walk(ctx, sides[0].Source, sides[0].keys, sides[0].keyFlag, within, func(first compared) error {
-		for more && second.Index < first.Index {
-			second, more = next()
-		}
-		switch {
-		case !more:
-			return offline.ErrEnough
-		case second.Index > first.Index:
-			return nil
-		}
-		if part := first.differsFrom(second); part != "" {
-			r.Difference = &difference{Index: first.Index, In: part, Entries: [2]compared{first, second}}
-			return offline.ErrEnough
-		}
-		if r.Equal++; r.Equal == 1 {
-			r.equal.First = first.Index
-		}
-		r.equal.Last = first.Index
-		progress(first.Index)
-		return nil
-	})
-	stop()
-	return cmp.Or(err, secondErr)
-}
-
-// differsFrom names the first part in which two entries differ, if any.
-func (c compared) differsFrom(other compared) string {
-	switch {
-	case c.Term != other.Term:
-		return "term"
-	case c.kind != other.kind:
-		return "type"
-	case c.Bytes != other.Bytes || !bytes.Equal(c.data, other.data):
-		return "data"
-	case !bytes.Equal(c.extensions, other.extensions):
-		return "extensions"
-	}
-	return ""
 }
 
 func (a *app) printDiff(r diffReport) {
@@ -173,7 +109,8 @@ func (a *app) printDiff(r diffReport) {
 	a.printf("\nThey differ at index %d, in the %s:\n", d.Index, d.In)
 	var rows [][]string
 	for i, entry := range d.Entries {
-		rows = append(rows, []string{name(r.Logs[i].Path).String(), fmt.Sprintf("term %d, %s, %s", entry.Term, shortType(entry.Type), byteSize(int64(entry.Bytes)))})
+		rows = append(rows, []string{name(r.Logs[i].Path).String(),
+			fmt.Sprintf("term %d, %s, %s", entry.Term, shortType(entry.Type), byteSize(int64(entry.Bytes)))})
 	}
 	a.table("  ", rows)
 	if d.In == "term" {

@@ -3,10 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/offline"
 )
@@ -50,8 +53,7 @@ ago, such as 90m. It is compared with the time at which this node stored the ent
 			if err != nil {
 				return err
 			}
-			l := listing{app: a, path: args[0], keys: keys, dumpFlags: flags}
-			return key.explain(l.run(ctx))
+			return key.explain(a.runDump(ctx, args[0], keys, flags))
 		})
 	flags.addFlags(cmd)
 	cmd.Flags().Var(countFlag(&tail), "tail", "list only the last `N` of the entries that the other flags select")
@@ -67,9 +69,43 @@ ago, such as 90m. It is compared with the time at which this node stored the ent
 	return cmd
 }
 
+func (a *app) runDump(ctx context.Context, path string, keys lowtide.KeyWrapper, flags dumpFlags) error {
+	l := offline.Listing{
+		Files: a.files(path, ""), Within: flags.within, Selects: flags.has, Until: flags.until, Tail: flags.tail,
+		Follow: flags.follow, Idle: a.out.Flush, Decrypt: flags.data, Keys: keys,
+	}
+	l.Deleted = func(lost offline.Range) { a.warn("the node deleted %s before dump got there", entriesOf(&lost)) }
+	l.Replaced = func(from uint64) {
+		a.warn("the node has dropped the entries from %d on: what takes their place is listed again", from)
+	}
+	listed := false
+	l.Show = func(entry offline.Entry, size int) error {
+		if a.json {
+			return a.printJSON(dumpedOf(entry, size, flags.data, time.RFC3339Nano), "")
+		}
+		if !listed {
+			a.printf(dumpColumns+"\n", "INDEX", "TERM", "TYPE", "STORED", "BYTES")
+			listed = true
+		}
+		a.printEntry(dumpedOf(entry, size, flags.data, time.RFC3339))
+		_, err := a.out.Write(nil) // sticky
+		return err
+	}
+	log, err := l.Run(ctx)
+	switch {
+	case flags.follow && errors.Is(err, context.Canceled): // the normal way to stop following
+		return nil
+	case err != nil:
+		return err
+	case !listed && !a.json:
+		a.warn("no entry in that range")
+	}
+	return a.warnOfDamage(log)
+}
+
 func dumpedOf(entry offline.Entry, size int, data bool, layout string) dumped {
 	d := dumped{
-		Index: entry.Index, Term: entry.Term, Type: typeName(entry.Type), Bytes: size, Doubtful: entry.Doubtful,
+		Index: entry.Index, Term: entry.Term, Type: offline.TypeName(entry.Type), Bytes: size, Doubtful: entry.Doubtful,
 	}
 	if !entry.Stored.IsZero() {
 		d.StoredAt = entry.Stored.UTC().Format(layout)

@@ -3,11 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
 	"fmt"
-	"hash"
 
 	"github.com/spf13/cobra"
 
@@ -54,45 +51,26 @@ func (a *app) showHash(ctx context.Context, log *offline.Source, keys lowtide.Ke
 	switch {
 	case log.Entries == 0:
 		return cmp.Or(a.warnOfDamage(log), fmt.Errorf("%s has no entry", path))
-	case !ok || flags.hasFirst && within.First > max(flags.within.First, 1) || flags.hasLast && within.Last < flags.within.Last:
+	case !ok || flags.hasFirst && within.First > max(flags.within.First, 1) || flags.hasLast &&
+		within.Last < flags.within.Last:
 		return cmp.Or(a.warnOfDamage(log), fmt.Errorf("%s has only %s: give --from and --to within that", path, held(log)))
 	}
 
 	r := hashReport{Path: path, FirstIndex: within.First, LastIndex: within.Last, NoData: flags.noData}
-	digest, progress := sha256.New(), a.showProgress("hashing", within)
-	err := flags.walk(ctx, log, keys, "--key-file", within, func(entry compared) error {
-		r.Entries++
-		progress(entry.Index)
-		entry.writeTo(digest, flags.noData)
-		return nil
-	})
+	side := offline.Side{Source: log, Keys: keys, KeyFlag: "--key-file", NoData: flags.noData}
+	sum, hashed, err := side.Hash(ctx, within)
 	if err != nil {
 		return err
 	}
-	r.SHA256 = hex.EncodeToString(digest.Sum(nil))
+	r.Entries, r.SHA256 = hashed, hex.EncodeToString(sum)
 	if err := a.report(r, func() { a.printHash(r, within, flags) }); err != nil {
 		return err
 	}
 	if absent := within.Last - within.First + 1 - r.Entries; absent > 0 {
-		a.warn("the log lacks %s of that range, so the digest matches only one with the same gaps", count(absent, "entry", "entries"))
+		a.warn("the log lacks %s of that range, so the digest matches only one with the same gaps",
+			count(absent, "entry", "entries"))
 	}
 	return a.warnOfDamage(log)
-}
-
-// writeTo defines the digest, which must stay the same in every release. docs/operations.md
-// describes it.
-func (c compared) writeTo(digest hash.Hash, noData bool) {
-	fields := []uint64{c.Index, c.Term, uint64(c.kind), uint64(c.Bytes), uint64(len(c.extensions))}
-	if noData {
-		fields = fields[:4]
-	}
-	head := make([]byte, 0, 8*5)
-	for _, field := range fields {
-		head = binary.BigEndian.AppendUint64(head, field)
-	}
-	digest.Write(head)
-	digest.Write(c.data)
-	digest.Write(c.extensions)
 }
 
 func (a *app) printHash(r hashReport, within offline.Range, flags compareFlags) {

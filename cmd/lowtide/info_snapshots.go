@@ -74,7 +74,8 @@ func (a *app) printSnapshotList(list []snapshotReport) {
 	rows := [][]string{{"ID", "INDEX", "TERM", "TAKEN", "STATE", "ON DISK"}}
 	for _, s := range list {
 		rows = append(rows, []string{
-			s.ID.String(), fmt.Sprint(s.Index), fmt.Sprint(s.Term), cmp.Or(s.TakenAt, "-"), byteSize(s.Bytes), byteSize(s.DiskBytes) + ", " + s.layout(),
+			s.ID.String(), fmt.Sprint(s.Index), fmt.Sprint(s.Term), cmp.Or(s.TakenAt, "-"), byteSize(s.Bytes),
+			byteSize(s.DiskBytes) + ", " + s.layout(),
 		})
 	}
 	a.printf("\nSnapshots, newest first\n")
@@ -89,7 +90,8 @@ func (a *app) warnOfSnapshots(path, dir string, list []snapshotReport) error {
 	}
 	switch {
 	case slices.ContainsFunc(unusable, func(s snapshotReport) bool { return errors.Is(s.problem, lowtide.ErrCorrupt) }):
-		a.warn("to see whether the node can still start, run \"lowtide verify %s --snapshots %s\"", shellWord(path), shellWord(dir))
+		a.warn("to see whether the node can still start, run \"lowtide verify %s --snapshots %s\"",
+			shellWord(path), shellWord(dir))
 		return errDamageShown
 	case len(unusable) > 0:
 		return fmt.Errorf("%s could not be read", count(len(unusable), "snapshot", "snapshots"))

@@ -27,7 +27,8 @@ func (a *app) printInfo(r infoReport) {
 	if r.CommitIndex > 0 {
 		rows = append(rows, []string{"Commit", fmt.Sprintf("index %d", r.CommitIndex)})
 	}
-	space := fmt.Sprintf("%s in files: %s live, %s dead, %s spare", byteSize(r.DiskBytes), byteSize(r.LiveBytes), byteSize(r.DeadBytes), byteSize(r.SpareBytes))
+	space := fmt.Sprintf("%s in files: %s live, %s dead, %s spare",
+		byteSize(r.DiskBytes), byteSize(r.LiveBytes), byteSize(r.DeadBytes), byteSize(r.SpareBytes))
 	switch r.Format {
 	case offline.BoltFormat:
 		rows[0][1] += " (a raft-boltdb file)"
@@ -53,12 +54,14 @@ func (a *app) printInfo(r infoReport) {
 	a.printSegments(r.Segments, r.Damaged)
 	a.printSnapshotList(r.Snapshots)
 	if r.Format == offline.BoltFormat {
-		a.printf("\nTo see whether it can be migrated, without changing anything:\n  lowtide migrate %s --dry-run\n", shellWord(r.Path))
+		a.printf("\nTo see whether it can be migrated, without changing anything:\n  lowtide migrate %s --dry-run\n",
+			shellWord(r.Path))
 	}
 }
 
 func (r infoReport) retentionRows() [][]string {
-	rows := [][]string{{"Marks", fmt.Sprintf("requested %d, effective %d, barrier %d", r.RequestedMark, r.EffectiveMark, r.Barrier)}}
+	rows := [][]string{{"Marks", fmt.Sprintf("requested %d, effective %d, barrier %d",
+		r.RequestedMark, r.EffectiveMark, r.Barrier)}}
 	if len(r.Holds) == 0 {
 		rows = append(rows, []string{"Holds", "none"})
 	}

@@ -16,7 +16,8 @@ import (
 type keyFile string
 
 func (k *keyFile) addFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVar((*string)(k), "key-file", "", "the `FILE` with the encryption key: 32 bytes, raw, in hexadecimal or in base64")
+	cmd.Flags().StringVar((*string)(k), "key-file", "",
+		"the `FILE` with the encryption key: 32 bytes, raw, in hexadecimal or in base64")
 }
 
 // read returns nil if the flag was not given. Its errors do not repeat the flag's

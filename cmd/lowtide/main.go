@@ -58,7 +58,8 @@ func (a *app) run(ctx context.Context) int {
 	case err == nil:
 		return exitFine
 	case !a.started:
-		a.warn("%s\nRun \"%s --help\" for usage.", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  "), cmd.CommandPath())
+		a.warn("%s\nRun \"%s --help\" for usage.",
+			strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  "), cmd.CommandPath())
 		return exitUsage
 	case errors.Is(err, errDamageShown):
 		return exitDamage

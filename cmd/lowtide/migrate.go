@@ -58,7 +58,8 @@ func (a *app) export() *cobra.Command {
 
 With --snapshots, the snapshots that package snapstore compressed or encrypted are
 rewritten in place, in plain, so that raft's own store reads them.`
-	cmd.Flags().StringVar(&times, "time-format", "", "msgpack's time `FORMAT`, old or new (default: the one that was migrated, or old)")
+	cmd.Flags().StringVar(&times, "time-format", "",
+		"msgpack's time `FORMAT`, old or new (default: the one that was migrated, or old)")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f := migrate.TimeFormat(times); f != "" && f != migrate.OldTimeFormat && f != migrate.NewTimeFormat {
 			return fmt.Errorf("--time-format is %s, and must be old or new", name(times))
@@ -143,11 +144,13 @@ func (a *app) printConversion(r migrateReport, d direction, key keyFile) {
 	content += " and " + count(r.Keys, "stable key", "stable keys")
 	if r.DryRun {
 		a.printf("%s can become %s, with %s.\n", name(r.Path), d.target, content)
-		a.printf("The copy needs up to %s, and %s is free.\nThis was a dry run: nothing was changed.\n", byteSize(r.NeededBytes), freeSize(r.FreeBytes))
+		a.printf("The copy needs up to %s, and %s is free.\nThis was a dry run: nothing was changed.\n",
+			byteSize(r.NeededBytes), freeSize(r.FreeBytes))
 		return
 	}
 	a.printf("%s is now %s, with %s.\nThe old one is kept as %s\n", name(r.Path), d.target, content, name(r.Kept))
-	a.printf("Once the node has run, putting that back would roll back its vote. To go back:\n  lowtide %s %s", d.back, shellWord(r.Path))
+	a.printf("Once the node has run, putting that back would roll back its vote. To go back:\n  lowtide %s %s",
+		d.back, shellWord(r.Path))
 	if key != "" {
 		a.printf(" --key-file %s", shellWord(string(key)))
 	}

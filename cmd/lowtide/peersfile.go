@@ -58,7 +58,8 @@ type peersParser struct {
 func (p *peersParser) mistake(offset int, format string, args ...any) error {
 	before := p.text[:max(0, min(offset, len(p.text)))]
 	line := before[bytes.LastIndexByte(before, '\n')+1:]
-	return fmt.Errorf("line %d, column %d: %s", bytes.Count(before, []byte("\n"))+1, utf8.RuneCount(line)+1, fmt.Sprintf(format, args...))
+	return fmt.Errorf("line %d, column %d: %s",
+		bytes.Count(before, []byte("\n"))+1, utf8.RuneCount(line)+1, fmt.Sprintf(format, args...))
 }
 
 // token returns the next token and where it starts. The text is known to be JSON.
@@ -73,7 +74,8 @@ func (p *peersParser) parse() error {
 		return err
 	}
 	p.decoder = json.NewDecoder(bytes.NewReader(p.text))
-	if token, at := p.token(); token != json.Delim('[') {
+	token, at := p.token()
+	if token != json.Delim('[') {
 		return p.mistake(at, `the file must be a list, such as [{"id": "n1", "address": "10.0.0.1:7000"}]`)
 	}
 	for p.decoder.More() {
@@ -94,7 +96,8 @@ func (p *peersParser) parse() error {
 			return err
 		}
 	}
-	if _, at := p.token(); p.voter == "" {
+	_, at = p.token()
+	if p.voter == "" {
 		return p.mistake(at, "the list has no voter: it needs the node that starts the new cluster")
 	}
 	return nil
@@ -108,7 +111,8 @@ func (p *peersParser) checkSyntax() error {
 		return p.mistake(zero, "this seems to be UTF-16 with no byte-order mark: save the file as UTF-8")
 	}
 	if !utf8.Valid(p.text) {
-		return p.mistake(bytes.IndexRune(p.text, utf8.RuneError), "this is neither UTF-8 nor UTF-16: save the file as one of those")
+		return p.mistake(bytes.IndexRune(p.text, utf8.RuneError),
+			"this is neither UTF-8 nor UTF-16: save the file as one of those")
 	}
 	syntax, wrong := errors.AsType[*json.SyntaxError](json.Unmarshal(append(p.text, '\n'), new(json.RawMessage)))
 	if !wrong {
@@ -151,7 +155,8 @@ func (p *peersParser) object() (server raft.Server, err error) {
 		case field == "id" || field == "address":
 			return server, p.mistake(at, "the value of %q must be in quotes", written)
 		case field != "non_voter":
-			return server, p.mistake(fieldAt, `%q is no field of a server: they are "id", "address" and "non_voter"`, written)
+			return server, p.mistake(fieldAt, `%q is no field of a server: they are "id", "address" and "non_voter"`,
+				written)
 		case !isFlag && value != nil:
 			return server, p.mistake(at, "the value of %q must be true or false, without quotes", written)
 		case nonVoter:
@@ -174,13 +179,15 @@ func (p *peersParser) add(server raft.Server, at int) error {
 	}
 	for _, other := range p.servers {
 		if other.ID == server.ID || other.Address == server.Address {
-			return p.mistake(at, "%q at %q repeats the id or the address of %q at %q", server.ID, server.Address, other.ID, other.Address)
+			return p.mistake(at, "%q at %q repeats the id or the address of %q at %q",
+				server.ID, server.Address, other.ID, other.Address)
 		}
 	}
 	if server.Suffrage == raft.Voter {
 		if p.voter != "" {
-			return p.mistake(at, "%q is a second voter, after %q. Only one is allowed, because two nodes that are recovered apart "+
-				"could hold different entries under one index and term. Keep one, and add the others, empty, once it leads", server.ID, p.voter)
+			return p.mistake(at, "%q is a second voter, after %q. Only one is allowed, because two nodes "+
+				"that are recovered apart could hold different entries under one index and term. "+
+				"Keep one, and add the others, empty, once it leads", server.ID, p.voter)
 		}
 		p.voter = server.ID
 	}

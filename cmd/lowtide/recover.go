@@ -97,7 +97,8 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 
 func describeRecovery(path string, plan offline.Recovery, rejected []offline.Rejected) recoverReport {
 	r := recoverReport{
-		Path: path, Snapshot: checkedOf(plan.Snapshot), RejectedSnapshots: rejected, LastIndex: plan.Added.Index - 1, Term: plan.Added.Term,
+		Path: path, Snapshot: checkedOf(plan.Snapshot), RejectedSnapshots: rejected, LastIndex: plan.Added.Index - 1,
+		Term:  plan.Added.Term,
 		Keeps: entriesOf(plan.Keep), Drops: entriesOf(plan.Dropped), SetsAside: append([]string{}, plan.Aside...),
 	}
 	for _, hold := range plan.Overrun {
@@ -109,7 +110,8 @@ func describeRecovery(path string, plan offline.Recovery, rejected []offline.Rej
 // next returns the command that carries r out. It gives an index for a time, which may
 // have been an age.
 func (f *recoverFlags) next(r recoverReport) string {
-	next := fmt.Sprintf("lowtide recover %s --snapshots %s --peers %s", shellWord(r.Path), shellWord(f.snapshots), shellWord(f.peers))
+	next := fmt.Sprintf("lowtide recover %s --snapshots %s --peers %s",
+		shellWord(r.Path), shellWord(f.snapshots), shellWord(f.peers))
 	if f.ToIndex != 0 || !f.ToTime.IsZero() {
 		next += fmt.Sprint(" --to-index ", r.LastIndex)
 	}

@@ -25,7 +25,8 @@ in quotes and with escapes, as info shows it.`,
 				Released hold `json:"released"`
 			}{holdOf(dropped)}
 			return a.report(r, func() {
-				a.printf("Released hold %s at %d. What it kept goes once the node runs again.\n", r.Released.Name, dropped.Index)
+				a.printf("Released hold %s at %d. What it kept goes once the node runs again.\n",
+					r.Released.Name, dropped.Index)
 			})
 		})
 }
@@ -37,7 +38,8 @@ func findHold(holds []offline.Hold, wanted, path string) (int, error) {
 		i = slices.IndexFunc(holds, func(h offline.Hold) bool { return name(h.Name).String() == wanted })
 	}
 	if i < 0 {
-		return 0, fmt.Errorf("there is no hold named %s: \"lowtide info %s\" lists the holds", name(wanted), shellWord(path))
+		return 0, fmt.Errorf("there is no hold named %s: \"lowtide info %s\" lists the holds",
+			name(wanted), shellWord(path))
 	}
 	return i, nil
 }

@@ -56,7 +56,8 @@ start, and that counts as damage too.`,
 		})
 	snapshotsFlag(cmd, &flags.snapshots)
 	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry the repair out")
-	cmd.Flags().BoolVar(&flags.accept, "accept-data-loss", false, "allow a repair after which the node must leave and rejoin")
+	cmd.Flags().BoolVar(&flags.accept, "accept-data-loss",
+		false, "allow a repair after which the node must leave and rejoin")
 	return cmd
 }
 
@@ -137,7 +138,8 @@ func (a *app) printRepair(r repairReport, flags repairFlags) {
 	}
 	switch {
 	case r.Applied:
-		a.printf("Repaired. The damaged store is kept as %s\nNever start a node on it; delete it once the cluster is healthy.\n", name(r.Kept))
+		a.printf("Repaired. The damaged store is kept as %s\nNever start a node on it; "+
+			"delete it once the cluster is healthy.\n", name(r.Kept))
 	case flags.apply:
 		a.printf("Nothing was changed, because that needs --accept-data-loss:\n  %s\n", r.Next)
 	default:

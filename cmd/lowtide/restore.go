@@ -44,7 +44,8 @@ it is killed, run it again. What is encrypted stays so, and no key is needed.`,
 			}
 			r := restoreReport{
 				File: args[0], Backup: contentsOf(restored.Manifest), Path: filepath.Join(args[1], offline.StoreName),
-				LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term, Servers: serversOf(flags.Members.Servers),
+				LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term,
+				Servers: serversOf(flags.Members.Servers),
 			}
 			if r.LastIndex < restored.Last() {
 				r.Dropped = entriesOf(&offline.Range{First: r.LastIndex + 1, Last: restored.Last()})

@@ -25,7 +25,8 @@ func (f *indexFlags) addFlags(cmd *cobra.Command) {
 
 // check completes the flags once they are parsed.
 func (f *indexFlags) check(cmd *cobra.Command) error {
-	if f.hasFirst, f.hasLast = cmd.Flags().Changed("from"), cmd.Flags().Changed("to"); !f.hasLast {
+	f.hasFirst, f.hasLast = cmd.Flags().Changed("from"), cmd.Flags().Changed("to")
+	if !f.hasLast {
 		f.within.Last = offline.Unknown
 	}
 	if f.within.First > f.within.Last {
@@ -46,7 +47,8 @@ func (s *selection) addFlags(cmd *cobra.Command) {
 	cmd.Flags().Var(timeFlag(&s.since), "since", "only entries stored at or after this `TIME`")
 	cmd.Flags().Var(timeFlag(&s.until), "until", "only entries stored at or before this `TIME`")
 	cmd.Flags().StringSliceVar(&s.types, "type", nil, "only entries of these `TYPES`: "+strings.Join(typeNames(), ", "))
-	_ = cmd.RegisterFlagCompletionFunc("type", cobra.FixedCompletions(typeNames(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	_ = cmd.RegisterFlagCompletionFunc("type", cobra.FixedCompletions(typeNames(),
+		cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 }
 
 func (s *selection) check(cmd *cobra.Command) error {
@@ -60,7 +62,8 @@ func (s *selection) check(cmd *cobra.Command) error {
 		}
 	}
 	if !s.until.IsZero() && s.since.After(s.until) {
-		return fmt.Errorf("--since %s is after --until %s", s.since.UTC().Format(time.RFC3339), s.until.UTC().Format(time.RFC3339))
+		return fmt.Errorf("--since %s is after --until %s",
+			s.since.UTC().Format(time.RFC3339), s.until.UTC().Format(time.RFC3339))
 	}
 	return s.indexFlags.check(cmd)
 }
@@ -70,17 +73,15 @@ func (s *selection) check(cmd *cobra.Command) error {
 func (s *selection) has(entry offline.Entry) bool {
 	return (s.since.IsZero() || !entry.Stored.Before(s.since)) &&
 		(s.until.IsZero() || !entry.Stored.After(s.until)) &&
-		(s.types == nil || slices.Contains(s.types, shortType(typeName(entry.Type))))
+		(s.types == nil || slices.Contains(s.types, shortType(offline.TypeName(entry.Type))))
 }
-
-func typeName(t raft.LogType) string { return strings.ToLower(strings.TrimPrefix(t.String(), "Log")) }
 
 // shortType cuts the names of the types of raft's older protocols to fit a column.
 func shortType(name string) string { return strings.TrimSuffix(name, "deprecated") }
 
 func typeNames() (names []string) {
 	for t := raft.LogCommand; t <= raft.LogConfiguration; t++ {
-		names = append(names, shortType(typeName(t)))
+		names = append(names, shortType(offline.TypeName(t)))
 	}
 	return names
 }

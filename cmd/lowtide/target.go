@@ -22,7 +22,8 @@ func (f *targetFlags) add(cmd *cobra.Command, acceptUsage string) {
 	requireFlag(cmd, &f.peers, "peers", "",
 		"a peers.json `FILE` whose only voter is this node, such as "+`[{"id": "n1", "address": "10.0.0.1:7000"}]`)
 	flags.Var(countFlag(&f.ToIndex), "to-index", "keep the log up to index `N`, and drop the rest")
-	flags.Var(timeFlag(&f.ToTime), "to-time", "drop what was stored after `T`: a time, in UTC unless it has a zone, or an age")
+	flags.Var(timeFlag(&f.ToTime), "to-time", "drop what was stored after `T`: a time, "+
+		"in UTC unless it has a zone, or an age")
 	flags.BoolVar(&f.accept, "accept-data-loss", false, acceptUsage)
 	cmd.MarkFlagsMutuallyExclusive("to-index", "to-time")
 	cmd.PreRunE = func(*cobra.Command, []string) error {

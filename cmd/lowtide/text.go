@@ -171,7 +171,8 @@ type servers []server
 func serversOf(members []raft.Server) servers {
 	list := servers{}
 	for _, m := range members {
-		list = append(list, server{ID: name(m.ID), Address: name(m.Address), Suffrage: strings.ToLower(m.Suffrage.String())})
+		list = append(list, server{ID: name(m.ID), Address: name(m.Address),
+			Suffrage: strings.ToLower(m.Suffrage.String())})
 	}
 	return list
 }

@@ -116,7 +116,8 @@ and its log. If PATH is a backup, or - for one on standard input, it checks that
 			if err == nil {
 				err = a.report(r, func() { a.printVerify(r) })
 			}
-			if err == nil && (len(r.Damage) > 0 || r.Start != nil && (!r.Start.CanStart || len(r.Start.RejectedSnapshots) > 0)) {
+			if err == nil && (len(r.Damage) > 0 || r.Start != nil &&
+				(!r.Start.CanStart || len(r.Start.RejectedSnapshots) > 0)) {
 				return errDamageShown
 			}
 			return err
@@ -133,7 +134,7 @@ func meansBackup(operand string) bool {
 
 func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 	if snapshots != "" {
-		return offline.ErrOwnSnapshot(file)
+		return offline.OwnSnapshotError(file)
 	}
 	r := struct {
 		File    string          `json:"file"`
@@ -154,7 +155,8 @@ func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 		return err
 	}
 	return a.report(r, func() {
-		a.printf("%s is a whole backup of %s, up to index %d: %s.\n", name(file), r.Backup.Taken, r.Backup.LastIndex, r.Backup)
+		a.printf("%s is a whole backup of %s, up to index %d: %s.\n",
+			name(file), r.Backup.Taken, r.Backup.LastIndex, r.Backup)
 	})
 }
 
@@ -209,7 +211,8 @@ func (a *app) printStart(r verifyReport) {
 		}
 		return
 	}
-	switch a.printRejected(s.RejectedSnapshots); {
+	a.printRejected(s.RejectedSnapshots)
+	switch {
 	case !s.CanStart:
 		a.printCannotStart(*s)
 		return
@@ -250,7 +253,8 @@ func (a *app) printVerify(r verifyReport) {
 }
 
 func repairCommand(path, snapshots string, flags ...string) string {
-	return strings.Join(append([]string{"lowtide repair", shellWord(path), "--snapshots", shellWord(snapshots)}, flags...), " ")
+	return strings.Join(append([]string{"lowtide repair", shellWord(path), "--snapshots", shellWord(snapshots)},
+		flags...), " ")
 }
 
 func verifyCommand(path, snapshots string) string {

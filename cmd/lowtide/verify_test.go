@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestVerifyNamesStrangers(t *testing.T) {
+func TestVerifyNamesOtherFiles(t *testing.T) {
 	n := newNode(t, true, nil)
 	require.NoError(t, os.Mkdir(n.file("lost+found"), 0o700))
 	require.NoError(t, os.WriteFile(n.file("keys.tmp"), nil, 0o600))

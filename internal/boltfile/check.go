@@ -94,7 +94,8 @@ func (s *Summary) addEntry(key, value []byte, isBucket bool) error {
 	if isBucket || len(key) != 8 {
 		return fmt.Errorf("what follows entry %d is no entry", s.Last)
 	}
-	if s.Last = binary.BigEndian.Uint64(key); s.Entries == 0 {
+	s.Last = binary.BigEndian.Uint64(key)
+	if s.Entries == 0 {
 		s.First = s.Last
 	}
 	s.Entries++
@@ -120,7 +121,8 @@ func (c *checker) readMeta() (root []byte, err error) {
 			return nil, errors.New("it is cut short")
 		}
 		meta, sum := c.data[at:at+metaSize], fnv.New64a()
-		if sum.Write(meta[:56]); sum.Sum64() != native.Uint64(meta[56:]) {
+		sum.Write(meta[:56])
+		if sum.Sum64() != native.Uint64(meta[56:]) {
 			return nil, fmt.Errorf("meta page %d fails its checksum", page)
 		}
 		if native.Uint32(meta) != magic || native.Uint32(meta[4:]) != version {
@@ -180,7 +182,8 @@ func (t *tree) elements(id uint64, page []byte, depth int) error {
 			return fmt.Errorf("element %d of page %d is out of place", i, id)
 		}
 		key, value := page[next:next+keySize], page[next+keySize:end]
-		if next = end; bytes.Compare(key, t.last) <= 0 || bytes.Compare(key, t.bound) < 0 {
+		next = end
+		if bytes.Compare(key, t.last) <= 0 || bytes.Compare(key, t.bound) < 0 {
 			return fmt.Errorf("element %d of page %d is out of order", i, id)
 		}
 		var err error

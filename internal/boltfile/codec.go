@@ -42,7 +42,8 @@ func indexKey(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, i
 // decode fills the zero entry from the value stored under index.
 func decode(decoder *codec.Decoder, index uint64, value []byte, entry *raft.Log) error {
 	decoder.ResetBytes(value)
-	switch err := decoder.Decode(entry); {
+	err := decoder.Decode(entry)
+	switch {
 	case err != nil:
 		return fmt.Errorf("entry %d does not decode: %q", index, err.Error()) // it can quote stored bytes
 	case decoder.NumBytesRead() != len(value):

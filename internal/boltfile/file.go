@@ -79,7 +79,8 @@ func (f *File) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	mapping := f.mapping
-	if f.mapping = nil; mapping == nil {
+	f.mapping = nil
+	if mapping == nil {
 		return nil
 	}
 	return errors.Join(mapping.Close(), vfs.CloseLocked(f.file))
@@ -100,7 +101,8 @@ func (f *File) Alone() error {
 		}
 		time.Sleep(pause)
 	}
-	return fmt.Errorf("%s is open in another process, which may be waiting to use it: stop that process and try again", f.path)
+	return fmt.Errorf("%s is open in another process, which may be waiting to use it: stop that process and try again",
+		f.path)
 }
 
 func (f *File) damaged(why error) error {
@@ -138,7 +140,8 @@ func (f *File) Walk(from uint64, visit func(*raft.Log) error) error {
 			size := 0
 			for key, value := range f.logs.from(indexKey(from)) {
 				from = binary.BigEndian.Uint64(key)
-				if more = len(run) == runLength || size >= runBytes; more {
+				more = len(run) == runLength || size >= runBytes
+				if more {
 					break
 				}
 				run, size = append(run, raft.Log{}), size+len(value)

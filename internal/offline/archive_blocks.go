@@ -32,7 +32,8 @@ func (b *blocks) damage(format string, args ...any) error {
 
 func (b *blocks) fill(p []byte) error {
 	n, err := io.ReadFull(b.in, p)
-	if b.read += int64(n); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	b.read += int64(n)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return b.damage("it is cut short after %d bytes", b.read)
 	}
 	return err
@@ -41,10 +42,13 @@ func (b *blocks) fill(p []byte) error {
 func (b *blocks) readHeader() error {
 	var header [archiveHeaderSize]byte
 	err := b.fill(header[:])
-	switch start := string(header[:min(int(b.read), len(archiveMagic))]); {
+	start := string(header[:min(int(b.read), len(archiveMagic))])
+	stored := le.Uint32(header[archiveHeaderSize-4:])
+	withMagic := format.Sum(format.Sum(0, []byte(archiveMagic)), header[len(archiveMagic):archiveHeaderSize-4])
+	switch {
 	case err != nil && !errors.Is(err, errs.ErrCorrupt):
 		return err
-	case err == nil && start != archiveMagic && le.Uint32(header[archiveHeaderSize-4:]) == format.Sum(format.Sum(0, []byte(archiveMagic)), header[len(archiveMagic):archiveHeaderSize-4]):
+	case err == nil && start != archiveMagic && stored == withMagic:
 		return b.damage("its header does not check out")
 	case start == "" || !strings.HasPrefix(archiveMagic, start):
 		return ErrNotBackup
@@ -53,7 +57,7 @@ func (b *blocks) readHeader() error {
 	}
 	b.sum = format.Sum(0, header[:archiveHeaderSize-4])
 	switch found := le.Uint32(header[len(archiveMagic):]); {
-	case b.sum != le.Uint32(header[archiveHeaderSize-4:]) || found == 0:
+	case b.sum != stored || found == 0:
 		return b.damage("its header does not check out")
 	case found > archiveVersion:
 		return fmt.Errorf("the backup was %w", errs.ErrNewerFormat)
@@ -76,7 +80,8 @@ func (b *blocks) next() error {
 	if err := b.fill(b.buffer); err != nil {
 		return err
 	}
-	if b.sum = format.Sum(format.Sum(b.sum, header[4:]), b.buffer); b.sum != le.Uint32(header[:]) {
+	b.sum = format.Sum(format.Sum(b.sum, header[4:]), b.buffer)
+	if b.sum != le.Uint32(header[:]) {
 		return b.damage("a block does not match its checksum")
 	}
 	b.kind, b.unread = k, b.buffer

@@ -67,7 +67,8 @@ type numbers struct {
 }
 
 func (m Manifest) encode() ([]byte, error) {
-	b, err := binary.Append(nil, le, numbers{m.Taken.UnixNano(), m.Term, m.Commit, m.First, m.Entries, uint64(m.Flags), m.StateSize})
+	b, err := binary.Append(nil, le, numbers{m.Taken.UnixNano(), m.Term, m.Commit, m.First, m.Entries, uint64(m.Flags),
+		m.StateSize})
 	var description []byte
 	if err == nil && m.Snapshot != nil {
 		description, err = m.Snapshot.Encode()
@@ -106,7 +107,8 @@ func decodeManifest(b []byte) (Manifest, error) {
 	}
 	m := Manifest{
 		Taken: time.Unix(0, n.Taken), Term: n.Term, Commit: n.Commit, First: n.First, Entries: n.Entries,
-		Flags: format.Flags(n.Flags) & format.FlagNewTimeFormat, Ring: fields[0], Envelope: fields[2], StateSize: n.StateSize,
+		Flags: format.Flags(n.Flags) & format.FlagNewTimeFormat, Ring: fields[0], Envelope: fields[2],
+		StateSize: n.StateSize,
 	}
 	if fields[1] != nil {
 		snapshot, err := snapdir.DecodeMeta(fields[1])

@@ -36,7 +36,8 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 		} else if !more {
 			break
 		}
-		if encoded, r.unread = append(encoded, r.unread...), nil; len(encoded) > maxManifest {
+		encoded, r.unread = append(encoded, r.unread...), nil
+		if len(encoded) > maxManifest {
 			return Manifest{}, r.damage("its manifest is too large")
 		}
 	}
@@ -111,7 +112,8 @@ func (r *archiveReader) item(index uint64) (item []byte, err error) {
 // Keys visits the stable keys in order. The values are visit's to keep.
 func (r *archiveReader) Keys(visit func(key string, value []byte) error) error {
 	for previous := ""; ; {
-		if more, err := r.more(kindKeys); !more {
+		more, err := r.more(kindKeys)
+		if !more {
 			return err
 		}
 		lengths, err := r.take(nil, kindKeys, 8)

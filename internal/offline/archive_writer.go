@@ -42,7 +42,8 @@ func (w *archiveWriter) Begin(m Manifest) error {
 	if err != nil {
 		return fmt.Errorf("the node cannot be backed up: %w", err)
 	}
-	if w.manifest = m; w.written == 0 {
+	w.manifest = m
+	if w.written == 0 {
 		header := le.AppendUint32([]byte(archiveMagic), archiveVersion)
 		w.sum = format.Sum(0, header)
 		w.write(le.AppendUint32(header, w.sum))
@@ -78,7 +79,8 @@ func (w *archiveWriter) State(file io.Reader) error {
 	defer checker.Wait()
 	for left := w.manifest.StateSize; left > 0 && w.err == nil; {
 		body := w.block[blockHeaderSize:][:min(left, maxBlock)]
-		if _, err := io.ReadFull(file, body); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		_, err := io.ReadFull(file, body)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return badState(errors.New("it is shorter than its description says"))
 		} else if err != nil {
 			return err

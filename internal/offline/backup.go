@@ -46,7 +46,8 @@ func (b *Backup) Write(ctx context.Context, out io.Writer) error {
 	w := newArchiveWriter(output)
 	for attempt := 1; ; attempt++ {
 		err := b.attempt(w, output)
-		switch b.Written = w.Written(); {
+		b.Written = w.Written()
+		switch {
 		case output.err != nil:
 			return output.err
 		case !errors.Is(err, errs.ErrChanged) && !errors.Is(err, errRejected):
@@ -181,10 +182,12 @@ type watched struct {
 func (w *watched) expect(total int64) { w.done, w.total = 0, total }
 
 func (w *watched) Write(p []byte) (n int, err error) {
-	if w.err = w.ctx.Err(); w.err == nil {
+	w.err = w.ctx.Err()
+	if w.err == nil {
 		n, w.err = w.out.Write(p)
 	}
-	if w.done += int64(n); w.progress != nil {
+	w.done += int64(n)
+	if w.progress != nil {
 		w.progress(w.done, w.total)
 	}
 	return n, w.err

@@ -51,10 +51,12 @@ func writeWhole(fsys vfs.FS, path string, write func(io.Writer) error) error {
 	} else if err != nil {
 		return err
 	}
-	if err = write(io.NewOffsetWriter(file, 0)); err == nil {
+	err = write(io.NewOffsetWriter(file, 0))
+	if err == nil {
 		err = file.Sync(flushBackup)
 	}
-	if err = errors.Join(err, file.Close()); err == nil {
+	err = errors.Join(err, file.Close())
+	if err == nil {
 		err = fsys.Rename(partial, path)
 	}
 	if err != nil {

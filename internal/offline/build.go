@@ -185,7 +185,7 @@ func (b *Build) fill(ctx context.Context, s *storedir.Swap) error {
 	if err != nil {
 		return err
 	}
-	written := newDigest(maphash.MakeSeed())
+	written := &digest{seed: maphash.MakeSeed()}
 	ending, err := b.copyEntries(ctx, w, written)
 	if err == nil {
 		err = b.copyKeys(w, written, ending.Term)
@@ -293,7 +293,7 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 		return err
 	}
 	defer copied.Close()
-	read := newDigest(written.entries.Seed())
+	read := digest{seed: written.seed}
 	err = b.walk(ctx, copied, WholeLog, func(entry Entry) error {
 		read.addEntry(entry.Log)
 		return nil
@@ -305,7 +305,7 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 		read.addKey(key, value)
 		return nil
 	})
-	if err == nil && (!read.equal(written) || len(copied.Damage()) > 0) {
+	if err == nil && (read != *written || len(copied.Damage()) > 0) {
 		err = fmt.Errorf("the copy in %s differs from its source: the disk may be failing", s.Copy)
 	}
 	return err

@@ -1,55 +1,36 @@
 package offline
 
 import (
-	"encoding/binary"
 	"hash/maphash"
 
 	"github.com/hashicorp/raft"
 )
 
-// digest sums up every field of a run of entries, and a set of stable keys, so that the copy is compared
-// without a second reading of the source. Its seed is random, so two runs that
-// differ have one chance in 2^64 of passing, whatever they hold.
+// digest sums up every field of a run of entries, and a set of stable keys, so that a copy is
+// compared without a second reading of its source. Its seed is random, so two that differ have
+// one chance in 2^64 of passing, whatever they hold. Digests of one seed compare with ==.
 type digest struct {
-	entries maphash.Hash
+	seed    maphash.Seed
+	entries uint64
 	keys    uint64 // a sum, since their order does not count
 }
 
-// newDigest returns an empty digest, which can be compared with others of the same seed.
-func newDigest(seed maphash.Seed) *digest {
-	d := new(digest)
-	d.entries.SetSeed(seed)
-	return d
+func (d *digest) addEntry(entry *raft.Log) {
+	d.entries = maphash.Comparable(d.seed, [...]uint64{
+		d.entries, entry.Index, entry.Term, uint64(entry.Type),
+		uint64(entry.AppendedAt.Unix()), uint64(entry.AppendedAt.Nanosecond()),
+		d.sum(entry.Data), d.sum(entry.Extensions),
+	})
 }
 
 func (d *digest) addKey(key string, value []byte) {
-	seed := d.entries.Seed()
-	d.keys += maphash.Comparable(seed, [2]uint64{maphash.String(seed, key), maphash.Bytes(seed, value)})
+	d.keys += maphash.Comparable(d.seed, [...]uint64{maphash.String(d.seed, key), maphash.Bytes(d.seed, value)})
 }
 
-func (d *digest) addEntry(entry *raft.Log) {
-	var buffer [7 * 8]byte
-	fields := buffer[:0]
-	for _, field := range [...]uint64{
-		entry.Index, entry.Term, uint64(entry.Type),
-		uint64(entry.AppendedAt.Unix()), uint64(entry.AppendedAt.Nanosecond()),
-		length(entry.Data), length(entry.Extensions),
-	} {
-		fields = binary.LittleEndian.AppendUint64(fields, field)
-	}
-	for _, part := range [...][]byte{fields, entry.Data, entry.Extensions} {
-		_, _ = d.entries.Write(part) // documented never to fail
-	}
-}
-
-// length tells nil from empty.
-func length(b []byte) uint64 {
+// sum tells nil from empty.
+func (d *digest) sum(b []byte) uint64 {
 	if b == nil {
 		return 0
 	}
-	return uint64(len(b)) + 1
-}
-
-func (d *digest) equal(other *digest) bool {
-	return d.entries.Sum64() == other.entries.Sum64() && d.keys == other.keys
+	return maphash.Bytes(d.seed, b)
 }

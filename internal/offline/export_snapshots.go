@@ -36,7 +36,8 @@ func (f Files) CheckSnapshotExport(keys seal.Wrapper) error {
 		return err
 	}
 	if f.contains(snapshots.Dir) {
-		return fmt.Errorf("%s is inside the store's directory, which an export sets aside: move it out first", snapshots.Dir)
+		return fmt.Errorf("%s is inside the store's directory, which an export sets aside: move it out first",
+			snapshots.Dir)
 	}
 	for _, snapshot := range snapshots.All {
 		_, err := snapshot.DataKey(keys)

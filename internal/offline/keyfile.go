@@ -47,7 +47,8 @@ func ReadKey(file io.Reader) ([]byte, error) {
 		base64.StdEncoding.DecodeString, base64.RawStdEncoding.DecodeString,
 		base64.URLEncoding.DecodeString, base64.RawURLEncoding.DecodeString,
 	} {
-		if key, err := decode(text); err == nil && len(key) == seal.KeySize {
+		key, err := decode(text)
+		if err == nil && len(key) == seal.KeySize {
 			return key, nil
 		}
 	}

@@ -75,7 +75,8 @@ func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, err
 	}
 	term := number(survey.Keys[format.TermKey])
 	if term == 0 {
-		return Recovery{}, errors.New("the store does not have raft's term, which a recovery must raise: the node's StableStore is another")
+		return Recovery{}, errors.New("the store does not have raft's term, which a recovery must raise: " +
+			"the node's StableStore is another")
 	}
 	lastTerm, _ := survey.TermAt(last)
 	r := Recovery{
@@ -145,8 +146,10 @@ func (p planner) choose() (base Snapshot, last uint64, err error) {
 		if base, err = p.snapshots.newestSound(p.ctx, p.progress); err != nil {
 			return base, 0, err
 		}
-		if last = p.node.Reach(base.Last()); last == 0 {
-			err = fmt.Errorf("%w: it has no snapshot that checks out, and its log does not start at 1. Use another survivor, or a backup", errs.ErrCannotStart)
+		last = p.node.Reach(base.Last())
+		if last == 0 {
+			err = fmt.Errorf("%w: it has no snapshot that checks out, and its log does not start at 1. "+
+				"Use another survivor, or a backup", errs.ErrCannotStart)
 		}
 		return base, last, err
 	}
@@ -157,7 +160,8 @@ func (p planner) choose() (base Snapshot, last uint64, err error) {
 		if !p.leadsTo(s, last) {
 			continue
 		}
-		if sound, err := p.snapshots.check(p.ctx, s, p.progress); sound || err != nil {
+		sound, err := p.snapshots.check(p.ctx, s, p.progress)
+		if sound || err != nil {
 			return s, last, err
 		}
 	}

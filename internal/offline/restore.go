@@ -51,13 +51,15 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 }
 
 // fill writes one attempt of the backup to the destination.
-func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, target Target) (founding *raft.Log, err error) {
+func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, target Target) (*raft.Log, error) {
 	swap, err := s.begin()
 	if err != nil {
 		return nil, err
 	}
-	if free, err := s.fs.Free(s.snapshots); err == nil && free < m.StateSize {
-		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d", vfs.ErrNoSpace, m.StateSize, filepath.Dir(s.snapshots), free)
+	free, err := s.fs.Free(s.snapshots)
+	if err == nil && free < m.StateSize {
+		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d",
+			vfs.ErrNoSpace, m.StateSize, filepath.Dir(s.snapshots), free)
 	}
 	plan := restorePlan{Target: target, stream: r, last: m.Last()}
 	b := Build{
@@ -67,7 +69,7 @@ func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, tar
 	if err := b.fill(ctx, swap); err != nil {
 		return nil, err
 	}
-	founding = plan.added
+	founding := plan.added
 	if m.Snapshot == nil {
 		return founding, r.Finish()
 	}
@@ -127,5 +129,6 @@ func (t Target) checkWithin(m Manifest, last uint64, first time.Time) error {
 	if m.First == earliest {
 		when = ", of " + first.UTC().Format(time.RFC3339Nano)
 	}
-	return fmt.Errorf("%s is too far back: this backup goes back to index %d%s. For more, use an older one", t.point(), earliest, when)
+	return fmt.Errorf("%s is too far back: this backup goes back to index %d%s. For more, use an older one",
+		t.point(), earliest, when)
 }

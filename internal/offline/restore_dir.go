@@ -50,7 +50,8 @@ func claim(fsys vfs.FS, dir string) (*destination, error) {
 	dir = vfs.Resolve(fsys, dir)
 	s := &destination{
 		fs:    vfs.Like(vfs.Like(fsys, dir), filepath.Dir(dir)),
-		store: filepath.Join(dir, StoreName), snapshots: filepath.Join(dir, snapdir.Dir), marker: filepath.Join(dir, markerName),
+		store: filepath.Join(dir, StoreName), snapshots: filepath.Join(dir, snapdir.Dir),
+		marker: filepath.Join(dir, markerName),
 	}
 	if err := checkDir(fsys, dir); err != nil {
 		return nil, err
@@ -66,7 +67,8 @@ func claim(fsys vfs.FS, dir string) (*destination, error) {
 		return nil, fmt.Errorf("another restore is at work in %s", dir)
 	}
 	if err == nil {
-		if err = s.checkVacant(dir); errors.Is(err, errComplete) {
+		err = s.checkVacant(dir)
+		if errors.Is(err, errComplete) {
 			err = errors.Join(err, s.release()) // a crash may have come just before that
 		} else if err != nil {
 			err = errors.Join(err, s.lock.Close())
@@ -82,7 +84,8 @@ func claim(fsys vfs.FS, dir string) (*destination, error) {
 // path, and given that, a restore would make a node where nothing looks for one.
 func checkDir(fsys vfs.FS, dir string) error {
 	if filepath.Base(dir) == StoreName || storedir.Check(fsys, dir) == nil {
-		return fmt.Errorf("%s is the path of a store: give the directory that is to hold %s and %s", dir, StoreName, snapdir.Dir)
+		return fmt.Errorf("%s is the path of a store: give the directory that is to hold %s and %s",
+			dir, StoreName, snapdir.Dir)
 	}
 	if info, err := fsys.Stat(dir); err == nil && !info.Dir {
 		return fmt.Errorf("%s is a file: give the directory that is to hold %s and %s", dir, StoreName, snapdir.Dir)
@@ -94,14 +97,16 @@ func checkDir(fsys vfs.FS, dir string) error {
 }
 
 func (s *destination) makeDir(dir string) error {
-	switch err := s.fs.Mkdir(dir); {
+	err := s.fs.Mkdir(dir)
+	switch {
 	case err == nil:
 		s.made = append(s.made, dir)
 	case !errors.Is(err, fs.ErrExist):
 		return err
 	}
 	// Nobody made dir in a parent that they may not read.
-	if err := s.fs.SyncDir(filepath.Dir(dir), flushDirectory); !errors.Is(err, fs.ErrPermission) {
+	err = s.fs.SyncDir(filepath.Dir(dir), flushDirectory)
+	if !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	return nil
@@ -110,7 +115,8 @@ func (s *destination) makeDir(dir string) error {
 // unmake removes the directories that were made, as far as they are empty.
 func (s *destination) unmake() error {
 	for _, dir := range slices.Backward(s.made) {
-		if err := s.fs.Remove(dir); err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
+		err := s.fs.Remove(dir)
+		if err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -138,7 +144,8 @@ func (s *destination) checkVacant(dir string) error {
 	}
 	for _, snapshot := range found {
 		if !slices.Contains(noted, snapshot.ID) {
-			return fmt.Errorf("%s already holds a node, since it has snapshot %s: restore into an empty directory", dir, snapshot.ID)
+			return fmt.Errorf("%s already holds a node, since it has snapshot %s: restore into an empty directory",
+				dir, snapshot.ID)
 		}
 	}
 	return nil

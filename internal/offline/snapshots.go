@@ -66,15 +66,15 @@ func (s *Source) FindSnapshots() (*Snapshots, error) {
 	case s.manifest == nil:
 		return s.Files.FindSnapshots()
 	case s.Snapshots != "":
-		return nil, ErrOwnSnapshot(s.Path)
+		return nil, OwnSnapshotError(s.Path)
 	case s.manifest.Snapshot == nil:
 		return new(Snapshots), nil
 	}
 	return &Snapshots{All: []snapdir.Snapshot{{Meta: *s.manifest.Snapshot}}}, nil
 }
 
-// ErrOwnSnapshot refuses a directory of snapshots for the backup in file.
-func ErrOwnSnapshot(file string) error {
+// OwnSnapshotError refuses a directory of snapshots for the backup in file.
+func OwnSnapshotError(file string) error {
 	return fmt.Errorf("%s is a backup, which has its own snapshot: leave --snapshots out", file)
 }
 
@@ -179,7 +179,8 @@ func (s *Snapshots) reject(id string, err error) error {
 // check reports whether a snapshot's state matches its checksums, and rejects it if not.
 // It needs no key. If a running node has removed the snapshot, it gives errs.ErrChanged.
 func (s *Snapshots) check(ctx context.Context, snapshot Snapshot, progress Progress) (bool, error) {
-	switch err := snapshot.stored.Check(ctx, nil, snapdir.Progress(progress)); {
+	err := snapshot.stored.Check(ctx, nil, snapdir.Progress(progress))
+	switch {
 	case err == nil:
 		return true, nil
 	case errors.Is(err, fs.ErrNotExist):

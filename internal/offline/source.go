@@ -251,7 +251,8 @@ func (f Files) presentRing(ctx context.Context) ([]byte, error) {
 func UntilSteady(read func() error) error {
 	const tries = 100
 	for range tries {
-		if err := read(); !errors.Is(err, errs.ErrChanged) {
+		err := read()
+		if !errors.Is(err, errs.ErrChanged) {
 			return err
 		}
 	}

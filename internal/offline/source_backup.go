@@ -21,7 +21,8 @@ func readBackup(ctx context.Context, in io.Reader, read func(*archiveReader, Man
 		return m, err
 	}
 	for {
-		if m, err = r.Manifest(); err == nil {
+		m, err = r.Manifest()
+		if err == nil {
 			err = read(r, m)
 		}
 		if !errors.Is(err, errRestart) {

@@ -199,12 +199,14 @@ func (s *Survey) Segments() (segments []private.Segment) {
 	extents := map[*scanned][]format.ExtentRef{}
 	for _, sp := range s.spans {
 		if n := uint32(len(sp.slots)); n > 0 {
-			extents[sp.scanned] = append(extents[sp.scanned], format.ExtentRef{Slot: sp.slot, Count: n, First: sp.First, Last: sp.Last})
+			extents[sp.scanned] = append(extents[sp.scanned],
+				format.ExtentRef{Slot: sp.slot, Count: n, First: sp.First, Last: sp.Last})
 		}
 	}
 	for _, src := range s.segments {
 		if src.fileSize > 0 || len(src.damage) > 0 {
-			segments = append(segments, private.Segment{SegmentRef: src.ref, Size: src.fileSize, Active: src.active, Extents: extents[src]})
+			segments = append(segments, private.Segment{SegmentRef: src.ref, Size: src.fileSize, Active: src.active,
+				Extents: extents[src]})
 		}
 	}
 	return segments

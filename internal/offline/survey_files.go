@@ -60,7 +60,7 @@ func (r *surveyor) read() error {
 		return err
 	}
 	r.listDamage()
-	r.OtherFiles, r.RaftWAL = r.files.Strangers, r.files.RaftWAL()
+	r.OtherFiles, r.RaftWAL = r.files.Others, r.files.RaftWAL()
 	return nil
 }
 
@@ -110,7 +110,8 @@ func (r *surveyor) identify(small smallFiles) {
 	}
 	votes := map[uint64]int{}
 	for _, id := range ids {
-		if votes[id]++; votes[id] > votes[r.ID] {
+		votes[id]++
+		if votes[id] > votes[r.ID] {
 			r.ID = id
 		}
 	}
@@ -179,7 +180,8 @@ func (r *surveyor) listDamage() {
 		}
 		for _, d := range src.damage {
 			// A file of another store is listed already, without what it costs.
-			r.Damage = slices.DeleteFunc(r.Damage, func(o *Damage) bool { return o.File == d.File && o.Problem == ofAnotherStore })
+			r.Damage = slices.DeleteFunc(r.Damage,
+				func(o *Damage) bool { return o.File == d.File && o.Problem == ofAnotherStore })
 			r.Damage = append(r.Damage, d)
 		}
 	}

@@ -36,8 +36,10 @@ func (r *surveyor) newestSegment() (end format.LogEnd) {
 		return end
 	}
 	newest := r.headers[len(r.headers)-1]
-	end = format.LogEnd{File: newest.File, Salt: newest.Salt, Flushed: format.Position{Seq: newest.Seq, Offset: format.SegmentHeaderSize + 1}}
-	if h, err := format.DecodeIndexHeader(r.peek(newest.File.IndexName(), 0, format.IndexHeaderSize)); err == nil && h.Salt == newest.Salt {
+	end = format.LogEnd{File: newest.File, Salt: newest.Salt,
+		Flushed: format.Position{Seq: newest.Seq, Offset: format.SegmentHeaderSize + 1}}
+	h, err := format.DecodeIndexHeader(r.peek(newest.File.IndexName(), 0, format.IndexHeaderSize))
+	if err == nil && h.Salt == newest.Salt {
 		end.Flushed.Offset = h.Length
 	}
 	return end
@@ -54,7 +56,8 @@ func (r *surveyor) checkNoneIsNewer(seq uint64) {
 			slices.ContainsFunc(r.headers, func(h format.SegmentHeader) bool { return h.File == number })
 	}
 	for _, number := range slices.Sorted(maps.Keys(r.files.Segments)) {
-		written := slices.ContainsFunc(r.peek(number.SegmentName(), 0, format.BlockSize), func(b byte) bool { return b != 0 })
+		written := slices.ContainsFunc(r.peek(number.SegmentName(), 0, format.BlockSize),
+			func(b byte) bool { return b != 0 })
 		if written && !read(number) {
 			doubt(number.SegmentName(), "it may be the newest segment, and its header does not check out")
 		}
@@ -82,12 +85,14 @@ func (r *surveyor) peek(name string, offset int64, size int) []byte {
 }
 
 func (r *surveyor) readActive(end format.LogEnd) error {
-	src, err := r.open(format.SegmentRef{File: end.File, Salt: end.Salt, Seq: end.Flushed.Seq, Length: end.Flushed.Offset}, true)
+	src, err := r.open(format.SegmentRef{File: end.File, Salt: end.Salt, Seq: end.Flushed.Seq,
+		Length: end.Flushed.Offset}, true)
 	if err != nil {
 		return err
 	}
 	// What Close saved vouches for the log whatever became of the frames.
-	if closing, ok := index.ReadClosing(src.Segment, end.Flushed.Offset); ok && end.Clean {
+	closing, ok := index.ReadClosing(src.Segment, end.Flushed.Offset)
+	if ok && end.Clean {
 		if cp, err := format.DecodeCheckpoint(closing.Checkpoint); err == nil {
 			src.ref.Count = closing.Count
 			return r.restore(cp, src)

@@ -56,7 +56,9 @@ func (r *surveyor) writerMoved() bool {
 	return err == nil && meta.value.End != r.end
 }
 
-func readSmall[T any](r *surveyor, name string, magic format.Magic, decode func([]byte) (T, error)) (s small[T], err error) {
+func readSmall[T any](r *surveyor, name string, magic format.Magic,
+	decode func([]byte) (T, error),
+) (s small[T], err error) {
 	spec := meta.PairSpec{FS: r.dir.FS, Path: r.path(name), Magic: magic}
 	if _, err := spec.FS.Stat(spec.Path); errors.Is(err, fs.ErrNotExist) {
 		return small[T]{problem: fileMissing}, nil
@@ -71,7 +73,8 @@ func readSmall[T any](r *surveyor, name string, magic format.Magic, decode func(
 			continue
 		}
 		if value, err := decode(image.Payload); err == nil {
-			if s = (small[T]{value: value, store: image.Store, flags: image.Flags, uneven: isUneven(spec, image)}); !s.uneven {
+			s = small[T]{value: value, store: image.Store, flags: image.Flags, uneven: isUneven(spec, image)}
+			if !s.uneven {
 				break
 			}
 		}
@@ -118,20 +121,23 @@ func (s small[T]) judge(r *surveyor, name string) string {
 	case s.store != r.ID:
 		return ofAnotherStore
 	case s.uneven:
-		r.Notes = append(r.Notes, fmt.Sprintf("%s: one of its two images does not check out, and is rewritten at the next start", name))
+		r.Notes = append(r.Notes, fmt.Sprintf("%s: one of its two images does not check out, "+
+			"and is rewritten at the next start", name))
 	}
 	return ""
 }
 
 // adopt takes into the survey what the small files of this store hold.
 func (r *surveyor) adopt(f smallFiles) {
-	if problem := f.meta.judge(r, format.MetaName); problem != "" {
+	problem := f.meta.judge(r, format.MetaName)
+	if problem != "" {
 		r.report(Place{File: format.MetaName, Problem: problem})
 		r.VoteLost, f.meta.value = true, format.Meta{Ready: true}
 	} else {
 		r.Flags, r.Ring = f.meta.flags, f.meta.value.Ring
 	}
-	if problem := f.keys.judge(r, format.KeysName); problem == "" {
+	problem = f.keys.judge(r, format.KeysName)
+	if problem == "" {
 		r.adoptKeys(f.keys)
 	} else if f.meta.value.Ready {
 		r.report(Place{File: format.KeysName, Problem: problem})
@@ -139,9 +145,11 @@ func (r *surveyor) adopt(f smallFiles) {
 	}
 	maps.Copy(r.Keys, f.meta.value.Keys)
 
-	if problem := f.history.judge(r, format.HistoryName); problem == "" {
+	problem = f.history.judge(r, format.HistoryName)
+	if problem == "" {
 		r.History = confdb.History(f.history.value)
 	} else if problem != fileMissing { // a new store has none yet
-		r.Notes = append(r.Notes, fmt.Sprintf("%s: %s; the configuration history is rebuilt from the log at the next start", format.HistoryName, problem))
+		r.Notes = append(r.Notes, fmt.Sprintf("%s: %s; the configuration history is rebuilt from the log at the "+
+			"next start", format.HistoryName, problem))
 	}
 }

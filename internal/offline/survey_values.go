@@ -24,7 +24,8 @@ func (r *surveyor) readKeyFiles() (f keyFiles, err error) {
 		}
 		f = keyFiles{small: keys}
 		file := meta.ValuesFile{FS: r.dir.FS, Dir: r.dir.Path, Store: keys.store, ValuesRef: keys.value.Values}
-		if f.older, f.damage, err = meta.SalvageValues(file, keys.value.Keys); err != nil || len(f.damage) == 0 {
+		f.older, f.damage, err = meta.SalvageValues(file, keys.value.Keys)
+		if err != nil || len(f.damage) == 0 {
 			return f, err
 		}
 		if err := r.ctx.Err(); err != nil {

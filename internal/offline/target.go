@@ -54,7 +54,8 @@ func (t Target) validate() error {
 		if server.ID == "" || server.Address == "" || ids[server.ID] || addresses[server.Address] {
 			return fmt.Errorf("server %q at %q needs an ID and an address of its own", server.ID, server.Address)
 		}
-		if ids[server.ID], addresses[server.Address] = true, true; server.Suffrage == raft.Voter {
+		ids[server.ID], addresses[server.Address] = true, true
+		if server.Suffrage == raft.Voter {
 			voters++
 		}
 	}

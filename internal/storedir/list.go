@@ -17,8 +17,8 @@ type Files struct {
 	Temporary []string
 	// Removed names the files that Windows keeps for a reader, or kept at a power cut.
 	Removed []string
-	// Strangers names what lowtide did not make.
-	Strangers []string
+	// Others names what lowtide did not make.
+	Others []string
 	// LastNumber is the highest number in use.
 	LastNumber format.FileNumber
 	// Any is true if a store was ever completed here.
@@ -48,7 +48,7 @@ func List(fsys vfs.FS, dir string) (Files, error) {
 			} else if strings.HasSuffix(info.Name, vfs.RemovedSuffix) {
 				files.Removed = append(files.Removed, info.Name)
 			} else {
-				files.Strangers = append(files.Strangers, info.Name)
+				files.Others = append(files.Others, info.Name)
 			}
 		}
 	}
@@ -56,7 +56,7 @@ func List(fsys vfs.FS, dir string) (Files, error) {
 }
 
 // RaftWAL reports whether raft-wal has opened the directory as one of its own.
-func (f *Files) RaftWAL() bool { return slices.Contains(f.Strangers, walMetaName) }
+func (f *Files) RaftWAL() bool { return slices.Contains(f.Others, walMetaName) }
 
 func (f *Files) add(sizes map[format.FileNumber]int64, n format.FileNumber, info vfs.Info) {
 	f.LastNumber = max(f.LastNumber, n)

@@ -64,7 +64,7 @@ func inspect(fsys vfs.FS, dir string) (exists bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if kind := engineOf(files.Strangers); !files.Any && kind != "" {
+	if kind := engineOf(files.Others); !files.Any && kind != "" {
 		return false, fmt.Errorf("%s is %s, %w: %s", dir, kind, errs.ErrNotStore, kind.advice())
 	}
 	return files.Any, nil
