@@ -16,7 +16,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -130,6 +129,8 @@ func sample(times *[]time.Duration, n int, commit func() error) error {
 	return nil
 }
 
+const flushBare vfs.Flush = "bare disk"
+
 // bareDisk is the disk with no store on top: a ring of blocks that were written before.
 type bareDisk struct {
 	file     vfs.File
@@ -150,7 +151,7 @@ func newBareDisk(path string, data []byte, batches int) (*bareDisk, error) {
 	for ; f.size < int64(batches*len(data)) && err == nil; f.size += step {
 		err = vfs.Zero(file, f.size, f.size+step)
 	}
-	if err := errors.Join(err, file.Sync(format.FlushFill)); err != nil {
+	if err := errors.Join(err, file.Sync(flushBare)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return f, nil
@@ -165,7 +166,7 @@ func (f *bareDisk) commit() error {
 	if err != nil {
 		return err
 	}
-	return f.file.Sync(format.FlushCommit)
+	return f.file.Sync(flushBare)
 }
 
 // benchLog appends and compacts as raft does.
