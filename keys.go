@@ -67,7 +67,7 @@ func (s *Store) unlock(ring []byte, keys KeyWrapper) (*seal.Sealer, error) {
 
 func (s *Store) unlockForReading(keys KeyWrapper) error {
 	if s.ringAtOpen == nil {
-		s.lateOpener = &seal.Late{Keys: keys, Ring: s.log.Meta().CurrentRing}
+		s.lazyOpener = &seal.LazyOpener{Keys: keys, KeyRing: s.log.Meta().CurrentKeyRing}
 		return nil
 	}
 	sealer, err := s.unlock(s.ringAtOpen, keys)
@@ -94,7 +94,7 @@ func (s *Store) unlockForWriting(ring []byte, keys KeyWrapper) (err error) {
 // allowWhatIsPlain fits a new ring to what the store holds.
 func (s *Store) allowWhatIsPlain() {
 	sealer, head, files := s.sealer.Load(), s.journal.Head(), s.log.Meta()
-	if sealer == nil || files.Ring() != nil {
+	if sealer == nil || files.KeyRing() != nil {
 		return
 	}
 	everWritten := head.Active != nil || s.journal.Space().Spare > 0 || !files.OnlyRaftKeys()
@@ -134,7 +134,7 @@ func (s *Store) sealWhatIsPlain(ctx context.Context, sealer *seal.Sealer) error 
 
 // storeRing makes sealer's ring durable, and then the one in use.
 func (s *Store) storeRing(sealer *seal.Sealer) error {
-	err := s.journal.StopIfFailed(s.log.Meta().SetRing(sealer.Encoded()))
+	err := s.journal.StopIfFailed(s.log.Meta().SetKeyRing(sealer.Encoded()))
 	if err == nil {
 		s.sealer.Store(sealer)
 	}
@@ -146,8 +146,8 @@ func (s *Store) opener() seal.Opener {
 	if sealer := s.sealer.Load(); sealer != nil {
 		return sealer
 	}
-	return s.lateOpener
+	return s.lazyOpener
 }
 
 // takesSealed reports whether the store is given entries and values that are sealed already.
-func (s *Store) takesSealed() bool { return s.sealer.Load() == nil && s.log.Meta().Ring() != nil }
+func (s *Store) takesSealed() bool { return s.sealer.Load() == nil && s.log.Meta().KeyRing() != nil }

@@ -101,7 +101,7 @@ func (s *Store) Stats() Stats {
 		RequestedMark: state.Marks.Requested, EffectiveMark: state.Marks.Effective, Barrier: state.Marks.Barrier,
 		CorruptReads: s.log.CorruptReads(), Verifications: verified.checks, VerifyFailure: verified.failure,
 	}
-	stats.setPlain(state, s.log.Meta().Ring())
+	stats.setPlain(state, s.log.Meta().KeyRing())
 	if s.readOnly != nil {
 		stats.setSpace(s.readOnly.Space())
 		return stats
@@ -130,7 +130,7 @@ func (s *Stats) setSpace(space journal.Space) {
 
 // setPlain says how much of a log with the given key ring is not encrypted.
 func (s *Stats) setPlain(state *logstate.State, encodedRing []byte) {
-	ring, err := seal.DecodeRing(encodedRing)
+	ring, err := seal.DecodeKeyRing(encodedRing)
 	if err != nil {
 		s.PlainFiles, s.PlainEntries = true, state.Log.Entries()
 		return

@@ -47,9 +47,9 @@ type Store struct {
 	replication *replication.Node
 
 	// sealer is nil unless the store is encrypted and has its key. A read-only store that
-	// was plain at Open has lateOpener instead. With neither, reads give the stored form.
+	// was plain at Open has lazyOpener instead. With neither, reads give the stored form.
 	sealer     atomic.Pointer[seal.Sealer]
-	lateOpener seal.Opener
+	lazyOpener seal.Opener
 	ringAtOpen []byte // of a read-only store
 
 	verifying sync.WaitGroup // for Options.VerifyInterval
@@ -131,7 +131,7 @@ func (s *Store) openForReading(config journal.Config, opts Options, env private.
 		return errors.Join(err, dir.Close())
 	}
 	s.log = &s.readOnly.Reader
-	s.ringAtOpen = s.log.Meta().Ring()
+	s.ringAtOpen = s.log.Meta().KeyRing()
 	if !env.Keyless {
 		err = s.unlockForReading(opts.Keys)
 	}

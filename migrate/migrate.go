@@ -25,6 +25,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -67,7 +68,7 @@ type job struct {
 }
 
 func newJob(ctx context.Context, path string, opts Options) *job {
-	fsys := vfs.FromContext(ctx)
+	fsys := private.FS(ctx)
 	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: errs.LoggerOrStderr(opts.Logger)}
 	if path != "" {
 		j.path = vfs.Resolve(fsys, path)
@@ -164,7 +165,7 @@ func (j *job) toBolt() error {
 	for _, hold := range src.Holds {
 		j.logger.Warn("raft-boltdb has no holds, so the export leaves this one out", "hold", hclog.Quote(hold.Name))
 	}
-	if src.Ring != nil {
+	if src.KeyRing != nil {
 		j.logger.Warn("raft-boltdb does not encrypt, so the export is plain")
 	}
 	done, err := j.run(src, offline.BoltOutput{}, true)

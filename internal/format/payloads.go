@@ -16,10 +16,10 @@ type LogEnd struct {
 
 // Meta is the payload of the meta file.
 type Meta struct {
-	Ready bool // the other small files exist
-	End   LogEnd
-	Keys  map[string][]byte // raft's own
-	Ring  []byte            // under FlagSealed
+	Ready   bool // the other small files exist
+	End     LogEnd
+	Keys    map[string][]byte // raft's own
+	KeyRing []byte            // under FlagSealed
 }
 
 // The stable keys of raft's vote.
@@ -43,7 +43,7 @@ func (m Meta) Append(b []byte) []byte {
 	b = le.AppendUint64(b, m.End.Salt)
 	b = appendPosition(b, m.End.Flushed)
 	b = appendFlag(appendFlag(b, m.End.Clean), m.End.Residue)
-	return appendKeys(b, m.Keys, m.Ring)
+	return appendKeys(b, m.Keys, m.KeyRing)
 }
 
 // DecodeMeta decodes the payload of the meta file.
@@ -53,7 +53,7 @@ func DecodeMeta(b []byte) (Meta, error) {
 		Ready: c.flag(),
 		End:   LogEnd{File: FileNumber(c.u32()), Salt: c.u64(), Flushed: c.position(), Clean: c.flag(), Residue: c.flag()},
 	}
-	m.Keys, m.Ring = c.keys()
+	m.Keys, m.KeyRing = c.keys()
 	return m, c.finish()
 }
 
@@ -66,16 +66,16 @@ type Hold struct {
 
 // Keys is the payload of the keys file.
 type Keys struct {
-	Keys  map[string][]byte
-	Holds []Hold // sorted by name
-	Ring  []byte // a copy of the one in Meta
+	Keys    map[string][]byte
+	Holds   []Hold // sorted by name
+	KeyRing []byte // a copy of the one in Meta
 	// Values is encoded only if there is a values file, under FlagValues.
 	Values ValuesRef
 }
 
 // Append encodes k.
 func (k Keys) Append(b []byte) []byte {
-	b = le.AppendUint32(appendKeys(b, k.Keys, k.Ring), uint32(len(k.Holds)))
+	b = le.AppendUint32(appendKeys(b, k.Keys, k.KeyRing), uint32(len(k.Holds)))
 	for _, h := range k.Holds {
 		b = appendFlag(le.AppendUint64(appendBlob(b, h.Name), h.Index), h.Lost)
 	}
@@ -89,7 +89,7 @@ func (k Keys) Append(b []byte) []byte {
 func DecodeKeys(b []byte) (Keys, error) {
 	c := cursor{rest: b}
 	var k Keys
-	k.Keys, k.Ring = c.keys()
+	k.Keys, k.KeyRing = c.keys()
 	for range c.count(4 + 8 + 4) {
 		k.Holds = append(k.Holds, Hold{Name: string(c.blob()), Index: c.u64(), Lost: c.flag()})
 	}

@@ -118,11 +118,11 @@ func Open(fs vfs.FS, dir string) (*Files, error) {
 	return OpenIf(fs, dir, func([]byte) error { return nil })
 }
 
-// OpenIf is Open, unless accept refuses the store's Ring. It has then written nothing.
+// OpenIf is Open, unless accept refuses the store's KeyRing. It has then written nothing.
 func OpenIf(fs vfs.FS, dir string, accept func(ring []byte) error) (*Files, error) {
 	f, metaImage, keysImage, err := read(fs, dir)
 	if err == nil {
-		err = accept(f.Ring())
+		err = accept(f.KeyRing())
 	}
 	if err != nil {
 		return nil, err

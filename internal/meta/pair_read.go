@@ -15,6 +15,8 @@ import (
 type Image struct {
 	format.ImageHeader
 	Payload []byte
+	// Alone is true if the other image does not check out.
+	Alone bool
 
 	offset, fileSize int64
 	twin             bool // the other image is the same
@@ -43,6 +45,7 @@ func ReadPair(spec PairSpec) (Image, error) {
 	}
 	second, secondErr := readImage(file, spec.Magic, secondOffset, size)
 	both := errors.Join(firstErr, secondErr)
+	first.Alone, second.Alone = both != nil, both != nil
 	switch {
 	case errors.Is(both, errs.ErrNewerFormat):
 		return Image{}, fmt.Errorf("%s was %w", spec.Path, errs.ErrNewerFormat)

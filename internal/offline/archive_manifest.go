@@ -33,9 +33,9 @@ type Manifest struct {
 	// First is the index of the first entry, and Entries their number. The log starts
 	// with the snapshot's own entry if the node had that, and otherwise with the next.
 	First, Entries uint64
-	// Flags and Ring are as in private.Stored.
-	Flags format.Flags
-	Ring  []byte
+	// Flags and KeyRing are as in private.Stored.
+	Flags   format.Flags
+	KeyRing []byte
 
 	// Snapshot is nil if the node had none. Envelope is its wrapped data key, and
 	// StateSize the length of its state file.
@@ -57,7 +57,7 @@ func (m Manifest) Base() (index, term uint64) {
 func (m Manifest) Last() uint64 { return m.First + m.Entries - 1 }
 
 // Sealed reports whether a node needs a key to start from the backup.
-func (m Manifest) Sealed() bool { return m.Ring != nil || m.Envelope != nil }
+func (m Manifest) Sealed() bool { return m.KeyRing != nil || m.Envelope != nil }
 
 // numbers are the manifest's fields of fixed size.
 type numbers struct {
@@ -73,7 +73,7 @@ func (m Manifest) encode() ([]byte, error) {
 	if err == nil && m.Snapshot != nil {
 		description, err = m.Snapshot.Encode()
 	}
-	for _, field := range [][]byte{m.Ring, description, m.Envelope} {
+	for _, field := range [][]byte{m.KeyRing, description, m.Envelope} {
 		b = append(le.AppendUint32(b, uint32(len(field))), field...)
 	}
 	return b, errors.Join(err, m.check())
@@ -107,7 +107,7 @@ func decodeManifest(b []byte) (Manifest, error) {
 	}
 	m := Manifest{
 		Taken: time.Unix(0, n.Taken), Term: n.Term, Commit: n.Commit, First: n.First, Entries: n.Entries,
-		Flags: format.Flags(n.Flags) & format.FlagNewTimeFormat, Ring: fields[0], Envelope: fields[2],
+		Flags: format.Flags(n.Flags) & format.FlagNewTimeFormat, KeyRing: fields[0], Envelope: fields[2],
 		StateSize: n.StateSize,
 	}
 	if fields[1] != nil {
@@ -136,8 +136,8 @@ func (m Manifest) check() error {
 	case m.Snapshot != nil && !isWellNamed(*m.Snapshot):
 		return errors.New("the snapshot's ID is not its term, its index and a time")
 	}
-	if m.Ring != nil {
-		if _, err := seal.DecodeRing(m.Ring); err != nil || len(m.Ring) > maxRing {
+	if m.KeyRing != nil {
+		if _, err := seal.DecodeKeyRing(m.KeyRing); err != nil || len(m.KeyRing) > maxRing {
 			return errors.New("the key ring does not decode")
 		}
 	}

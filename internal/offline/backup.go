@@ -67,7 +67,7 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 		return err
 	}
 	defer src.Close()
-	m := Manifest{Taken: time.Now(), Commit: src.Commit, Flags: src.Flags, Ring: src.Ring}
+	m := Manifest{Taken: time.Now(), Commit: src.Commit, Flags: src.Flags, KeyRing: src.KeyRing}
 	base, err := b.choose(src, &m)
 	if err != nil {
 		return err

@@ -41,7 +41,7 @@ func (s *Source) readInfo() (info Info, err error) {
 	if info.LastTerm, err = s.termAt(s.Bounds.Last); err != nil {
 		return info, err
 	}
-	ring, err := seal.DecodeRing(s.Ring)
+	ring, err := seal.DecodeKeyRing(s.KeyRing)
 	switch {
 	case err != nil:
 		info.Encryption = "off"

@@ -3,7 +3,6 @@ package offline
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"slices"
 
 	"github.com/lowtide/lowtide/confdb"
@@ -95,7 +94,7 @@ func saveHistory(fs vfs.FS, path string, history confdb.History) error {
 		return err
 	}
 	history.Changed = files.End().Flushed
-	spec := meta.PairSpec{FS: fs, Path: filepath.Join(path, format.HistoryName), Magic: format.HistoryMagic}
+	spec := meta.SpecOf(fs, path, format.HistoryName)
 	file, err := meta.CreatePair(spec, files.ID(), confdb.FileSize/2, format.History(history).Append(nil))
 	if err != nil {
 		return err

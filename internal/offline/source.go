@@ -39,8 +39,8 @@ type Source struct {
 	logstate.Summary
 	Holds []format.Hold
 	Flags format.Flags
-	// Ring is the key ring of an encrypted log, whose entries and values are given as stored.
-	Ring []byte
+	// KeyRing is the key ring of an encrypted log, whose entries and values are given as stored.
+	KeyRing []byte
 	// Survey is set once all of a store has been read, as a damaged one is. It outlasts Close.
 	Survey *Survey
 	// LastCheck, if set, tells a Build whether the source is still the one that it copied.
@@ -140,7 +140,7 @@ func (s *Source) survey(ctx context.Context) error {
 func (s *Source) adopt(survey *Survey) {
 	s.Format, s.Survey, s.reader = StoreFormat, survey, survey
 	s.Bounds, s.Entries = survey.Readable()
-	s.Summary, s.Holds, s.Flags, s.Ring = survey.Summary, survey.Holds, survey.Flags, survey.Ring
+	s.Summary, s.Holds, s.Flags, s.KeyRing = survey.Summary, survey.Holds, survey.Flags, survey.KeyRing
 	s.closers = slices.Insert(s.closers, 0, io.Closer(survey))
 }
 
@@ -216,14 +216,14 @@ func eachOf(keys map[string][]byte, visit func(key string, value []byte) error) 
 // Opener returns a function that gives the size of a stored entry's data, which needs no key.
 // With decrypt, that function also decrypts the entry.
 func (s *Source) Opener(ctx context.Context, keys seal.Wrapper, decrypt bool) (func(*raft.Log) (int, error), error) {
-	if !decrypt || s.Format != StoreFormat && s.Ring == nil {
-		ring, _ := seal.DecodeRing(s.Ring) // the zero Ring has sealed nothing
+	if !decrypt || s.Format != StoreFormat && s.KeyRing == nil {
+		ring, _ := seal.DecodeKeyRing(s.KeyRing) // the zero KeyRing has sealed nothing
 		return func(entry *raft.Log) (int, error) { return ring.DataSize(entry), nil }, nil
 	}
-	var opener seal.Opener = &seal.Late{Keys: keys, Ring: func() ([]byte, error) { return s.presentRing(ctx) }}
-	if s.Ring != nil {
+	var opener seal.Opener = &seal.LazyOpener{Keys: keys, KeyRing: func() ([]byte, error) { return s.presentRing(ctx) }}
+	if s.KeyRing != nil {
 		var err error
-		opener, err = seal.Unlock(s.Ring, keys)
+		opener, err = seal.Unlock(s.KeyRing, keys)
 		if err != nil {
 			return nil, fmt.Errorf("the key ring of %s: %w", s.Path, err)
 		}
@@ -243,7 +243,7 @@ func (f Files) presentRing(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return src.Ring, src.Close()
+	return src.KeyRing, src.Close()
 }
 
 // UntilSteady repeats read, which opens a Source, for as long as a running node frees the

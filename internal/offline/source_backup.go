@@ -71,7 +71,7 @@ func skipFromKeys(r *archiveReader) error {
 
 // backupSource returns the Source of the attempt that m describes.
 func backupSource(m Manifest, r reader) *Source {
-	src := &Source{Format: BackupFormat, Entries: m.Entries, Flags: m.Flags, Ring: m.Ring, reader: r, manifest: &m}
+	src := &Source{Format: BackupFormat, Entries: m.Entries, Flags: m.Flags, KeyRing: m.KeyRing, reader: r, manifest: &m}
 	src.Commit = m.Commit
 	if m.Entries > 0 {
 		src.Bounds = Range{First: m.First, Last: m.Last()}

@@ -49,7 +49,7 @@ func openStore(fsys vfs.FS, path string, keys seal.Wrapper, asStored bool) (*Sou
 		return nil, err
 	}
 	src, files := stateSource(store.Log.Visible(), storeReader{store}), store.Log.Meta()
-	src.Holds, src.Flags, src.Ring = files.Holds(), files.Flags(), files.Ring()
+	src.Holds, src.Flags, src.KeyRing = files.Holds(), files.Flags(), files.KeyRing()
 	src.closers = []io.Closer{store}
 	return src, nil
 }
@@ -93,7 +93,7 @@ func pin(store *private.Store) (pinned, error) {
 	}
 	r := pinnedReader{stored}
 	src := stateSource(stored.State, r)
-	src.Flags, src.Ring, src.size = stored.Flags, stored.Ring, stored.Log.Weight()
+	src.Flags, src.KeyRing, src.size = stored.Flags, stored.KeyRing, stored.Log.Weight()
 	src.closers = []io.Closer{r}
 	return pinned{src, store, stored}, nil
 }
@@ -171,7 +171,7 @@ func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := store.Adopt(b.From.Flags, b.From.Ring); err != nil {
+	if err := store.Adopt(b.From.Flags, b.From.KeyRing); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	return &storeWriter{Store: store, fs: fsys, path: path, holds: b.Holds, history: b.History}, nil

@@ -67,9 +67,9 @@ type Survey struct {
 	Keys         map[string][]byte
 	Holds        []format.Hold
 	Flags        format.Flags
-	// Ring is the key ring of an encrypted store, whose entries and values are given in
+	// KeyRing is the key ring of an encrypted store, whose entries and values are given in
 	// their stored form.
-	Ring []byte
+	KeyRing []byte
 
 	// Summary is as far as the frames that can be read decide it.
 	logstate.Summary

@@ -1,17 +1,14 @@
 package offline
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // smallLooks is how often a small file must look wrong, because an update in
@@ -41,12 +38,12 @@ func (r *surveyor) readSmallFiles() (f smallFiles, err error) {
 	if f.keys, err = r.readKeyFiles(); err != nil {
 		return f, err
 	}
-	f.history, err = readSmall(r, format.HistoryName, format.HistoryMagic, format.DecodeHistory)
+	f.history, err = readSmall(r, format.HistoryName, format.DecodeHistory)
 	return f, err
 }
 
 func (r *surveyor) readMeta() (small[format.Meta], error) {
-	return readSmall(r, format.MetaName, format.MetaMagic, format.DecodeMeta)
+	return readSmall(r, format.MetaName, format.DecodeMeta)
 }
 
 // writerMoved reports whether a writer may have freed a file since the survey
@@ -56,10 +53,10 @@ func (r *surveyor) writerMoved() bool {
 	return err == nil && meta.value.End != r.end
 }
 
-func readSmall[T any](r *surveyor, name string, magic format.Magic,
+func readSmall[T any](r *surveyor, name string,
 	decode func([]byte) (T, error),
 ) (s small[T], err error) {
-	spec := meta.PairSpec{FS: r.dir.FS, Path: r.path(name), Magic: magic}
+	spec := meta.SpecOf(r.dir.FS, r.dir.Path, name)
 	if _, err := spec.FS.Stat(spec.Path); errors.Is(err, fs.ErrNotExist) {
 		return small[T]{problem: fileMissing}, nil
 	}
@@ -73,32 +70,13 @@ func readSmall[T any](r *surveyor, name string, magic format.Magic,
 			continue
 		}
 		if value, err := decode(image.Payload); err == nil {
-			s = small[T]{value: value, store: image.Store, flags: image.Flags, uneven: isUneven(spec, image)}
+			s = small[T]{value: value, store: image.Store, flags: image.Flags, uneven: image.Alone}
 			if !s.uneven {
 				break
 			}
 		}
 	}
 	return s, nil
-}
-
-// isUneven reports whether one of the file's images does not check out.
-func isUneven(spec meta.PairSpec, good meta.Image) bool {
-	file, err := spec.FS.Open(spec.Path, vfs.Read)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	for _, offset := range []int64{0, good.Capacity} {
-		var raw bytes.Buffer
-		_, _ = raw.ReadFrom(io.NewSectionReader(file, offset, good.Capacity)) // what is missing does not check out
-		h, err := format.DecodeImageHeader(raw.Bytes(), spec.Magic)
-		raw.Next(format.ImageHeaderSize)
-		if err != nil || format.Sum(0, raw.Next(int(h.Length))) != h.Sum {
-			return true
-		}
-	}
-	return false
 }
 
 // ids returns the store IDs in the files that can be read.
@@ -134,7 +112,7 @@ func (r *surveyor) adopt(f smallFiles) {
 		r.report(Place{File: format.MetaName, Problem: problem})
 		r.VoteLost, f.meta.value = true, format.Meta{Ready: true}
 	} else {
-		r.Flags, r.Ring = f.meta.flags, f.meta.value.Ring
+		r.Flags, r.KeyRing = f.meta.flags, f.meta.value.KeyRing
 	}
 	problem = f.keys.judge(r, format.KeysName)
 	if problem == "" {

@@ -18,7 +18,7 @@ type keyFiles struct {
 // readKeyFiles starts again if a writer replaces the values file under it.
 func (r *surveyor) readKeyFiles() (f keyFiles, err error) {
 	for {
-		keys, err := readSmall(r, format.KeysName, format.KeysMagic, format.DecodeKeys)
+		keys, err := readSmall(r, format.KeysName, format.DecodeKeys)
 		if err != nil || len(f.damage) > 0 && keys.value.Values.Generation == f.value.Values.Generation {
 			return f, err
 		}
@@ -39,8 +39,8 @@ func (r *surveyor) adoptKeys(f keyFiles) {
 	maps.Copy(r.Keys, f.older)
 	maps.Copy(r.Keys, f.value.Keys)
 	r.Holds = f.value.Holds
-	if f.value.Ring != nil { // it is written last, and the meta file may be an old copy
-		r.Ring = f.value.Ring
+	if f.value.KeyRing != nil { // it is written last, and the meta file may be an old copy
+		r.KeyRing = f.value.KeyRing
 	}
 	for _, d := range f.damage {
 		r.report(Place{File: f.value.Values.Name(), Offset: d.Offset, Problem: errs.Why(d)})

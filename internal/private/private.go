@@ -85,11 +85,11 @@ type Store struct {
 	Logger hclog.Logger
 	// Log reads the entries in their stored form, and leads to the stable keys and the holds.
 	Log *journal.Reader
-	// Journal and Retention are nil in a read-only store. RingAtOpen is the key ring that
+	// Journal and Retention are nil in a read-only store. KeyRingAtOpen is the key ring that
 	// such a store found.
-	Journal    *journal.Journal
-	Retention  *retention.Keeper
-	RingAtOpen []byte
+	Journal       *journal.Journal
+	Retention     *retention.Keeper
+	KeyRingAtOpen []byte
 
 	// Read is GetLog, but also finds what that hides from raft.
 	Read func(index uint64, entry *raft.Log) error

@@ -14,7 +14,7 @@ import (
 // sealed, whether or not the store has its key. To build a store from it, with no key:
 //
 //	copy, err := NewCopy(path, lowtide.Options{}, env)
-//	copy.Adopt(stored.Flags, stored.Ring) // first
+//	copy.Adopt(stored.Flags, stored.KeyRing) // first
 //	copy.AppendAt(entries, time)          // what stored.Walk gave
 //	copy.SetKeys(pairs)                   // what stored.EachKey gave
 //	copy.Close()
@@ -25,9 +25,9 @@ import (
 type Stored struct {
 	// Pin is the log. The caller releases it.
 	*journal.Pin
-	// Ring has the wrapped data key. It is nil if the store is not encrypted.
-	Ring  []byte
-	Flags format.Flags
+	// KeyRing has the wrapped data key. It is nil if the store is not encrypted.
+	KeyRing []byte
+	Flags   format.Flags
 
 	store *Store
 }
@@ -36,11 +36,11 @@ type Stored struct {
 func (s *Store) Stored() (*Stored, error) {
 	// The ring is taken before the log. A Purge that ends in between stores a ring which
 	// refuses plain entries, and the pinned log may still have some.
-	ring := s.RingAtOpen
+	ring := s.KeyRingAtOpen
 	if s.Journal != nil {
-		ring = s.Log.Meta().Ring()
+		ring = s.Log.Meta().KeyRing()
 	}
-	stored := &Stored{Pin: s.Log.Pin(), Ring: ring, Flags: s.Log.Meta().Flags().Carried(), store: s}
+	stored := &Stored{Pin: s.Log.Pin(), KeyRing: ring, Flags: s.Log.Meta().Flags().Carried(), store: s}
 	if err := stored.checkRing(); err != nil {
 		stored.Release()
 		return nil, err
@@ -70,10 +70,10 @@ func (s *Stored) EachKey(visit func(key string, value []byte) error) error {
 
 // checkRing fails if what has been read may be sealed under a ring that s lacks.
 func (s *Stored) checkRing() error {
-	if s.store.Journal != nil || s.Ring != nil {
+	if s.store.Journal != nil || s.KeyRing != nil {
 		return nil
 	}
-	ring, err := s.store.Log.Meta().CurrentRing()
+	ring, err := s.store.Log.Meta().CurrentKeyRing()
 	if ring != nil {
 		return errors.New("the running node has turned encryption on since the store was opened: open it again")
 	}
@@ -86,10 +86,10 @@ func (s *Store) Adopt(flags format.Flags, ring []byte) error {
 	if err := s.RaiseFlags(flags.Carried()); err != nil || len(ring) == 0 {
 		return err
 	}
-	if _, err := seal.DecodeRing(ring); err != nil {
+	if _, err := seal.DecodeKeyRing(ring); err != nil {
 		return fmt.Errorf("the key ring: %w", err)
 	}
-	return s.Journal.StopIfFailed(s.Log.Meta().SetRing(ring))
+	return s.Journal.StopIfFailed(s.Log.Meta().SetKeyRing(ring))
 }
 
 // Segment describes one segment.

@@ -11,7 +11,7 @@
 // A [Sealer] turns entries and stable values into the form in which an encrypted store keeps
 // them, and back. A sealed entry is an ordinary raft.Log whose Data begins with its store's
 // marker, and a sealed value likewise. So the log's lower layers, and every tool that only
-// copies, need no key. The store's [Ring] must travel with them.
+// copies, need no key. The store's [KeyRing] must travel with them.
 //
 // Invariants:
 //

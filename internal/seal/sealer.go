@@ -34,7 +34,7 @@ type Opener interface {
 
 // Sealer is a ring with its data key. It is immutable, and safe for concurrent use.
 type Sealer struct {
-	Ring
+	KeyRing
 	key     DataKey
 	prover  *Cipher
 	ciphers *[cachedCiphers]atomic.Pointer[rangeCipher]
@@ -42,7 +42,7 @@ type Sealer struct {
 
 // NewSealer returns a Sealer with a new data key, whose ring allows nothing plain.
 func NewSealer(keys Wrapper) (*Sealer, error) {
-	var ring Ring
+	var ring KeyRing
 	_, _ = rand.Read(ring.marker[copy(ring.marker[:], magic):]) // documented never to fail
 	s, err := newSealer(ring, NewDataKey())
 	if err != nil {
@@ -54,7 +54,7 @@ func NewSealer(keys Wrapper) (*Sealer, error) {
 // Unlock returns the Sealer of an encoded ring. keys may be nil, which gives
 // ErrWrongKey as any other failure of it does.
 func Unlock(encoded []byte, keys Wrapper) (*Sealer, error) {
-	ring, err := DecodeRing(encoded)
+	ring, err := DecodeKeyRing(encoded)
 	if err != nil {
 		return nil, errAltered
 	}
@@ -72,9 +72,9 @@ func Unlock(encoded []byte, keys Wrapper) (*Sealer, error) {
 	return s, nil
 }
 
-func newSealer(ring Ring, key DataKey) (*Sealer, error) {
+func newSealer(ring KeyRing, key DataKey) (*Sealer, error) {
 	prover, err := key.Derive("ring", 0)
-	return &Sealer{Ring: ring, key: key, prover: prover, ciphers: new([cachedCiphers]atomic.Pointer[rangeCipher])}, err
+	return &Sealer{KeyRing: ring, key: key, prover: prover, ciphers: new([cachedCiphers]atomic.Pointer[rangeCipher])}, err
 }
 
 // Rewrapped returns s with its data key wrapped by the current one of keys.

@@ -122,14 +122,14 @@ func TestBatchMustFitAFrameOnceSealed(t *testing.T) {
 }
 
 func TestZeroRingHasSealedNothing(t *testing.T) {
-	require.False(t, new(seal.Ring).Sealed(make([]byte, 100)))
+	require.False(t, new(seal.KeyRing).Sealed(make([]byte, 100)))
 }
 
 func FuzzRing(f *testing.F) {
 	f.Add(newSealer(f).Encoded())
 	f.Add(newSealer(f).Allowing(true, 9).Encoded())
 	f.Fuzz(func(t *testing.T, encoded []byte) {
-		_, decodeErr := seal.DecodeRing(encoded)
+		_, decodeErr := seal.DecodeKeyRing(encoded)
 		if s, err := seal.Unlock(encoded, bare{}); err == nil {
 			require.NoError(t, decodeErr)
 			require.Equal(t, encoded, s.Encoded())

@@ -8,8 +8,8 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// Files are the files of a store's directory. Any others there are strangers,
-// and are left alone.
+// Files are the files of a store's directory. Any others there
+// are left alone.
 type Files struct {
 	// Segments and Indexes give each file's size.
 	Segments, Indexes map[format.FileNumber]int64

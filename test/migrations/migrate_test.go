@@ -21,6 +21,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/emulator"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -28,7 +29,7 @@ import (
 )
 
 func (d direction) do(t *testing.T, path string, opts migrate.Options) error {
-	return d.run(vfs.NewContext(t.Context(), quickDisk()), path, opts)
+	return d.run(private.WithFS(t.Context(), quickDisk()), path, opts)
 }
 
 func TestThereAndBack(t *testing.T) {
@@ -180,7 +181,7 @@ func TestRefusalsLeaveTheSourceUntouched(t *testing.T) {
 		require.NoError(t, user.Close())
 		before := around(t, path)
 
-		err := d.run(vfs.NewContext(t.Context(), smallDisk{}), path, migrate.Options{})
+		err := d.run(private.WithFS(t.Context(), smallDisk{}), path, migrate.Options{})
 		require.ErrorIs(t, err, lowtide.ErrNoSpace)
 		require.ErrorContains(t, err, "2 MiB are free")
 		for _, stage := range []migrate.Stage{migrate.Checking, migrate.Copying, migrate.Comparing} {

@@ -123,7 +123,7 @@ func TestWritableOpenChangesTheKey(t *testing.T) {
 	require.ErrorIs(t, err, lowtide.ErrWrongKey, "a reader changes nothing")
 
 	store := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{})
-	ring := store.Inside.Log.Meta().Ring()
+	ring := store.Inside.Log.Meta().KeyRing()
 	require.NoError(t, store.Close())
 	oldEnvelope := string(ring[len(ring)-40:])
 	require.Len(t, filesWith(t, path, oldEnvelope), 2)
@@ -154,7 +154,7 @@ func (l labelled) Unwrap(wrapped []byte) ([]byte, error) {
 func TestAShorterWrappedKeyLeavesNothingOfTheOld(t *testing.T) {
 	path := storePath(t)
 	store := openIn(t, path, withKeys(labelled{keysOf(t, 1), strings.Repeat("long", 100)}), storetest.Env{})
-	ring := store.Inside.Log.Meta().Ring()
+	ring := store.Inside.Log.Meta().KeyRing()
 	require.NoError(t, store.Close())
 	require.NoError(t, openStore(t, path, withKeys(labelled{keysOf(t, 2, 1), "short"})).Close())
 	require.Empty(t, filesWith(t, path, string(ring[len(ring)-16:])))

@@ -41,7 +41,7 @@ func (s stored) rebuild(t testing.TB) string {
 	path := storePath(t)
 	c, err := private.NewCopy(path, lowtide.Options{}, private.Env{})
 	require.NoError(t, err)
-	require.NoError(t, errors.Join(c.Adopt(s.Flags, s.Ring), c.AppendAt(s.entries, time.Now()), c.SetKeys(s.Keys), c.Close()))
+	require.NoError(t, errors.Join(c.Adopt(s.Flags, s.KeyRing), c.AppendAt(s.entries, time.Now()), c.SetKeys(s.Keys), c.Close()))
 	return path
 }
 
@@ -120,7 +120,7 @@ func TestChangedValuesAreRefused(t *testing.T) {
 
 func TestRingThatWasChangedToAllowPlainIsRefused(t *testing.T) {
 	s := storedForm(t, sealedStore(t))
-	s.Ring[12], s.Ring[16] = 1, 5
+	s.KeyRing[12], s.KeyRing[16] = 1, 5
 	_, err := lowtide.Open(s.rebuild(t), withKeys(keysOf(t, 1)))
 	require.ErrorIs(t, err, lowtide.ErrCorrupt)
 }

@@ -23,9 +23,9 @@ const (
 
 var le = binary.LittleEndian
 
-// Ring is a store's wrapped data key, and what may still be plain. Reading it needs no key.
-// The zero Ring is that of a plain store, and has sealed nothing.
-type Ring struct {
+// KeyRing is a store's wrapped data key, and what may still be plain. Reading it needs no key.
+// The zero KeyRing is that of a plain store, and has sealed nothing.
+type KeyRing struct {
 	// Mixed is true if the store was plain at first, until it has been purged. Its files
 	// may then hold plain bytes: stable values, and entries up to PlainThrough.
 	Mixed        bool
@@ -36,18 +36,18 @@ type Ring struct {
 	envelope []byte
 }
 
-// DecodeRing returns the ring that Sealer.Encoded gave, or format.ErrInvalid.
-func DecodeRing(b []byte) (Ring, error) {
+// DecodeKeyRing returns the ring that Sealer.Encoded gave, or format.ErrInvalid.
+func DecodeKeyRing(b []byte) (KeyRing, error) {
 	if len(b) < termsSize+Overhead || !LooksSealed(b) || le.Uint32(b[markerSize:]) > 1 {
-		return Ring{}, format.ErrInvalid
+		return KeyRing{}, format.ErrInvalid
 	}
-	return Ring{
+	return KeyRing{
 		marker: [markerSize]byte(b), Mixed: le.Uint32(b[markerSize:]) == 1, PlainThrough: le.Uint64(b[markerSize+4:]),
 		proof: b[termsSize : termsSize+Overhead], envelope: b[termsSize+Overhead:],
 	}, nil
 }
 
-func (r *Ring) terms() []byte {
+func (r *KeyRing) terms() []byte {
 	var mixed uint32
 	if r.Mixed {
 		mixed = 1
@@ -56,12 +56,12 @@ func (r *Ring) terms() []byte {
 }
 
 // Sealed reports whether stored, which is a value or an entry's Data, is in the sealed form.
-func (r *Ring) Sealed(stored []byte) bool {
+func (r *KeyRing) Sealed(stored []byte) bool {
 	return LooksSealed(stored) && [markerSize]byte(stored) == r.marker
 }
 
 // DataSize returns the length that a stored entry's Data has once it is opened.
-func (r *Ring) DataSize(stored *raft.Log) int {
+func (r *KeyRing) DataSize(stored *raft.Log) int {
 	if !r.Sealed(stored.Data) {
 		return len(stored.Data)
 	}
@@ -69,7 +69,7 @@ func (r *Ring) DataSize(stored *raft.Log) int {
 }
 
 // ValueSize returns the length that a stored value has once it is opened.
-func (r *Ring) ValueSize(stored []byte) int {
+func (r *KeyRing) ValueSize(stored []byte) int {
 	if !r.Sealed(stored) {
 		return len(stored)
 	}

@@ -11,32 +11,32 @@ import (
 // convertBytes is how much Convert gathers for one write.
 const convertBytes = 4 << 20
 
-// Ring returns the key ring of an encrypted store, or nil. The caller must not change it.
+// KeyRing returns the key ring of an encrypted store, or nil. The caller must not change it.
 //
 // Nothing that is sealed can be read without it, so both small files have it, and a repair
 // survives the loss of either.
-func (f *Files) Ring() []byte {
-	if ring := f.meta.value.Load().Ring; ring != nil {
+func (f *Files) KeyRing() []byte {
+	if ring := f.meta.value.Load().KeyRing; ring != nil {
 		return ring
 	}
-	return f.keys.value.Load().Ring
+	return f.keys.value.Load().KeyRing
 }
 
-// CurrentRing is Ring as the disk has it now, for a reader beside a writer.
-func (f *Files) CurrentRing() ([]byte, error) {
+// CurrentKeyRing is KeyRing as the disk has it now, for a reader beside a writer.
+func (f *Files) CurrentKeyRing() ([]byte, error) {
 	fresh, err := f.reread()
 	if err != nil {
 		return nil, err
 	}
-	return fresh.Ring(), nil
+	return fresh.KeyRing(), nil
 }
 
-// SetRing makes ring durable, together with format.FlagSealed.
-func (f *Files) SetRing(ring []byte) error {
-	if err := f.meta.updateUnder(format.FlagSealed, func(m *format.Meta) bool { m.Ring = ring; return true }); err != nil {
+// SetKeyRing makes ring durable, together with format.FlagSealed.
+func (f *Files) SetKeyRing(ring []byte) error {
+	if err := f.meta.updateUnder(format.FlagSealed, func(m *format.Meta) bool { m.KeyRing = ring; return true }); err != nil {
 		return err
 	}
-	return f.keys.updateUnder(format.FlagSealed, func(k *format.Keys) bool { k.Ring = ring; return true })
+	return f.keys.updateUnder(format.FlagSealed, func(k *format.Keys) bool { k.KeyRing = ring; return true })
 }
 
 // OnlyRaftKeys reports whether no key has ever been stored outside the meta file.

@@ -7,18 +7,18 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// Late is the Opener of a reader that found the store plain. A writer in another process
+// LazyOpener is the Opener of a reader that found the store plain. A writer in another process
 // may turn encryption on at any time, so it asks for the ring when it meets bytes that look
 // sealed. If there is still none, they are plain (E1).
-type Late struct {
-	Keys Wrapper                // may be nil
-	Ring func() ([]byte, error) // reads the ring from the disk, and gives nil for none
+type LazyOpener struct {
+	Keys    Wrapper                // may be nil
+	KeyRing func() ([]byte, error) // reads the ring from the disk, and gives nil for none
 
 	sealer atomic.Pointer[Sealer]
 }
 
 // OpenEntry is as for a Sealer.
-func (l *Late) OpenEntry(entry *raft.Log) error {
+func (l *LazyOpener) OpenEntry(entry *raft.Log) error {
 	s, err := l.sealerFor(entry.Data)
 	if s == nil {
 		return err
@@ -27,7 +27,7 @@ func (l *Late) OpenEntry(entry *raft.Log) error {
 }
 
 // OpenValue is as for a Sealer.
-func (l *Late) OpenValue(key string, stored []byte) ([]byte, error) {
+func (l *LazyOpener) OpenValue(key string, stored []byte) ([]byte, error) {
 	s, err := l.sealerFor(stored)
 	switch {
 	case err != nil:
@@ -39,14 +39,14 @@ func (l *Late) OpenValue(key string, stored []byte) ([]byte, error) {
 }
 
 // sealerFor returns nil if stored is plain.
-func (l *Late) sealerFor(stored []byte) (*Sealer, error) {
+func (l *LazyOpener) sealerFor(stored []byte) (*Sealer, error) {
 	if !LooksSealed(stored) {
 		return nil, nil
 	}
 	if s := l.sealer.Load(); s != nil {
 		return s, nil
 	}
-	encoded, err := l.Ring()
+	encoded, err := l.KeyRing()
 	if err != nil || encoded == nil {
 		return nil, err
 	}
