@@ -2,12 +2,12 @@ package confdb
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/lowtide/lowtide/internal/format"
 )
@@ -118,17 +118,18 @@ func TestTheOldestItemsGiveWay(t *testing.T) {
 }
 
 func TestReplayMayStartBeforeTheSave(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		index := rapid.Uint64Range(0, 8)
+	for seed := range uint64(1000) {
+		rng := rand.New(rand.NewPCG(seed, 0))
 		var frames []func(History) History
-		for i := range rapid.Int64Range(1, 20).Draw(t, "frames") {
-			end, a, b := format.Position{Seq: uint64(1 + i/4), Offset: i % 4}, index.Draw(t, "a"), index.Draw(t, "b")
+		for i := range 1 + rng.Int64N(20) {
+			end, a, b := format.Position{Seq: uint64(1 + i/4), Offset: i % 4}, rng.Uint64N(9), rng.Uint64N(9)
 			entry := membership(a, strings.Repeat("a", 9000+int(i))) // four do not fit
-			frames = append(frames, rapid.SampledFrom([]func(History) History{
+			kinds := []func(History) History{
 				func(h History) History { return h.Appended(batch(end, b, entry)) },
 				func(h History) History { return h.Appended(batch(end, b, &raft.Log{Index: a})) },
 				func(h History) History { return h.Revoked(end, a, b) },
-			}).Draw(t, "frame"))
+			}
+			frames = append(frames, kinds[rng.IntN(len(kinds))])
 		}
 		replay := func(h History, from, to int) History {
 			for _, frame := range frames[from:to] {
@@ -136,8 +137,9 @@ func TestReplayMayStartBeforeTheSave(t *testing.T) {
 			}
 			return h
 		}
-		saved := rapid.IntRange(0, len(frames)).Draw(t, "saved")
-		checkpoint := rapid.IntRange(0, saved).Draw(t, "checkpoint")
-		require.Equal(t, replay(History{}, 0, len(frames)), replay(replay(History{}, 0, saved), checkpoint, len(frames)))
-	})
+		saved := rng.IntN(len(frames) + 1)
+		checkpoint := rng.IntN(saved + 1)
+		whole := replay(History{}, 0, len(frames))
+		require.Equal(t, whole, replay(replay(History{}, 0, saved), checkpoint, len(frames)), "seed %d", seed)
+	}
 }

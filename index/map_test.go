@@ -10,7 +10,6 @@ import (
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/lowtide/lowtide/internal/format"
 )
@@ -29,7 +28,7 @@ var universe = func() (indexes []uint64) {
 // model is the clock of each live entry.
 type model map[uint64]int64
 
-func (m model) check(t *rapid.T, log *Map) {
+func (m model) check(t *testing.T, log *Map) {
 	live := slices.Sorted(maps.Keys(m))
 	require.NoError(t, log.Check())
 	require.EqualValues(t, len(live), log.Entries())
@@ -79,47 +78,61 @@ func (m model) check(t *rapid.T, log *Map) {
 }
 
 func TestMapAgreesWithAPlainMap(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		f, m, clock := newFixture(t), model{}, int64(0)
-		anyIndex := rapid.SampledFrom(universe)
-		store := func(clock int64, indexes []uint64) {
-			f.store(clock, indexes...)
-			for _, index := range indexes {
-				m[index] = clock
-			}
+	for seed := range uint64(150) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { changeAtRandom(t, rand.New(rand.NewPCG(seed, 0))) })
+	}
+}
+
+// changeAtRandom does the same to a map and to the model, and compares them after each step.
+func changeAtRandom(t *testing.T, rng *rand.Rand) {
+	f, m, clock := newFixture(t), model{}, int64(0)
+	anyIndex := func() uint64 { return universe[rng.IntN(len(universe))] }
+	store := func(clock int64, indexes []uint64) {
+		f.store(clock, indexes...)
+		for _, index := range indexes {
+			m[index] = clock
 		}
-		earlier, earlierModel := f.log, model{}
-		t.Repeat(map[string]func(*rapid.T){
-			"append": func(t *rapid.T) {
-				at, _ := slices.BinarySearch(universe, f.log.Last())
-				rest := universe[min(at+1, len(universe)-1):]
-				clock++
-				store(clock, rest[:rapid.IntRange(1, min(4, len(rest))).Draw(t, "count")])
-			},
-			"store anywhere, at any clock": func(t *rapid.T) {
-				indexes := rapid.SliceOfNDistinct(anyIndex, 1, 8, rapid.ID).Draw(t, "indexes")
-				clock++
-				store(clock*rapid.SampledFrom([]int64{1, -1}).Draw(t, "sign"), slices.Sorted(slices.Values(indexes)))
-			},
-			"delete": func(t *rapid.T) {
-				from, to := anyIndex.Draw(t, "from"), anyIndex.Draw(t, "to")
-				var err error
-				f.log, err = f.log.Delete(from, to)
-				require.NoError(t, err)
-				maps.DeleteFunc(m, func(index uint64, _ int64) bool { return from <= index && index <= to })
-			},
-			"roll": func(t *rapid.T) {
-				require.NoError(t, f.table.Save(Closing{}))
-				f.roll()
-			},
-			"check a map that a reader kept": func(t *rapid.T) {
-				earlierModel.check(t, &earlier)
-				earlier, earlierModel = f.log, maps.Clone(m)
-			},
-			"": func(t *rapid.T) { m.check(t, &f.log) },
-		})
-		require.Zero(t, f.rebuilt)
-	})
+	}
+	earlier, earlierModel := f.log, model{}
+	steps := []func(){
+		func() { // append
+			at, _ := slices.BinarySearch(universe, f.log.Last())
+			rest := universe[min(at+1, len(universe)-1):]
+			clock++
+			store(clock, rest[:1+rng.IntN(min(4, len(rest)))])
+		},
+		func() { // store anywhere, at any clock
+			var indexes []uint64
+			for range 1 + rng.IntN(8) {
+				indexes = append(indexes, anyIndex())
+			}
+			slices.Sort(indexes)
+			clock++
+			sign := 1 - 2*rng.Int64N(2)
+			store(clock*sign, slices.Compact(indexes))
+		},
+		func() { // delete
+			from, to := anyIndex(), anyIndex()
+			var err error
+			f.log, err = f.log.Delete(from, to)
+			require.NoError(t, err)
+			maps.DeleteFunc(m, func(index uint64, _ int64) bool { return from <= index && index <= to })
+		},
+		func() { // roll
+			require.NoError(t, f.table.Save(Closing{}))
+			f.roll()
+		},
+		func() { // check a map that a reader kept
+			earlierModel.check(t, &earlier)
+			earlier, earlierModel = f.log, maps.Clone(m)
+		},
+	}
+	m.check(t, &f.log)
+	for range 40 {
+		steps[rng.IntN(len(steps))]()
+		m.check(t, &f.log)
+	}
+	require.Zero(t, f.rebuilt)
 }
 
 func TestAppendsAndGapsMakeOneExtentForEachSegment(t *testing.T) {

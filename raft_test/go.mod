@@ -19,6 +19,7 @@ require (
 	github.com/mattn/go-isatty v0.0.22 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
+	golang.org/x/time v0.9.0 // indirect
 )
 
 require (

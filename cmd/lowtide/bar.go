@@ -18,6 +18,8 @@ type bar struct {
 	label    string
 }
 
+var ascii = progressbar.Theme{Saucer: "=", SaucerHead: ">", SaucerPadding: ".", BarStart: "[", BarEnd: "]"}
+
 func newBar(f *os.File) bar {
 	if isatty.IsTerminal(f.Fd()) {
 		return bar{terminal: f}
@@ -37,7 +39,7 @@ func (b *bar) stage(label string) offline.Progress {
 			b.label = label
 			b.drawn = progressbar.NewOptions(steps,
 				progressbar.OptionSetWriter(b.terminal), progressbar.OptionSetDescription(escape(label)),
-				progressbar.OptionSetTheme(progressbar.ThemeASCII), progressbar.OptionSetPredictTime(false),
+				progressbar.OptionSetTheme(ascii), progressbar.OptionSetPredictTime(false),
 				progressbar.OptionThrottle(100*time.Millisecond))
 		}
 		// A total may be an estimate, and a bar that has been full moves no more.

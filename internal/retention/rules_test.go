@@ -1,11 +1,11 @@
 package retention
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/lowtide/lowtide/internal/format"
 )
@@ -78,24 +78,25 @@ func TestWhereTheMarkGoes(t *testing.T) {
 }
 
 func TestTheEffectiveMarkNeverPassesTheRequestedOne(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		index := func(name string, least, most uint64) uint64 { return rapid.Uint64Range(least, most).Draw(t, name) }
-		maybe := func(name string) int64 { return max(0, rapid.Int64Range(-200, 300).Draw(t, name)) }
+	rng := rand.New(rand.NewPCG(1, 2))
+	index := func(least, most uint64) uint64 { return least + rng.Uint64N(most-least+1) }
+	maybe := func() int64 { return max(0, rng.Int64N(501)-200) }
+	for range 20_000 {
 		policy := Policy{
-			KeepForSnapshots: rapid.Bool().Draw(t, "keep"), MinEntries: uint64(maybe("MinEntries")),
-			MinAge: time.Duration(maybe("MinAge")) * time.Second, MaxAge: time.Duration(maybe("MaxAge")) * time.Second,
-			MaxBytes: maybe("MaxBytes") * entryWeight, MinFreeDisk: maybe("MinFreeDisk") * entryWeight,
+			KeepForSnapshots: rng.IntN(2) == 0, MinEntries: uint64(maybe()),
+			MinAge: time.Duration(maybe()) * time.Second, MaxAge: time.Duration(maybe()) * time.Second,
+			MaxBytes: maybe() * entryWeight, MinFreeDisk: maybe() * entryWeight,
 		}
-		first := index("first", 0, 100)
-		log := span{first, index("last", first, 200)}
-		marks := format.Marks{Effective: index("effective", 0, first), Barrier: uint64(maybe("barrier"))}
-		marks.Requested = index("requested", marks.Effective, log.last)
+		first := index(0, 100)
+		log := span{first, index(first, 200)}
+		marks := format.Marks{Effective: index(0, first), Barrier: uint64(maybe())}
+		marks.Requested = index(marks.Effective, log.last)
 		state := State{
-			Log: log, Marks: marks, Clock: maybe("clock") * int64(time.Second), OldestSnapshot: uint64(maybe("snapshot")),
-			Overhead: maybe("overhead") * entryWeight, FreeDisk: maybe("free") * entryWeight,
+			Log: log, Marks: marks, Clock: maybe() * int64(time.Second), OldestSnapshot: uint64(maybe()),
+			Overhead: maybe() * entryWeight, FreeDisk: maybe() * entryWeight,
 		}
-		for range index("holds", 0, 3) {
-			state.Holds = append(state.Holds, format.Hold{Index: index("hold", 0, 250), Lost: rapid.Bool().Draw(t, "lost")})
+		for range index(0, 3) {
+			state.Holds = append(state.Holds, format.Hold{Index: index(0, 250), Lost: rng.IntN(2) == 0})
 		}
 
 		d := Decide(policy, state)
@@ -112,5 +113,5 @@ func TestTheEffectiveMarkNeverPassesTheRequestedOne(t *testing.T) {
 
 		state.Holds = nil
 		require.Equal(t, marks.Requested, Decide(Policy{}, state).Mark)
-	})
+	}
 }
