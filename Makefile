@@ -4,9 +4,15 @@ TOOLS := $(shell go env GOCACHE)/lowtide-tools
 LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
+MODULES := $(shell go list -m -f '{{.Dir}}')
+
+# each runs a command in every module, without the workspace.
+each = for module in $(MODULES); do (cd $$module && export GOWORK=off && $(1)) || exit 1; done
+
 # PACKAGES narrows a run under the race detector or on another platform:
 # make test-windows PACKAGES=./internal/vfs
-PACKAGES := ./...
+# The default leaves out bench, whose contenders do not build everywhere.
+PACKAGES := ./... ./examples/... ./raft_test/... ./test/...
 
 # Every port that raft-boltdb builds for without cgo.
 PORTS := android/arm64 darwin/amd64 darwin/arm64 dragonfly/amd64 illumos/amd64 solaris/amd64 \
@@ -15,11 +21,10 @@ PORTS := android/arm64 darwin/amd64 darwin/arm64 dragonfly/amd64 illumos/amd64 s
 	$(addprefix windows/,386 amd64 arm64)
 RARE_SYSTEMS := $(addsuffix /amd64,dragonfly illumos netbsd openbsd solaris)
 
-.PHONY: test invariants race test-386 test-arm64 test-s390x test-windows test-portable check cross cross-all lint promises suite suite-wrapped suite-hidden demo bench simulate clusters holdbacks crowd huge-snapshot fuzz ci
+.PHONY: test invariants race test-386 test-arm64 test-s390x test-windows test-portable check tidy cross cross-all lint promises suite suite-wrapped suite-hidden demo bench simulate clusters holdbacks crowd huge-snapshot fuzz ci
 
-test: ## the tests
-	go test ./...
-	CGO_ENABLED=0 go test -C bench ./...
+test: ## the tests of every module
+	CGO_ENABLED=0 go test work
 
 invariants: ## the simulators, with the checks of the numbered invariants compiled in
 	go test $(SHORT) -tags invariants ./test/sim ./test/crowd ./raft_test/cluster
@@ -41,35 +46,34 @@ test-windows: ## the short tests under wine, which the first run installs; needs
 
 # Not the tests against bolt, whose flock does not meet these locks here.
 test-portable: ## short tests with the locks and links of Solaris, on this system
-	go test -short -tags portable . ./test/faults ./snapstore ./internal/storedir ./internal/vfs
+	go test -short -tags portable ./test/store ./test/faults ./snapstore ./internal/storedir ./internal/vfs
 
-check: ## the type check, and that go.mod is tidy
-	go build ./...
-	go vet ./...
-	CGO_ENABLED=0 go vet -C bench ./...
-	go mod tidy -diff
-	go mod tidy -C bench -diff
+check: ## each module builds and passes go vet by itself, and its go.mod is tidy
+	$(call each,go mod tidy -diff && CGO_ENABLED=0 go build -o /dev/null ./... && CGO_ENABLED=0 go vet ./...)
+	go vet ./.ci/programs/...
+
+tidy: ## bring every go.mod up to date
+	$(call each,go mod tidy)
 
 cross: ## check types for each of the other systems
-	go run ./.ci/programs/typecheck ./... linux/386 darwin/arm64 freebsd/amd64 windows/amd64 $(RARE_SYSTEMS)
+	go run ./.ci/programs/typecheck "$(PACKAGES)" linux/386 darwin/arm64 freebsd/amd64 windows/amd64 $(RARE_SYSTEMS)
 
 cross-all: ## check types for every port, vet the common ones, and link the command for the rare systems
-	go run ./.ci/programs/typecheck ./... $(PORTS)
+	go run ./.ci/programs/typecheck "$(PACKAGES)" $(PORTS)
 	for platform in linux/arm64 darwin/arm64 freebsd/amd64 windows/amd64; do \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} go vet ./... || exit 1; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go vet $(PACKAGES) || exit 1; \
 	done
 	for platform in $(RARE_SYSTEMS); do \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -o /dev/null ./cmd/lowtide || exit 1; \
 	done
 
 lint: $(LINT)
-	$(LINT) run ./...
-	cd bench && CGO_ENABLED=0 $(LINT) run ./...
+	CGO_ENABLED=0 $(LINT) run $(addsuffix /...,$(MODULES)) ./.ci/programs/...
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-promises: $(APIDIFF) ## the API and the stores of the released commit keep working
+promises: $(APIDIFF) ## the API and the files of each release keep working
 	.ci/promises $(APIDIFF)
 
 $(APIDIFF):

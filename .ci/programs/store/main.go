@@ -1,10 +1,11 @@
-// Store writes a store with default options, or checks that one holds all that was
-// written. .ci/promises builds it on the released code and on today's, so it may
-// use only the released API.
+// Store writes a node's files, or checks that they hold all that was written.
+// .ci/promises builds it on each release and on today's code, so this file may use
+// only the API of 60f76b6.
 //
-//	store write PATH    # and close the store
-//	store abandon PATH  # write, and exit with the store open
-//	store check PATH
+//	store kinds             # list the kinds of node that this build can write
+//	store write KIND DIR    # and close the store
+//	store abandon KIND DIR  # write, and exit with the store open
+//	store check KIND DIR
 package main
 
 import (
@@ -13,9 +14,12 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -46,22 +50,44 @@ var (
 // internal one. Naming its fields here keeps them.
 var _ error = &lowtide.CorruptError{File: "", Offset: int64(0), FirstIndex: uint64(0), LastIndex: uint64(0)}
 
+// kind is one way to set a node up.
+type kind struct {
+	write func(dir string) *lowtide.Store
+	check func(dir string)
+}
+
+var kinds = map[string]kind{"plain": {
+	write: func(dir string) *lowtide.Store { return write(dir, lowtide.Options{}) },
+	check: func(dir string) { checkAndGoOn(dir, lowtide.Options{}) },
+}}
+
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) != 3 {
-		log.Fatal("usage: store write|abandon|check PATH")
+	if len(os.Args) == 2 && os.Args[1] == "kinds" {
+		fmt.Println(strings.Join(slices.Sorted(maps.Keys(kinds)), "\n"))
+		return
 	}
-	switch verb, path := os.Args[1], os.Args[2]; verb {
+	if len(os.Args) != 4 {
+		log.Fatal("usage: store kinds, or store write|abandon|check KIND DIR")
+	}
+	verb, dir := os.Args[1], os.Args[3]
+	kind, known := kinds[os.Args[2]]
+	if !known {
+		log.Fatalf("unknown kind %q", os.Args[2])
+	}
+	switch verb {
 	case "write":
-		check(write(path).Close())
+		check(kind.write(dir).Close())
 	case "abandon":
-		write(path)
+		kind.write(dir)
 	case "check":
-		checkAndGoOn(path)
+		kind.check(dir)
 	default:
 		log.Fatalf("unknown command %q", verb)
 	}
 }
+
+func storePath(dir string) string { return filepath.Join(dir, "raft.db") }
 
 func entry(index, term uint64) *raft.Log {
 	e := &raft.Log{Index: index, Term: term, AppendedAt: time.Unix(1_700_000_000, int64(index))}
@@ -87,16 +113,17 @@ func appendRange(store *lowtide.Store, from, to, term uint64) {
 	}
 }
 
-// open sets nothing but the snapshots, without which a store takes no hold.
-func open(path string) *lowtide.Store {
+// open adds the snapshots, without which a store takes no hold.
+func open(dir string, opts lowtide.Options) *lowtide.Store {
 	snapshots := raft.NewInmemSnapshotStore()
 	_, transport := raft.NewInmemTransport("")
 	check(must(snapshots.Create(raft.SnapshotVersionMax, compacted, 1, members, configEvery, transport)).Close())
-	return must(lowtide.Open(path, lowtide.Options{Retention: lowtide.Retention{Snapshots: snapshots}}))
+	opts.Retention.Snapshots = snapshots
+	return must(lowtide.Open(storePath(dir), opts))
 }
 
-func write(path string) *lowtide.Store {
-	store := open(path)
+func write(dir string, opts lowtide.Options) *lowtide.Store {
+	store := open(dir, opts)
 	for key, value := range keys {
 		check(store.Set([]byte(key), []byte(value)))
 	}
@@ -115,13 +142,15 @@ func write(path string) *lowtide.Store {
 }
 
 // checkAndGoOn reads the store as a tool would and as a node would, and then uses it.
-func checkAndGoOn(path string) {
-	store := must(lowtide.Open(path, lowtide.Options{ReadOnly: true}))
+func checkAndGoOn(dir string, opts lowtide.Options) {
+	readOnly := opts
+	readOnly.ReadOnly = true
+	store := must(lowtide.Open(storePath(dir), readOnly))
 	equal("the commit index", committed, must(store.GetCommitIndex()))
 	checkContents(store, last)
 	check(store.Close())
 
-	store = open(path)
+	store = open(dir, opts)
 	checkContents(store, last)
 	check(store.StageCommitIndex(committed))
 	appendRange(store, last+1, last+batchSize, 2)
@@ -144,7 +173,14 @@ func checkContents(store *lowtide.Store, end uint64) {
 	for key, value := range numbers {
 		equal(key, value, must(store.GetUint64([]byte(key))))
 	}
-	for index := uint64(held); index <= end; index++ {
+	checkEntries(store, held, end)
+	for _, index := range []uint64{held - 1, end + 1} {
+		equal(fmt.Sprint("the absence of entry ", index), true, errors.Is(store.GetLog(index, new(raft.Log)), raft.ErrLogNotFound))
+	}
+}
+
+func checkEntries(store *lowtide.Store, from, to uint64) {
+	for index := from; index <= to; index++ {
 		want, got := entry(index, 1), new(raft.Log)
 		if index >= rewritten {
 			want = entry(index, 2)
@@ -152,9 +188,6 @@ func checkContents(store *lowtide.Store, end uint64) {
 		check(store.GetLog(index, got))
 		want.AppendedAt, got.AppendedAt = want.AppendedAt.UTC(), got.AppendedAt.UTC()
 		equal("an entry", want, got)
-	}
-	for _, index := range []uint64{held - 1, end + 1} {
-		equal(fmt.Sprint("the absence of entry ", index), true, errors.Is(store.GetLog(index, new(raft.Log)), raft.ErrLogNotFound))
 	}
 }
 

@@ -1,6 +1,6 @@
 // Typecheck checks the types of packages and their tests for other platforms:
 //
-//	typecheck PATTERN GOOS/GOARCH...
+//	typecheck "PATTERN..." GOOS/GOARCH...
 //
 // It takes a few seconds for each. go vet takes minutes when the cache is cold,
 // because it first compiles the standard library and every dependency.
@@ -36,7 +36,7 @@ var (
 
 func main() {
 	if len(os.Args) < 3 {
-		fmt.Fprintln(os.Stderr, "usage: typecheck PATTERN GOOS/GOARCH...")
+		fmt.Fprintln(os.Stderr, `usage: typecheck "PATTERN..." GOOS/GOARCH...`)
 		os.Exit(2)
 	}
 	status := 0
@@ -51,9 +51,10 @@ func main() {
 	os.Exit(status)
 }
 
-func checkPlatform(pattern, platform string) error {
+func checkPlatform(patterns, platform string) error {
 	system, arch, _ := strings.Cut(platform, "/")
-	list := exec.Command("go", "list", "-deps", "-test", "-json=ImportPath,Dir,Standard,GoFiles,ImportMap", pattern)
+	list := exec.Command("go", "list", "-deps", "-test", "-json=ImportPath,Dir,Standard,GoFiles,ImportMap")
+	list.Args = append(list.Args, strings.Fields(patterns)...)
 	list.Env = append(os.Environ(), "GOOS="+system, "GOARCH="+arch, "CGO_ENABLED=0")
 	list.Stderr = os.Stderr
 	output, err := list.Output()
