@@ -69,7 +69,7 @@ func decideCut(f cutFacts) (p Cut) {
 // Cut decides the repair of the surveyed store. snapshot is the newest that
 // checks out, or the zero value.
 func (s *Survey) Cut(snapshot Snapshot) Cut {
-	node := s.Summary.Node(nil, s.TermAt)
+	node := s.Node(nil, s.TermAt)
 	node.Snapshots = []logstate.Snapshot{snapshot.Last()}
 	runs := s.Runs()
 	if node.Supersedes(snapshot.Last()) {

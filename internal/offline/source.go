@@ -74,7 +74,7 @@ type Entry struct {
 // WholeLog is the range of every index.
 var WholeLog = Range{Last: Unknown}
 
-// ErrEnough, from a visit, ends a walk without an error.
+// ErrEnough is what a visit returns to end a walk without an error.
 var ErrEnough = errors.New("enough")
 
 // Open opens whatever is at the path, without writing anything or keeping a store's node out.

@@ -68,7 +68,7 @@ func (s *Source) node(snapshots *Snapshots) logstate.Node {
 	for _, run := range s.Survey.Runs() {
 		runs = append(runs, run.Range)
 	}
-	node := s.Summary.Node(runs, s.Survey.TermAt)
+	node := s.Node(runs, s.Survey.TermAt)
 	for _, listed := range snapshots.Listed {
 		node.Snapshots = append(node.Snapshots, listed.Last())
 	}
