@@ -18,8 +18,10 @@ const (
 	// FlagNewTimeFormat is optional: the program that uses this store had a bolt
 	// file in msgpack's new time format, so an export should write that.
 	FlagNewTimeFormat Flags = 1 << 32
+	// FlagRafts is optional: the log is raft's, though nothing else in the store may show it.
+	FlagRafts Flags = 1 << 33
 
-	knownFlags    = FlagValues | FlagSealed | FlagNewTimeFormat
+	knownFlags    = FlagValues | FlagSealed | FlagNewTimeFormat | FlagRafts
 	requiredFlags = Flags(1<<32 - 1)
 )
 

@@ -44,16 +44,24 @@ func lastGapEnd(s *logstate.State) uint64 {
 }
 
 // IsRafts reports whether the log is raft's, and not a plain map.
-func (k *Keeper) IsRafts() bool {
-	if k.belief.Load().closesGaps || len(k.journal.Visible().History.Items) > 0 {
+func (k *Keeper) IsRafts() bool { return k.belief.Load().closesGaps || k.isStoredAsRafts() }
+
+func (k *Keeper) isStoredAsRafts() bool {
+	if k.journal.Meta().Flags().Has(format.FlagRafts) || len(k.journal.Visible().History.Items) > 0 {
 		return true
 	}
 	_, err := k.journal.Meta().Get(format.TermKey)
 	return err == nil
 }
 
-// ExpectWipe is called for IsMonotonic.
-func (k *Keeper) ExpectWipe() { k.believe(belief.askedIsMonotonic) }
+// ExpectWipe is called for IsMonotonic. A member that joins by a snapshot, and keeps its term in
+// another store, has nothing else to show after a restart that its log is raft's.
+func (k *Keeper) ExpectWipe() {
+	k.believe(belief.askedIsMonotonic)
+	if k.journal.Writable() == nil && !k.isStoredAsRafts() {
+		_ = k.journal.StopIfFailed(k.journal.Meta().RaiseFlags(format.FlagRafts)) // the next write reports it
+	}
+}
 
 // Hides reports whether raft must not find the entry at index, though the log may have it.
 func (k *Keeper) Hides(index uint64) bool { return index < k.belief.Load().hidden }

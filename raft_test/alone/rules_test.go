@@ -1,9 +1,13 @@
 package alone
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide"
 )
 
 func eachStore(t *testing.T, test func(*testing.T, *subject)) {
@@ -57,6 +61,30 @@ func TestAGapGivesUpAllBelowItThoughACrashSkippedTheWipe(t *testing.T) {
 		s.finds(9, 10)
 		s.keeps(9, 10)
 	})
+}
+
+func TestALogStaysRaftsOnceItHasBeenAskedIsMonotonic(t *testing.T) {
+	eachStore(t, func(_ *testing.T, s *subject) {
+		s.install()
+		s.add(4, 5)
+		s.reopen()
+		s.add(9, 10)
+		s.keeps(9, 10)
+	})
+}
+
+// This store was only asked IsMonotonic. Like the other fixtures, it is never written again.
+func TestTheFixtureWithTheFlagForRaftsLogOpensAsRafts(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "raft.db")
+	require.NoError(t, os.CopyFS(path, os.DirFS("testdata/format-1-rafts")))
+	store, err := lowtide.Open(path, lowtide.Options{})
+	require.NoError(t, err)
+	defer store.Close()
+	require.NoError(t, store.StoreLogs(entries(4, 5, 1)))
+	require.NoError(t, store.StoreLogs(entries(9, 10, 1)))
+	first, err := store.FirstIndex()
+	require.NoError(t, err)
+	require.EqualValues(t, 9, first)
 }
 
 func TestAGapThatIsThereAtOpenIsHiddenUntilTheNextDeletion(t *testing.T) {

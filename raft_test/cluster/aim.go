@@ -46,6 +46,9 @@ func (p *process) suffers(o outage) bool { return time.Now().UnixNano() < p.outa
 // sparesRead lets some reads through an outage, and most of those that would end the process.
 // A script's outage spares none.
 func (p *process) sparesRead() bool {
+	if p.inspectors.Load() > 0 {
+		return true
+	}
 	return p.aiming.Load() && (p.dice.oneIn(3) || raftCaller() == "processLogs" && !p.dice.oneIn(20))
 }
 
@@ -111,11 +114,13 @@ func (p *process) aimAtRead() {
 }
 
 // suspect notes the uncommitted entries that a node without the wrapper has, or is about to store, as a
-// fault strikes that its store cannot see. If state machines first differ on one of those, that is the cause.
+// fault strikes that its store cannot mend. If state machines first differ on one of those, that is the cause.
 func (p *process) suspect(cause breach, entries ...*raft.Log) {
 	if p.spec.wrapper != nil || !p.alive() {
 		return
 	}
+	p.inspectors.Add(1)
+	defer p.inspectors.Add(-1)
 	entries = slices.Clone(entries)
 	first, last := p.bounds()
 	if p.spec.logCache > 0 { // which may still have older ones

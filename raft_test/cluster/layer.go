@@ -151,8 +151,8 @@ func (l *logLayer) GetLog(index uint64, entry *raft.Log) error {
 		p.notef("cannot read %d in %s: %v", index, caller, err)
 	}
 	switch {
-	case caller == "appendEntries" && errors.Is(err, errAbove):
-		p.suspect(divergedUnseen)
+	case caller == "appendEntries" && injected:
+		p.suspect(divergedByRead)
 	case caller != "processLogs":
 	case injected:
 		p.count(unreadable)

@@ -26,7 +26,10 @@ const (
 
 	// divergedByHeartbeat follows an append as leader, in a term that the node did not stand in.
 	divergedByHeartbeat breach = "state machines differ, after a heartbeat raised the term under a leader"
-	// divergedUnseen follows a deletion, or a follower's read, that failed above the store.
+	// divergedByRead follows a failure of the read with which a follower checks a request. A store
+	// cannot tell that from any other read, whose failure must be an error and no more.
+	divergedByRead breach = "state machines differ, after a follower failed to read its log"
+	// divergedUnseen follows a deletion that failed above the store.
 	divergedUnseen breach = "state machines differ, after a failure that the store did not see"
 
 	// boltsOwn is what a sheltered node on raft-boltdb suffers, or causes, through
@@ -44,7 +47,8 @@ var (
 	unsafeOutcome  = &outcome{"diverged, or lost a write", []breach{diverged, lostWrite}}
 	ruinedOutcome  = &outcome{"a node cannot start", []breach{cannotStart}}
 	racedOutcome   = &outcome{"apart: raft's heartbeat race", []breach{divergedByHeartbeat}}
-	unseenOutcome  = &outcome{"apart: a failure above the store", []breach{divergedUnseen}}
+	misreadOutcome = &outcome{"apart: a follower's failed read", []breach{divergedByRead}}
+	unseenOutcome  = &outcome{"apart: a deletion that failed above the store", []breach{divergedUnseen}}
 	brokenOutcome  = &outcome{"another check failed", []breach{brokenHold, unflushed, deluded, misread, nodeFailed}}
 	panicOutcome   = &outcome{"raft panics", []breach{panicked}}
 	stuckOutcome   = &outcome{"stuck until a restart, or for ever", []breach{stuck}}
@@ -55,7 +59,7 @@ var (
 
 // outcomes has the worst first.
 var outcomes = []*outcome{
-	unsafeOutcome, ruinedOutcome, racedOutcome, unseenOutcome, brokenOutcome,
+	unsafeOutcome, ruinedOutcome, racedOutcome, misreadOutcome, unseenOutcome, brokenOutcome,
 	panicOutcome, stuckOutcome, delayedOutcome, boltsOutcome, fineOutcome,
 }
 

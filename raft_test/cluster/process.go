@@ -59,6 +59,7 @@ type process struct {
 	installs atomic.Int32            // of snapshots
 	sender   atomic.Pointer[process] // of the latest entries or snapshot
 
+	inspectors   atomic.Int32              // reads succeed while the harness looks at the log
 	aiming       *atomic.Bool              // the cluster's
 	cutAtInstall atomic.Pointer[process]   // if set, that one loses power too
 	struck       atomic.Bool               // by an aimed power cut

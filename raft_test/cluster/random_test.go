@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	kindsFlag = flag.String("kinds", "raftnode,beside-bolt", "the kinds of cluster, with commas: raftnode, alone, mixed, bolt, beside-bolt, or all")
+	kindsFlag = flag.String("kinds", "raftnode,alone,mixed,beside-bolt", "the kinds of cluster, with commas: raftnode, alone, mixed, bolt, beside-bolt, or all")
 	schedules = flag.Uint64("schedules", 0, "how many random schedules to run of each kind (default 24, or 2 with -short)")
 	firstSeed = flag.Uint64("first-seed", 1, "the seed of the first schedule")
 	onlySeed  = flag.Uint64("seed", 0, "run only this schedule")

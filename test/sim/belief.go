@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/format"
 )
 
 // belief is the model's account of the rules for raft's log. It shares no code with the
@@ -19,13 +21,20 @@ type belief struct {
 }
 
 // isRafts reports whether the log is raft's, and not a plain map.
-func (w *world) isRafts() bool {
+func (w *world) isRafts() bool { return w.belief.closesGaps || w.isStoredAsRafts() }
+
+func (w *world) isStoredAsRafts() bool {
 	_, hasTerm := w.model.stable().keys["CurrentTerm"]
-	return w.belief.closesGaps || hasTerm || len(w.model.log().history) > 0
+	return w.flagged || hasTerm || len(w.model.log().history) > 0
 }
 
 // believeAnew follows an Open.
-func (w *world) believeAnew() {
+func (w *world) believeAnew() error {
+	flagged := w.store.Flags().Has(format.FlagRafts)
+	if flagged && !w.mayFlag || !flagged && w.flagged {
+		return fmt.Errorf("the flag for raft's log is wrongly %t", flagged)
+	}
+	w.flagged, w.mayFlag = flagged, flagged
 	w.belief = belief{}
 	w.belief.closesGaps = w.isRafts()
 	log := w.model.log()
@@ -34,15 +43,23 @@ func (w *world) believeAnew() {
 			w.belief.hidden = min(index, log.barrier)
 		}
 	}
+	return w.checkHidden()
 }
 
 // monotonic calls IsMonotonic, as raft does before it wipes the log.
 func (w *world) monotonic(step) error {
 	w.belief.closesGaps, w.belief.asked, w.belief.putOff = true, true, false
-	if !w.store.IsMonotonic() {
-		return errors.New("the store is not monotonic")
-	}
-	return nil
+	store, flags := w.store, !w.isStoredAsRafts()
+	w.mayFlag = w.mayFlag || flags
+	return w.call(effect{}, func() error {
+		if !store.IsMonotonic() {
+			return errors.New("the store is not monotonic")
+		}
+		return store.Err()
+	}, func() error {
+		w.flagged = w.flagged || flags
+		return nil
+	})
 }
 
 func (b *belief) wiped(last uint64) {

@@ -208,8 +208,7 @@ func (w *world) recover() (opened bool, err error) {
 	m.durable, m.historyLost = m.now, false
 	m.recorded()
 	w.created, w.opening, w.stranded, w.unsaved = true, false, false, !w.hasHistory()
-	w.believeAnew()
-	if err := w.checkHidden(); err != nil {
+	if err := w.believeAnew(); err != nil {
 		return false, err
 	}
 

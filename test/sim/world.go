@@ -44,6 +44,8 @@ type world struct {
 	staged            uint64
 	snapshots, listed []*raft.SnapshotMeta
 	belief            belief
+	// flagged says that the store has recorded its log as raft's, and mayFlag that it has been asked to.
+	flagged, mayFlag bool
 
 	key       uint64 // the current one, or zero for none
 	storedKey uint64 // that of the last Open which succeeded
