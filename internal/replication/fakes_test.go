@@ -11,8 +11,10 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/segment"
 )
 
 // fakeLog is a Log whose flushes end when the test says so. A position is an index.
@@ -29,7 +31,7 @@ type fakeLog struct {
 
 func (l *fakeLog) Visible() *logstate.State                 { return l.visible.Load() }
 func (l *fakeLog) Read(index uint64, entry *raft.Log) error { return l.entries.GetLog(index, entry) }
-func (l *fakeLog) Show(*logstate.State)                     {}
+func (l *fakeLog) Show(s *logstate.State)                   { l.visible.Store(s) }
 func (l *fakeLog) WriteInProgress() time.Duration           { return l.stalled }
 
 func (l *fakeLog) Await(end format.Position) error {
@@ -63,11 +65,13 @@ type agreeable struct {
 	mu        sync.Mutex
 	last      raft.AppendEntriesRequest
 	heartbeat func(raft.RPC)
+	carried   []uint64 // the entries that it has accepted
+	refuses   func(*raft.AppendEntriesRequest) error
 }
 
 func newAgreeable() *agreeable {
 	_, inmem := raft.NewInmemTransport("self")
-	return &agreeable{Transport: inmem, requests: make(chan raft.RPC)}
+	return &agreeable{Transport: inmem, requests: make(chan raft.RPC), refuses: func(*raft.AppendEntriesRequest) error { return nil }}
 }
 
 func (a *agreeable) Consumer() <-chan raft.RPC                  { return a.requests }
@@ -81,6 +85,12 @@ func (a *agreeable) RequestVote(_ raft.ServerID, _ raft.ServerAddress, req *raft
 func (a *agreeable) AppendEntries(_ raft.ServerID, _ raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if err := a.refuses(req); err != nil {
+		return err
+	}
+	for _, entry := range req.Entries {
+		a.carried = append(a.carried, entry.Index)
+	}
 	a.last, resp.Term, resp.Success = *req, req.Term, true
 	return nil
 }
@@ -92,6 +102,7 @@ type rig struct {
 	t          *testing.T
 	disk       *fakeLog
 	inner      *agreeable
+	peers      *agreeable // the attached raft's
 	wrapper    raft.Transport
 	closeStore func()
 	unwrapped  bool // the attached raft does not have the wrapper
@@ -129,6 +140,7 @@ func (r *rig) attach(others ...raft.Server) {
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { require.NoError(r.t, node.Shutdown().Error()) })
 	<-node.LeaderCh()
+	r.peers = peers
 	a := &Attachment{Raft: node, logs: r.disk.entries}
 	if !r.unwrapped {
 		a.wrapper = r.wrapper.(*transport)
@@ -150,10 +162,29 @@ func (r *rig) sendFirst() {
 }
 
 // overlaps stores an entry, and reports whether that returned with the flush pending.
-func (r *rig) overlaps(entry *raft.Log) bool {
+func (r *rig) overlaps(entry *raft.Log) bool { return isReady(r.store(entry)) }
+
+// store begins the StoreLogs of an entry.
+func (r *rig) store(entry *raft.Log) chan error {
 	require.NoError(r.t, r.disk.entries.StoreLog(entry))
-	written := &logstate.State{Summary: logstate.Summary{End: format.Position{Offset: int64(entry.Index)}}}
-	return isReady(start(func() error { return r.Await(logstate.Batch{Entries: []*raft.Log{entry}}, written) }))
+	log, err := new(index.Map).Insert(index.NewTable(&segment.Segment{}, false, nil), 0, []format.Slot{{Index: entry.Index}})
+	require.NoError(r.t, err)
+	written := &logstate.State{Log: log, Summary: logstate.Summary{End: format.Position{Offset: int64(entry.Index)}}}
+	return start(func() error {
+		return r.Await(logstate.Batch{Entries: []*raft.Log{entry}, Bytes: sizeOf(entry)}, written)
+	})
+}
+
+// depose makes the attached raft a follower in the next term.
+func (r *rig) depose() {
+	answer := make(chan raft.RPCResponse, 1)
+	r.peers.requests <- raft.RPC{Command: heartbeatIn(term + 1), RespChan: answer}
+	require.True(r.t, accepted(<-answer))
+	synctest.Wait()
+}
+
+func heartbeatIn(term uint64) *raft.AppendEntriesRequest {
+	return &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: term}
 }
 
 func voter(id raft.ServerID) raft.Server {

@@ -32,6 +32,8 @@ const (
 	restored      event = "Restores"
 	recovered     event = "RecoverClusters"
 	holdRead      event = "entries read under a hold"
+	extended      event = "requests with more entries than raft put in"
+	noticed       event = "notices of a commit"
 	holdLost      event = "lost holds"
 
 	truncated          event = "truncations"

@@ -172,6 +172,9 @@ func checkThatFaultsStruck(t *testing.T, sum *tally) {
 		expected = append(expected, removed, restored, recovered, transferred, addedNonvoter,
 			cutBeforeWipe, cutAfterTruncation, cutInVote, cutInMidWrite, failedDelete, failedRead)
 	}
+	if sum.kind == raftnodeKind && sum.runs >= 24 {
+		expected = append(expected, extended, noticed)
+	}
 	for _, e := range expected {
 		require.NotZero(t, sum.events[e], "%s: no %s", sum.kind.name, e)
 	}

@@ -134,6 +134,7 @@ func (c *cluster) level(leader *node) {
 	c.until("all have caught up", func() bool {
 		return !slices.ContainsFunc(c.nodes, func(n *node) bool { return n.raft.AppliedIndex() < leader.raft.LastIndex() })
 	})
+	c.pass(rpcTimeout) // for the last answers
 	require.Equal(c.t, raft.Leader, leader.raft.State(), "%v", c.journal)
 	require.Equal(c.t, term, leader.raft.CurrentTerm(), "%v", c.journal)
 }
@@ -226,7 +227,7 @@ func TestBurstTakesOneRoundAWriteWhateverOneFollowerDoes(t *testing.T) {
 		"it is dead":     func(n *node) { n.cut() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			const clients, writes = 400, 8
+			const clients, writes = 300, 30
 			w := new(wire)
 			play(t, onWire(w, 0), func(c *cluster) {
 				a, b := c.lead(), c.nodes[1]
@@ -234,7 +235,9 @@ func TestBurstTakesOneRoundAWriteWhateverOneFollowerDoes(t *testing.T) {
 				c.burst(a, clients, 2) // for the allowance to grow
 				w.take(b)
 				took := c.burst(a, clients, writes)
-				require.LessOrEqual(c.t, len(w.take(b)), writes+2)
+				requests := len(w.take(b))
+				c.t.Log(requests, "requests in", took)
+				require.Less(c.t, requests, writes*3/2)
 				require.Less(c.t, took, writes*(2*maxLatency+flushTime))
 			})
 		})

@@ -98,11 +98,22 @@ func (t *transport) carry(to raft.ServerID, message any) *transport {
 }
 
 func (t *transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, answer *raft.AppendEntriesResponse) error {
+	t.countWrappersWork(request)
 	err := call(t, id, *request, nil, answer)
 	if err == nil {
 		t.network.sawAppend(link{t.id, id}, request, answer)
 	}
 	return err
+}
+
+// countWrappersWork counts the requests that raft itself would not have sent.
+func (t *transport) countWrappersWork(request *raft.AppendEntriesRequest) {
+	if len(request.Entries) > t.owner.config.MaxAppendEntries {
+		t.owner.count(extended)
+	}
+	if len(request.Entries) == 0 && !isHeartbeat(request) && raftCaller() == "" {
+		t.owner.count(noticed)
+	}
 }
 
 func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, request *raft.InstallSnapshotRequest, answer *raft.InstallSnapshotResponse, snapshot io.Reader) error {
