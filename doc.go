@@ -19,7 +19,7 @@
 // # The model
 //
 // The log is a chain of frames in pre-allocated files, the segments. A frame
-// is a batch of entries or a deletion, and nothing is changed in place. A commit
+// is a batch of entries or a deletion, and nothing is changed in place. An append
 // is one write and one flush. An index leads from a log index to a record, which
 // is read through a mapping and checked against its checksum every time. Raft's
 // term and vote live in a small file of their own, in two copies.

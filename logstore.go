@@ -16,10 +16,10 @@ import (
 
 // Where each call goes from here, under internal/:
 //
-//	StoreLogs    journal/commit.go writes a frame, and journal/flush.go flushes it.
-//	             replication/overlap.go decides whether to wait for that.
+//	StoreLogs    journal/write.go writes a frame, and journal/flush.go flushes it.
+//	             Package replication decides whether to wait for that.
 //	GetLog       journal/reader.go, then packages index and segment.
-//	DeleteRange  retention/mark.go decides what goes, and journal/commit.go writes that.
+//	DeleteRange  retention/mark.go decides what goes, and journal/write.go writes that.
 //
 // With Options.Keys, append encrypts on the way down, and read.go decrypts.
 
@@ -76,7 +76,7 @@ func (s *Store) append(batch logstate.Batch) error {
 	switch {
 	case err == nil:
 		return s.replication.Await(batch, written)
-	case errors.Is(err, journal.ErrJump):
+	case errors.Is(err, journal.ErrGap):
 		return s.retention.Append(batch)
 	}
 	return err

@@ -41,7 +41,7 @@ const (
 	WriteAuto WriteMode = iota
 	// WriteSyscall writes with pwrite.
 	WriteSyscall
-	// WriteMmap copies into a shared mapping. It wins only for commits of a few
+	// WriteMmap copies into a shared mapping. It wins only for appends of a few
 	// hundred bytes that are not flushed one by one.
 	WriteMmap
 )
@@ -70,7 +70,7 @@ type Options struct {
 	VerifyOnOpen bool
 	// VerifyInterval makes the store run Verify in the background, with this long
 	// between one check and the next. The first starts at a random time within the
-	// first interval. A check reads at most 16 MiB a second, so that commits do not
+	// first interval. A check reads at most 16 MiB a second, so that appends do not
 	// feel it. It reports damage to Logger and in Stats.VerifyFailure, and stops
 	// nothing. With zero there is no check.
 	VerifyInterval time.Duration

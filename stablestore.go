@@ -15,7 +15,7 @@ import (
 // written one after the other: neither a torn write nor a bad block rolls them back.
 
 // Set stores value under key, durably under every sync policy. It does not wait
-// for commits, though raft's term and vote can wait briefly while the store
+// for appends, though raft's term and vote can wait briefly while the store
 // starts a segment. For those it works on a full disk, if the file system
 // overwrites in place.
 //

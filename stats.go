@@ -77,7 +77,7 @@ type Stats struct {
 	// Commits counts the frames written, and WrittenBytes their size.
 	Commits      uint64 `json:"commits"`
 	WrittenBytes uint64 `json:"written_bytes"`
-	// Flushes counts the flushes of the log, which commits can share.
+	// Flushes counts the flushes of the log, which writes can share.
 	Flushes uint64 `json:"flushes"`
 	// MissedSpares counts the segments that began on a file made on the spot.
 	MissedSpares uint64 `json:"missed_spares"`
@@ -109,7 +109,7 @@ func (s *Store) Stats() Stats {
 	stats.setSpace(s.journal.Space())
 
 	j := s.journal.Counters()
-	stats.Commits, stats.WrittenBytes, stats.Flushes = j.Commits, j.WrittenBytes, j.Flushes
+	stats.Commits, stats.WrittenBytes, stats.Flushes = j.Frames, j.WrittenBytes, j.Flushes
 	stats.MissedSpares, stats.DroppedTailBytes = j.MissedSpares, j.DroppedTailBytes
 	stats.WriteInProgress = s.journal.WriteInProgress()
 	if err := s.Err(); err != nil {

@@ -28,8 +28,6 @@ import (
 // Store is a raft.LogStore and a raft.StableStore in one directory. It is safe
 // for concurrent use.
 type Store struct {
-	// A Store has no lock of its own. Each part has those that it needs.
-
 	path    string
 	dir     io.Closer // the open directory, with its lock if the store writes
 	logger  hclog.Logger

@@ -128,7 +128,8 @@ func (b *BoltStore) GetUint64(key []byte) (uint64, error) { return number(b.back
 
 // Sync makes every earlier write durable. Only NoSync needs it.
 func (b *BoltStore) Sync() error {
-	if err := b.backend.Sync(); !errors.Is(err, lowtide.ErrReadOnly) {
+	err := b.backend.Sync()
+	if !errors.Is(err, lowtide.ErrReadOnly) {
 		return asBolt(err)
 	}
 	return nil
@@ -167,7 +168,8 @@ func (b *BoltStore) writeError(err error) error {
 }
 
 func (b *BoltStore) setError(key []byte, err error) error {
-	switch err = b.writeError(err); {
+	err = b.writeError(err)
+	switch {
 	case errors.Is(err, bbolt.ErrDatabaseNotOpen), errors.Is(err, bbolt.ErrDatabaseReadOnly):
 	case len(key) == 0:
 		return bbolt.ErrKeyRequired

@@ -10,7 +10,7 @@ import (
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
-// Concurrent commits share a flush. Whoever finds none in progress flushes all that
+// Concurrent writes share a flush. Whoever finds none in progress flushes all that
 // has been written, and the others wait for it. So a lone writer does its own I/O
 // and hands nothing off, and no writer waits for more than two flushes.
 //
@@ -31,7 +31,7 @@ type flusher struct {
 	shown   format.Position // the end of the last state that was passed to Show
 
 	timerSet atomic.Bool
-	timer    *time.Timer // guarded by the commit lock, as is after
+	timer    *time.Timer // guarded by the write lock, as is after
 	after    time.Duration
 }
 
@@ -90,7 +90,8 @@ func (j *Journal) flush(end format.Position) error {
 func (j *Journal) setDurableLocked(state *written) {
 	if errs.CheckInvariants {
 		errs.Require(j.flusher.durable.Before(state.End), "F1")
-		errs.Require(j.config.Lazy || !j.flusher.shown.Before(j.Visible().End) || !j.flusher.durable.Before(j.Visible().End), "F3")
+		visible := j.Visible().End
+		errs.Require(j.config.Lazy || !j.flusher.shown.Before(visible) || !j.flusher.durable.Before(visible), "F3")
 		errs.Require(!state.End.Before(j.Meta().End().Flushed), "F4")
 	}
 	j.flusher.durable = state.End

@@ -4,17 +4,17 @@
 //
 // It offers three things apart, so that a caller can put other work between them:
 //
-//   - [Journal.Append] and [Journal.Write] add frames (commit.go, roll.go).
+//   - [Journal.Append] and [Journal.Write] add frames (write.go, roll.go).
 //   - [Journal.Await] waits until they are durable (flush.go).
 //   - [Reader] reads the log, and pins a state of it (reader.go).
 //
 // Each of those files opens with its protocol and invariants, as does recover.go.
 //
-// The locks, in the order in which they are taken, are the commit lock, the flush
+// The locks, in the order in which they are taken, are the write lock, the flush
 // lock and the lock on the pins. Only the first is held across I/O, and a read takes
 // none of them.
 //
-// An ordinary commit waits for no other lock whose holder does I/O. A roll, and the
+// An ordinary write waits for no other lock whose holder does I/O. A roll, and the
 // first write after a clean close, can wait for an update of the meta file, such as a
 // vote. On a full disk a roll can also wait for the allocator's work on a spare.
 package journal
@@ -66,8 +66,8 @@ type Journal struct {
 
 	writing, flushing stopwatch
 
-	commit struct {
-		mu            vfs.FairMutex // the commit lock
+	write struct {
+		mu            vfs.FairMutex // the write lock
 		confdb        *confdb.DB
 		spareWantedIn uint64 // the last segment whose successor was asked for
 		// gapped are the tables that have an extent with gaps in the active segment's
@@ -76,10 +76,10 @@ type Journal struct {
 		gapped []*index.Table
 	}
 
-	lastAppend                     atomic.Int64 // by the clock
-	commits, writtenBytes, flushes atomic.Uint64
-	droppedTail                    int64
-	halfRemoved                    []string // names that Open found
+	lastAppend                    atomic.Int64 // by the clock
+	frames, writtenBytes, flushes atomic.Uint64
+	droppedTail                   int64
+	halfRemoved                   []string // names that Open found
 }
 
 // written is a state with the writer of its active segment.
@@ -113,7 +113,8 @@ func (j *Journal) StopIfFailed(err error) error {
 	if !errors.Is(err, errs.ErrFailed) {
 		return err
 	}
-	if failure := err; j.failure.CompareAndSwap(nil, &failure) {
+	failure := err // a copy, so that err does not escape to the heap on every call
+	if j.failure.CompareAndSwap(nil, &failure) {
 		j.config.Logger.Error("the store has failed", "path", j.dir.Path, "error", err)
 		if j.config.OnFailure != nil {
 			go j.config.OnFailure(errs.Wrap(err))
@@ -127,20 +128,20 @@ func (j *Journal) fail(err error) error { return j.StopIfFailed(errs.Failed(err)
 
 // Counters are what a journal has done since Open.
 type Counters struct {
-	Commits, WrittenBytes, Flushes, MissedSpares uint64
-	DroppedTailBytes                             int64
+	Frames, WrittenBytes, Flushes, MissedSpares uint64
+	DroppedTailBytes                            int64
 }
 
 // Counters does no I/O.
 func (j *Journal) Counters() Counters {
-	return Counters{j.commits.Load(), j.writtenBytes.Load(), j.flushes.Load(), j.Allocator.Stats().Missed, j.droppedTail}
+	return Counters{j.frames.Load(), j.writtenBytes.Load(), j.flushes.Load(), j.Allocator.Stats().Missed, j.droppedTail}
 }
 
 // Close flushes the log and closes its files. Config.Life must have ended.
 func (j *Journal) Close() error {
 	j.indexer.Stop()
-	j.commit.mu.Lock()
-	defer j.commit.mu.Unlock()
+	j.write.mu.Lock()
+	defer j.write.mu.Unlock()
 	return errors.Join(j.recordCleanEndLocked(), j.release())
 }
 
@@ -154,7 +155,7 @@ func (j *Journal) recordCleanEndLocked() error {
 	if j.Err() != nil || head.Active == nil {
 		return nil
 	}
-	if err := j.commit.confdb.Save(head.History); err != nil {
+	if err := j.write.confdb.Save(head.History); err != nil {
 		return err
 	}
 	// The end is on record first, so no index file describes a frame that
@@ -174,10 +175,11 @@ func (j *Journal) release() (err error) {
 	if head.writer != nil {
 		err = head.writer.Close()
 	}
-	if err = errors.Join(err, closeTables(&head.State)); j.Allocator != nil {
+	err = errors.Join(err, closeTables(&head.State))
+	if j.Allocator != nil {
 		err = errors.Join(err, j.Allocator.Close())
 	}
-	return errors.Join(err, j.commit.confdb.Close())
+	return errors.Join(err, j.write.confdb.Close())
 }
 
 func closeTables(s *logstate.State) (err error) {

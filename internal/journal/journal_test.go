@@ -50,10 +50,10 @@ func TestAnEarlierFlushDoesNotHideWhatWasShown(t *testing.T) {
 func TestAppendRefusesWhatDoesNotContinueTheLog(t *testing.T) {
 	j := journaltest.Open(t, simdisk.New())
 	_, err := j.Append(journaltest.Batch(1, 1))
-	require.ErrorIs(t, err, journal.ErrJump, "the log is empty")
+	require.ErrorIs(t, err, journal.ErrGap, "the log is empty")
 	j.Add(1, 2)
 	_, err = j.Append(journaltest.Batch(4, 1))
-	require.ErrorIs(t, err, journal.ErrJump, "it opens a gap")
+	require.ErrorIs(t, err, journal.ErrGap, "it opens a gap")
 	require.EqualValues(t, 2, j.Head().Log.Last())
 	_, err = j.Append(journaltest.Batch(2, 2))
 	require.NoError(t, err, "an overwrite")

@@ -92,7 +92,8 @@ func (r *recovery) removeLeftovers() error {
 // It tries again with the half-removed ones that Open found. Calls are made one at a time.
 func (j *Journal) FlushRemovals() error {
 	if len(j.halfRemoved) > 0 {
-		if err := errors.Join(discardAll(j.dir, j.halfRemoved), j.dir.FS.SyncDir(j.dir.Path, format.FlushErase)); err != nil {
+		err := errors.Join(discardAll(j.dir, j.halfRemoved), j.dir.FS.SyncDir(j.dir.Path, format.FlushErase))
+		if err != nil {
 			return errors.Join(err, j.Allocator.FlushRemovals())
 		}
 		j.halfRemoved = nil

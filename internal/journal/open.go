@@ -17,7 +17,7 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j := &Journal{nonce: config.Random()}
 	j.init(config)
 	j.meta.Store(files)
-	j.commit.mu, j.flusher.done.L = vfs.NewFairMutex(), &j.flusher.mu
+	j.write.mu, j.flusher.done.L = vfs.NewFairMutex(), &j.flusher.mu
 	j.indexer = vfs.NewTask(j.SaveIndexes)
 
 	found, err := readLog(j.dir, files, j.indexer.Kick)
@@ -25,7 +25,7 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 		return nil, err
 	}
 	head := &written{State: *found.state}
-	j.commit.confdb, j.commit.gapped = found.confdb, found.gapped
+	j.write.confdb, j.write.gapped = found.confdb, found.gapped
 	j.head.Store(head)
 	j.visible.Store(&head.State)
 	if err := j.resume(found, head); err != nil {
@@ -48,12 +48,12 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 // Start lets the journal work in the background: it saves index files and prepares spares. Unless
 // flushAfter is zero, it also leaves no write unflushed for longer than that.
 func (j *Journal) Start(flushAfter time.Duration) {
-	j.commit.mu.Lock()
-	defer j.commit.mu.Unlock()
+	j.write.mu.Lock()
+	defer j.write.mu.Unlock()
 	j.indexer.Start()
 	j.Allocator.Start()
 	j.flusher.after = flushAfter
-	if j.commits.Load() > 0 {
+	if j.frames.Load() > 0 {
 		j.flusher.startTimer(j.Sync)
 	}
 }

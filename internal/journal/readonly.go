@@ -54,13 +54,15 @@ func (r *ReadOnly) reload() (err error) {
 	var before *meta.Files
 	for tries, quiet := 0, 0; tries < maxTries && quiet < quietTries; tries++ {
 		var files *meta.Files
-		if files, err = meta.Read(r.dir.FS, r.dir.Path); err == nil {
+		files, err = meta.Read(r.dir.FS, r.dir.Path)
+		if err == nil {
 			err = r.load(files)
 		}
 		if !errors.Is(err, errs.ErrCorrupt) {
 			break
 		}
-		if quiet++; files != nil && (before == nil || files.End() != before.End()) {
+		quiet++
+		if files != nil && (before == nil || files.End() != before.End()) {
 			quiet = 0
 		}
 		before = files
@@ -109,7 +111,8 @@ func (r *ReadOnly) confirmDamage(stale *logstate.State, damage error, read func(
 		return err
 	}
 	err := read(r.Visible())
-	if again := blamed(r.Visible(), err); again != nil && (suspect == nil || again.Segment.Salt != suspect.Segment.Salt) {
+	again := blamed(r.Visible(), err)
+	if again != nil && (suspect == nil || again.Segment.Salt != suspect.Segment.Salt) {
 		return vfs.ErrRetired
 	}
 	return err

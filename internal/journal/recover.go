@@ -71,7 +71,8 @@ func readLog(dir segment.Dir, files *meta.Files, rebuilt func()) (*recovery, err
 
 func (r *recovery) readHistory() (err error) {
 	var found bool
-	if r.confdb, r.state.History, found, err = confdb.Read(r.dir.FS, r.dir.Path, r.id); err != nil {
+	r.confdb, r.state.History, found, err = confdb.Read(r.dir.FS, r.dir.Path, r.id)
+	if err != nil {
 		return err
 	}
 	r.lostHistory = !found
@@ -128,13 +129,17 @@ func (r *recovery) restore(raw []byte, file string) error {
 	}
 	for _, ref := range cp.Segments {
 		if r.tables[ref.File] == nil {
-			header := format.SegmentHeader{Store: r.id, Salt: ref.Salt, Seq: ref.Seq, File: ref.File, Size: r.files.Segments[ref.File]}
+			header := format.SegmentHeader{
+				Store: r.id, Salt: ref.Salt, Seq: ref.Seq, File: ref.File, Size: r.files.Segments[ref.File],
+			}
 			r.add(index.OpenTable(r.dir.Segment(header), ref, r.files.Indexes[ref.File], r.rebuilt))
 		}
 	}
 	extents := make([]index.Extent, len(cp.Extents))
 	for i, e := range cp.Extents {
-		extents[i] = index.Extent{Table: r.tables[e.File], Slot: e.Slot, Count: e.Count, First: e.First, Last: e.Last, Clock: e.Clock}
+		extents[i] = index.Extent{
+			Table: r.tables[e.File], Slot: e.Slot, Count: e.Count, First: e.First, Last: e.Last, Clock: e.Clock,
+		}
 	}
 	s := r.state
 	s.Log, s.Marks, s.Clock, s.Commit = index.NewMap(extents), cp.Marks, cp.Clock, cp.Commit
@@ -167,7 +172,8 @@ func (r *recovery) skipReplay(seg *segment.Segment) bool {
 func (r *recovery) replay(seg *segment.Segment) (err error) {
 	// After a crash, the bytes of a torn write may lie anywhere past the end.
 	r.state.Active = r.add(index.NewTable(seg, r.known.Residue || !r.known.Clean, r.rebuilt))
-	if r.tail, err = seg.Replay(r.known, r.state.Apply); err != nil {
+	r.tail, err = seg.Replay(r.known, r.state.Apply)
+	if err != nil {
 		return err
 	}
 	// A writer in another process may have recycled the file meanwhile.

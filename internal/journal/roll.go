@@ -12,7 +12,7 @@ import (
 	"github.com/lowtide/lowtide/segment"
 )
 
-// A roll seals the active segment and starts the next. The new segment begins with
+// A roll finishes the active segment and starts the next. The new segment begins with
 // a checkpoint of the whole state, so recovery never has to read the older ones.
 // The order is the same under every sync policy:
 //
@@ -34,10 +34,12 @@ func (j *Journal) rollLocked(op *segment.Op) error {
 	if err := j.flush(old.End); err != nil {
 		return err
 	}
-	if err := j.commit.confdb.Save(old.History); err != nil {
+	if err := j.write.confdb.Save(old.History); err != nil {
 		return err
 	}
-	checkpoint := segment.Op{Kind: format.KindCheckpoint, Message: old.Checkpoint().Append(nil), Clock: old.Clock, Commit: old.Commit}
+	checkpoint := segment.Op{
+		Kind: format.KindCheckpoint, Message: old.Checkpoint().Append(nil), Clock: old.Clock, Commit: old.Commit,
+	}
 	file, err := j.fileForLocked(checkpoint, op)
 	if err != nil {
 		return err
@@ -60,7 +62,8 @@ func (j *Journal) rollLocked(op *segment.Op) error {
 	next := &written{State: old.State, writer: writer}
 	next.Active = index.NewTable(seg, file.Residue, j.indexer.Kick)
 	next.Tables = append(slices.Clip(old.Tables), next.Active)
-	if err = next.Apply(frame); err == nil {
+	err = next.Apply(frame)
+	if err == nil {
 		err = j.Meta().UpdateEnd(func(end *format.LogEnd) {
 			*end = format.LogEnd{File: seg.File, Salt: seg.Salt, Flushed: next.End, Residue: file.Residue}
 		})
@@ -92,7 +95,7 @@ func (j *Journal) finishRollLocked(old, next *written) {
 		defer old.Active.Close() // so that Verify does not take the file's next use for damage
 	}
 	next.writer.Map()
-	j.commit.gapped = tablesWithGaps(&old.Log)
+	j.write.gapped = tablesWithGaps(&old.Log)
 
 	// Under the flush lock, so that no flush finds a head that is durable already.
 	j.flusher.mu.Lock()
@@ -125,7 +128,7 @@ func tablesWithGaps(log *index.Map) (tables []*index.Table) {
 // RetryIndexes runs SaveIndexes in the background.
 func (j *Journal) RetryIndexes() { j.indexer.Kick() }
 
-// SaveIndexes moves the slots of sealed segments from the heap to their files.
+// SaveIndexes moves the slots of finished segments from the heap to their files.
 func (j *Journal) SaveIndexes() {
 	head := j.head.Load()
 	if head == nil {

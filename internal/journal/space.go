@@ -62,9 +62,9 @@ func (j *Journal) Recycle() error {
 	}
 	// If replay may still search a dead segment (see gapped), a roll ends that need.
 	var emptied *logstate.State
-	err := j.Commit(func(tx Tx) error {
+	err := j.WriteAndAwait(func(tx Tx) error {
 		emptied = tx.State()
-		if slices.ContainsFunc(j.commit.gapped, emptied.IsDead) {
+		if slices.ContainsFunc(j.write.gapped, emptied.IsDead) {
 			return tx.Roll(nil)
 		}
 		return nil
@@ -88,12 +88,12 @@ func (j *Journal) Recycle() error {
 	for _, table := range emptied.Tables {
 		dead[table] = emptied.IsDead(table) && !j.pinned(table)
 	}
-	j.commit.mu.Lock()
+	j.write.mu.Lock()
 	next := *j.head.Load()
 	next.Tables = slices.DeleteFunc(slices.Clone(next.Tables), func(table *index.Table) bool { return dead[table] })
 	j.visible.CompareAndSwap(j.Head(), &next.State)
 	j.head.Store(&next)
-	j.commit.mu.Unlock()
+	j.write.mu.Unlock()
 
 	for _, table := range emptied.Tables {
 		if dead[table] {

@@ -1,6 +1,6 @@
 // Package logstate says what the log is after each of its frames.
 //
-// [Summary.Apply] is the one place that knows what a frame means. A commit, the
+// [Summary.Apply] is the one place that knows what a frame means. A write, the
 // replay after a crash and the salvage of a damaged store all call it, so they
 // cannot disagree. A [State] is the result for an open store. It is immutable once
 // it is shared, so the package has no lock.
@@ -60,10 +60,12 @@ func (s *Summary) Apply(entries Entries, seq uint64, frame *segment.Frame) (err 
 		err = entries.Insert(frame)
 	case format.KindDeletion:
 		var d format.Deletion
-		if d, err = format.DecodeDeletion(frame.Message); err != nil {
+		d, err = format.DecodeDeletion(frame.Message)
+		if err != nil {
 			return err
 		}
-		if s.Marks = d.Marks; d.Revokes {
+		s.Marks = d.Marks
+		if d.Revokes {
 			s.History = s.History.Revoked(end, d.From, d.To)
 		}
 		err = entries.Delete(d.From, d.To)

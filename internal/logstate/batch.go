@@ -39,7 +39,8 @@ func newBatch(logs []*raft.Log, maxEntry int64) (Batch, error) {
 		if size-format.RecordHeaderSize > maxEntry {
 			return Batch{}, fmt.Errorf("entry %d is %w: the limit is 1 GiB", entry.Index, errs.ErrTooLarge)
 		}
-		if b.Bytes += size; b.Bytes > format.MaxBatch {
+		b.Bytes += size
+		if b.Bytes > format.MaxBatch {
 			return Batch{}, fmt.Errorf("the batch is %w: the limit is 2 GiB", errs.ErrTooLarge)
 		}
 		ascending = ascending && (i == 0 || logs[i-1].Index < entry.Index)

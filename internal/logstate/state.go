@@ -99,7 +99,7 @@ func (s *State) Records(table *index.Table) uint32 {
 	return table.Ref().Count
 }
 
-// IsDead reports whether table's segment is sealed and has no live entry.
+// IsDead reports whether table's segment is finished and has no live entry.
 func (s *State) IsDead(table *index.Table) bool { return table != s.Active && s.Log.Live(table) == 0 }
 
 // HasDead reports whether any segment is dead, without looking at each.

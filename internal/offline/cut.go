@@ -1,8 +1,6 @@
 package offline
 
 import (
-	"slices"
-
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
@@ -55,12 +53,10 @@ func decideCut(f cutFacts) (p Cut) {
 		}
 	}
 
-	p.Holds = slices.Clone(f.Holds)
-	for i, hold := range p.Holds {
-		if !hold.Lost && hold.Index < first {
-			p.Holds[i].Lost = true
-			p.Overrun = append(p.Overrun, hold.Name)
-		}
+	var lost []format.Hold
+	p.Holds, lost = logstate.LoseHolds(f.Holds, first)
+	for _, hold := range lost {
+		p.Overrun = append(p.Overrun, hold.Name)
 	}
 	p.LosesData = p.Lost != nil || f.VoteLost || f.KeysLost
 	return p

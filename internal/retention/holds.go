@@ -63,15 +63,17 @@ func (k *Keeper) anyHoldBinds() bool { return lowestHold(k.journal.Meta().Holds(
 
 // warnOfOneLocked gives one warning, however often a hold is placed at entry 1.
 func (k *Keeper) warnOfOneLocked() {
-	if hold := lowestHold(k.journal.Meta().Holds()); hold != nil && hold.Index <= 1 && !k.warnedOfOne {
+	hold := lowestHold(k.journal.Meta().Holds())
+	if hold != nil && hold.Index <= 1 && !k.warnedOfOne {
 		k.warnedOfOne = true
-		k.config.Logger.Warn("a hold keeps entry 1: start it at 2, because a leader that has entry 1 never sends a snapshot, "+
-			"and some followers cannot catch up without one", "hold", fmt.Sprintf("%q", hold.Name))
+		k.config.Logger.Warn("a hold keeps entry 1: start it at 2, "+
+			"because a leader that has entry 1 never sends a snapshot, and some followers cannot catch up without one",
+			"hold", fmt.Sprintf("%q", hold.Name))
 	}
 }
 
 // overrun says that the holds below an index must be marked lost before a frame can
-// be written. Keeper.commit does that.
+// be written. Keeper.change does that.
 type overrun uint64
 
 func (overrun) Error() string { return "a hold is in the way" }

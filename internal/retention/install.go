@@ -89,7 +89,7 @@ func (k *Keeper) Append(b logstate.Batch) error {
 			snapshot = k.newestSnapshotLocked()
 		}
 	}
-	err := k.commit(prepare, func(tx journal.Tx, _ outside) error {
+	err := k.change(prepare, func(tx journal.Tx, _ outside) error {
 		if err := k.makeWayLocked(tx, b, plan(tx.State())); err != nil {
 			return err
 		}
@@ -110,7 +110,8 @@ func (k *Keeper) makeWayLocked(tx journal.Tx, b logstate.Batch, plan appendPlan)
 	s, first := tx.State(), b.Entries[0].Index
 	switch plan {
 	case refuse:
-		return fmt.Errorf("entry %d cannot be stored: raft has deleted the entry before it, and no snapshot is known to cover that", first)
+		return fmt.Errorf("entry %d cannot be stored: raft has deleted the entry before it, "+
+			"and no snapshot is known to cover that", first)
 	case dropBelow:
 		if err := k.dropBelowLocked(tx, first); err != nil {
 			return err
@@ -174,7 +175,7 @@ func (k *Keeper) dropBelowLocked(tx journal.Tx, end uint64) error {
 // lead up to that entry, the snapshot is another node's, and the entries that it covers go.
 // Those past it stay, since raft believes in them. The leader replaces the ones that are wrong.
 func (k *Keeper) Supersede(index, term uint64) error {
-	return k.commit(func() {}, func(tx journal.Tx, _ outside) error {
+	return k.change(func() {}, func(tx journal.Tx, _ outside) error {
 		fit, _ := tx.State().Fit(logstate.Snapshot{Index: index, Term: term}) // an entry that cannot be read proves nothing
 		if fit == logstate.Absent || fit == logstate.Differs {
 			if err := k.dropBelowLocked(tx, max(index, index+1)); err != nil { // the sum may overflow

@@ -94,7 +94,7 @@ func (k *Keeper) SetPolicy(p Policy) error {
 	if p.hasFloor() && !keepsTrailing(k.raft.Load()) {
 		return errNoTrailing
 	}
-	return k.commit(func() {
+	return k.change(func() {
 		if p.Snapshots == nil && k.anyHoldBinds() {
 			p.Snapshots = k.policy.Load().Snapshots
 		}

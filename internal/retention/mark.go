@@ -32,9 +32,9 @@ import (
 //     written. So no crash leaves a hold that looks honoured and is not.
 
 // DeleteRange deletes an inclusive range, or as much of it as may go now. Whatever it
-// deletes of that is one frame, from journal.Tx.Delete, and commit waits until it is durable.
+// deletes of that is one frame, from journal.Tx.Delete, and change waits until it is durable.
 func (k *Keeper) DeleteRange(from, to uint64) error {
-	return k.commit(k.listSnapshotsLocked, func(tx journal.Tx, out outside) error {
+	return k.change(k.listSnapshotsLocked, func(tx journal.Tx, out outside) error {
 		s, believed := tx.State(), k.belief.Load()
 		first, last := s.Log.First(), s.Log.Last()
 		if s.Log.Empty() || to < first || from > last {
@@ -73,7 +73,7 @@ func (k *Keeper) DeleteRange(from, to uint64) error {
 
 // moveMark is the first step of a pass. It runs the rules, and records the outcome.
 func (k *Keeper) moveMark() (g goal, err error) {
-	err = k.commit(k.listNewSnapshotsLocked, func(tx journal.Tx, out outside) (err error) {
+	err = k.change(k.listNewSnapshotsLocked, func(tx journal.Tx, out outside) (err error) {
 		g.policy = k.policy.Load()
 		g.diskShort = out.free < g.policy.MinFreeDisk
 		g.Decision, err = k.moveMarkLocked(tx, tx.State().Marks, out)
@@ -139,11 +139,11 @@ func (k *Keeper) decideLocked(s *logstate.State, marks format.Marks, out outside
 	return decision
 }
 
-// commit is how the Keeper changes the log. Under the Keeper's lock it runs prepare,
-// which may do I/O, and then stage under the commit lock too. If stage finds a hold
-// in its way, the hold is marked lost with the commit lock free, so that appends do
+// change is how the Keeper changes the log. Under the Keeper's lock it runs prepare,
+// which may do I/O, and then stage under the write lock too. If stage finds a hold
+// in its way, the hold is marked lost with the write lock free, so that appends do
 // not wait for that, and stage runs again.
-func (k *Keeper) commit(prepare func(), stage func(journal.Tx, outside) error) error {
+func (k *Keeper) change(prepare func(), stage func(journal.Tx, outside) error) error {
 	k.mu.Lock()
 	prepare()
 	out, before := k.lookOutside(), k.journal.Head()
@@ -173,7 +173,7 @@ func (k *Keeper) commit(prepare func(), stage func(journal.Tx, outside) error) e
 }
 
 // outside is what the rules need to know beyond the log. It takes I/O or time to learn,
-// so it is looked up before the commit lock is taken.
+// so it is looked up before the write lock is taken.
 type outside struct {
 	State       // without the fields that describe the log
 	free  int64 // on the disk now

@@ -98,7 +98,7 @@ func (m *member) tickLocked() {
 }
 
 // Changed says that the store has changed, so that periodic passes resume. It is
-// cheap enough for every commit.
+// cheap enough for every append.
 func (m *member) Changed() {
 	if m == nil || m.changed.Load() {
 		return

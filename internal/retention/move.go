@@ -12,7 +12,7 @@ import (
 	"github.com/lowtide/lowtide/segment"
 )
 
-// A move holds the commit lock, so it goes in pieces of at most this much.
+// A move holds the write lock, so it goes in pieces of at most this much.
 const (
 	moveBytes  = 128 << 10
 	moveFrames = 64
@@ -75,7 +75,7 @@ func (k *Keeper) moveLive(ctx context.Context, need spaceNeed) (bool, error) {
 		if ctx.Err() != nil {
 			return true, ctx.Err()
 		}
-		err = k.journal.Commit(func(tx journal.Tx) (err error) {
+		err = k.journal.WriteAndAwait(func(tx journal.Tx) (err error) {
 			done, err = movePiece(tx, sources)
 			return err
 		})
@@ -114,7 +114,7 @@ func worthMoving(s *logstate.State, need spaceNeed) (sources map[*index.Table]bo
 	return sources, bytes, nil
 }
 
-// movePiece moves some of the entries that are still in sources. The commit lock
+// movePiece moves some of the entries that are still in sources. The write lock
 // keeps them from being deleted or overwritten between the read and the write.
 func movePiece(tx journal.Tx, sources map[*index.Table]bool) (done bool, err error) {
 	for budget, frames := int64(moveBytes), 0; budget > 0 && frames < moveFrames; frames++ {

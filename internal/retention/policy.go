@@ -45,7 +45,7 @@ func (p *Policy) interval() time.Duration { return cmp.Or(p.CheckInterval, defau
 // Validate returns why the policy cannot work, or nil.
 func (p *Policy) Validate() error {
 	switch {
-	case p.MinAge < 0 || p.KeepForFollowers < 0 || p.MaxAge < 0 || p.MaxBytes < 0 || p.MinFreeDisk < 0 || p.CheckInterval < 0:
+	case min(p.MinAge, p.KeepForFollowers, p.MaxAge, p.CheckInterval) < 0 || min(p.MaxBytes, p.MinFreeDisk) < 0:
 		return errors.New("the Retention has a negative duration or size")
 	case p.interval() < time.Millisecond:
 		return fmt.Errorf("CheckInterval is %v, and the least is 1ms", p.CheckInterval)

@@ -13,7 +13,8 @@ import (
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
-var errStillInUse = errors.New("a file with old entries is still in use, by a backup or because the disk is full: purge again later")
+var errStillInUse = errors.New("a file with old entries is still in use, " +
+	"by a backup or because the disk is full: purge again later")
 
 // Change gives an entry another stored form, and reports whether it did.
 type Change func(*raft.Log) (bool, error)
@@ -49,7 +50,7 @@ func (k *Keeper) removeUnused() error {
 }
 
 // rewritePiece rewrites some of the entries from from to last, and returns where to go on.
-// It reads and changes them before it takes the commit lock.
+// It reads and changes them before it takes the write lock.
 func (k *Keeper) rewritePiece(from, last uint64, change Change) (next uint64, done bool, err error) {
 	var runs []run
 	s, budget := k.journal.Head(), int64(moveBytes)
@@ -66,7 +67,7 @@ func (k *Keeper) rewritePiece(from, last uint64, change Change) (next uint64, do
 			runs = append(runs, r)
 		}
 	}
-	err = k.journal.Commit(func(tx journal.Tx) error {
+	err = k.journal.WriteAndAwait(func(tx journal.Tx) error {
 		for _, r := range runs {
 			if !r.liveIn(tx.State()) {
 				next, done = r.op.Entries[0].Index, false

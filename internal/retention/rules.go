@@ -158,7 +158,8 @@ func ceiling(p Policy, s State) (want bound) {
 	if p.MaxAge > 0 {
 		want.raise(s.Log.FirstAfter(s.Clock-int64(p.MaxAge)), Reason{Rule: MaxAge})
 	}
-	if excess := s.Log.Weight() + s.Overhead - p.MaxBytes; p.MaxBytes > 0 && excess > 0 {
+	excess := s.Log.Weight() + s.Overhead - p.MaxBytes
+	if p.MaxBytes > 0 && excess > 0 {
 		want.raise(s.Log.AfterWeight(excess), Reason{Rule: MaxBytes})
 	}
 	if p.MinFreeDisk > s.FreeDisk {

@@ -58,7 +58,7 @@ func (k *Keeper) Appended(err error) {
 func (k *Keeper) MakeRoom() bool {
 	k.passMu.Lock()
 	defer k.passMu.Unlock()
-	err := k.journal.Commit(func(tx journal.Tx) error {
+	err := k.journal.WriteAndAwait(func(tx journal.Tx) error {
 		s := tx.State()
 		if s.Active != nil && !s.Active.Segment.File.IsReserve() && s.Log.Live(s.Active) == 0 {
 			return tx.Roll(nil)

@@ -31,12 +31,7 @@ type snapshotList struct {
 // be gone anyway, and the shorter list is believed.
 func (l snapshotList) with(metas []*raft.SnapshotMeta) snapshotList {
 	before := l.listed
-	l.listed = nil
-	for _, meta := range metas {
-		if meta != nil {
-			l.listed = append(l.listed, logstate.SnapshotOf(meta))
-		}
-	}
+	l.listed = snapshotsOf(metas)
 	if len(l.listed) == 0 {
 		return l
 	}
@@ -89,7 +84,7 @@ func (k *Keeper) listSnapshotsLocked() {
 	if p.Snapshots == nil {
 		return
 	}
-	metas, err := p.Snapshots.List()
+	metas, err := list(p.Snapshots)
 	k.snapshots.failed = err != nil
 	if err != nil {
 		k.config.Logger.Warn("the snapshots cannot be listed", "error", err)

@@ -21,7 +21,7 @@ func CheckNew(path string, snapshots raft.SnapshotStore) error {
 		return err
 	}
 	noEntry := func(uint64) (uint64, bool) { return 0, false }
-	return judge(path, logstate.Node{TermAt: noEntry, HasTerm: true}, snapshots, listed)
+	return judge(path, logstate.Node{TermAt: noEntry, HasTerm: true, Snapshots: snapshotsOf(listed)}, snapshots, listed)
 }
 
 // CheckNoTerm is for a store that is asked for raft's term and has none. That shows it to be
@@ -54,7 +54,6 @@ func (k *Keeper) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
 	}
 	var from logstate.Snapshot
 	for _, meta := range listed {
-		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(meta))
 		if meta.ID == id {
 			from = logstate.SnapshotOf(meta)
 		}
@@ -72,6 +71,7 @@ func (k *Keeper) node(pin *journal.Pin, snapshots raft.SnapshotStore) (logstate.
 		return logstate.Node{}, nil, err
 	}
 	node, err := k.journal.Node(pin.State)
+	node.Snapshots = snapshotsOf(listed)
 	return node, listed, err
 }
 
@@ -86,12 +86,16 @@ func list(snapshots raft.SnapshotStore) ([]*raft.SnapshotMeta, error) {
 	return slices.DeleteFunc(slices.Clone(listed), func(meta *raft.SnapshotMeta) bool { return meta == nil }), nil
 }
 
+func snapshotsOf(listed []*raft.SnapshotMeta) (snapshots []logstate.Snapshot) {
+	for _, meta := range listed {
+		snapshots = append(snapshots, logstate.SnapshotOf(meta))
+	}
+	return snapshots
+}
+
 // judge applies the rule to the snapshot that raft would start from: the first listed
 // that opens. To open one is to read it whole, so that is done only where it decides.
 func judge(path string, node logstate.Node, snapshots raft.SnapshotStore, listed []*raft.SnapshotMeta) error {
-	for _, meta := range listed {
-		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(meta))
-	}
 	if len(listed) == 0 {
 		return explainRefusal(path, node.CheckStart(logstate.Snapshot{}), nil)
 	}

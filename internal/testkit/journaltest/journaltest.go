@@ -77,14 +77,14 @@ func Batch(index, term uint64) logstate.Batch {
 func (j *Journal) Add(first, last uint64) {
 	j.t.Helper()
 	for index := first; index <= last; index++ {
-		require.NoError(j.t, j.Commit(func(tx journal.Tx) error { return tx.Append(Batch(index, 1)) }))
+		require.NoError(j.t, j.WriteAndAwait(func(tx journal.Tx) error { return tx.Append(Batch(index, 1)) }))
 	}
 }
 
 // Delete commits a deletion that leaves the marks alone.
 func (j *Journal) Delete(from, to uint64) {
 	j.t.Helper()
-	require.NoError(j.t, j.Commit(func(tx journal.Tx) error {
+	require.NoError(j.t, j.WriteAndAwait(func(tx journal.Tx) error {
 		return tx.Delete(format.Deletion{From: from, To: to, Marks: tx.State().Marks})
 	}))
 }

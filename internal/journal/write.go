@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/lowtide/lowtide/internal/errs"
@@ -9,16 +10,16 @@ import (
 	"github.com/lowtide/lowtide/segment"
 )
 
-// A commit is one write and one flush:
+// Each change of the log is one write and one flush:
 //
-//  1. Under the commit lock, write the frame at the end of the active segment.
+//  1. Under the write lock, write the frame at the end of the active segment.
 //  2. Apply it to a copy of the head, and make that copy the head.
-//  3. Free the lock, and flush (flush.go). Commits that arrive meanwhile write
+//  3. Free the lock, and flush (flush.go). Callers that arrive meanwhile write
 //     their frames and share the next flush.
 //  4. Show the new state to readers.
 //
 // Nothing else is written. The index and the history can be rebuilt from the
-// frames, so they are saved later, when the segment is sealed.
+// frames, so they are saved later, when the segment is finished.
 //
 // Invariants:
 //
@@ -31,17 +32,18 @@ import (
 // ReserveRoom is what a reserve holds beyond a checkpoint.
 const ReserveRoom = 32 << 10
 
-// ErrJump is how Append refuses a batch that does not continue the log, because
+// ErrGap is how Append refuses a batch that does not continue the log, because
 // the log is empty or the batch opens a gap. That concerns whoever keeps entries,
 // who then stores the batch with Tx.Append.
-var ErrJump = errors.New("the batch does not continue the log")
+var ErrGap = errors.New("the batch does not continue the log")
 
 // Append writes a batch that continues the log, and returns the log with it. It is
 // durable after Await.
 func (j *Journal) Append(b logstate.Batch) (written *logstate.State, err error) {
 	_, err = j.Write(func(tx Tx) error {
-		if head := tx.State(); head.Log.Empty() || b.GapEnd(head) != 0 {
-			return ErrJump
+		head := tx.State()
+		if head.Log.Empty() || b.GapEnd(head) != 0 {
+			return ErrGap
 		}
 		err := tx.Append(b)
 		written = tx.State()
@@ -50,12 +52,12 @@ func (j *Journal) Append(b logstate.Batch) (written *logstate.State, err error) 
 	return written, err
 }
 
-// Write runs stage under the commit lock, where it may write frames. It returns
+// Write runs stage under the write lock, where it may write frames. It returns
 // where the log then ends, also after an error, since earlier frames of the stage
 // may have been written. stage must not wait for a lock whose holder does I/O.
 func (j *Journal) Write(stage func(Tx) error) (format.Position, error) {
-	j.commit.mu.Lock()
-	defer j.commit.mu.Unlock()
+	j.write.mu.Lock()
+	defer j.write.mu.Unlock()
 	if err := j.Writable(); err != nil {
 		return format.Position{}, err
 	}
@@ -65,13 +67,10 @@ func (j *Journal) Write(stage func(Tx) error) (format.Position, error) {
 	return j.Head().End, err
 }
 
-// Commit is Write and then Await.
-func (j *Journal) Commit(stage func(Tx) error) error {
+// WriteAndAwait is Write and then Await.
+func (j *Journal) WriteAndAwait(stage func(Tx) error) error {
 	end, err := j.Write(stage)
-	if flushErr := j.Await(end); err == nil {
-		return flushErr
-	}
-	return err
+	return cmp.Or(err, j.Await(end))
 }
 
 // StageCommitIndex sets raft's commit index for the batches from now on.
@@ -91,7 +90,8 @@ func (tx Tx) Append(b logstate.Batch) error {
 	}
 	now := j.Now()
 	j.lastAppend.Store(now)
-	return j.writeLocked(segment.Op{Kind: format.KindBatch, Entries: b.Entries, Clock: max(head.Clock, min(now, b.NotAfter)), Commit: j.staged.Load()})
+	clock := max(head.Clock, min(now, b.NotAfter))
+	return j.writeLocked(segment.Op{Kind: format.KindBatch, Entries: b.Entries, Clock: clock, Commit: j.staged.Load()})
 }
 
 // Delete writes a deletion. It works on a full disk, and with no free descriptor.
@@ -115,7 +115,7 @@ func (tx Tx) Delete(d format.Deletion) error {
 // Move writes a frame that gives live entries a new place.
 func (tx Tx) Move(op segment.Op) error { return tx.j.writeLocked(op) }
 
-// Roll seals the active segment. The next one starts with op, if that is not nil.
+// Roll finishes the active segment. The next one starts with op, if that is not nil.
 func (tx Tx) Roll(op *segment.Op) error { return tx.j.rollLocked(op) }
 
 // growReservesLocked keeps C4 for a log with added more extents.
@@ -150,8 +150,8 @@ func (j *Journal) writeLocked(op segment.Op) error {
 	// The next segment is asked for late, because a dead one may come back first,
 	// and because a quiet store needs none.
 	nearlyFull := next.writer.Room() < next.Active.Segment.Size/3
-	if nearlyFull && op.Kind == format.KindBatch && size < segment.FillBelow && j.commit.spareWantedIn != next.End.Seq {
-		j.commit.spareWantedIn = next.End.Seq
+	if nearlyFull && op.Kind == format.KindBatch && size < segment.FillBelow && j.write.spareWantedIn != next.End.Seq {
+		j.write.spareWantedIn = next.End.Seq
 		j.Allocator.Want()
 	}
 	return nil
@@ -171,6 +171,6 @@ func (j *Journal) publishLocked(next *written, size int64) {
 		j.visible.Store(&next.State)
 	}
 	j.flusher.startTimer(j.Sync)
-	j.commits.Add(1)
+	j.frames.Add(1)
 	j.writtenBytes.Add(uint64(size))
 }
