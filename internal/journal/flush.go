@@ -126,12 +126,13 @@ func (j *Journal) RecordFlush() error {
 	}))
 }
 
-// startTimer runs sync after f.after, unless that is zero or it is already due.
-func (f *flusher) startTimer(sync func() error) {
+// startTimerLocked runs Sync after the flusher's interval, unless it has none or Sync is already due.
+func (j *Journal) startTimerLocked() {
+	f := &j.flusher
 	if f.after > 0 && !f.timerSet.Swap(true) {
 		f.timer = time.AfterFunc(f.after, func() {
 			f.timerSet.Store(false)
-			_ = sync() // a failure is sticky, and so reported by the next write
+			_ = j.Sync() // a failure is sticky, and so reported by the next write
 		})
 	}
 }

@@ -54,7 +54,7 @@ func (j *Journal) Start(flushAfter time.Duration) {
 	j.Allocator.Start()
 	j.flusher.after = flushAfter
 	if j.frames.Load() > 0 {
-		j.flusher.startTimer(j.Sync)
+		j.startTimerLocked()
 	}
 }
 

@@ -170,7 +170,7 @@ func (j *Journal) publishLocked(next *written, size int64) {
 	if j.config.Lazy {
 		j.visible.Store(&next.State)
 	}
-	j.flusher.startTimer(j.Sync)
+	j.startTimerLocked()
 	j.frames.Add(1)
 	j.writtenBytes.Add(uint64(size))
 }

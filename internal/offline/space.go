@@ -64,7 +64,8 @@ func draw(s private.Segment) SegmentSpace {
 			used[cell] = CellLive
 		}
 	}
-	r.DeadEntries, r.LiveBytes = s.Count-r.LiveEntries, written*int64(r.LiveEntries)/int64(max(1, s.Count))
+	s.Length = written // less in a file that was cut short
+	r.DeadEntries, r.LiveBytes = s.Count-r.LiveEntries, s.BytesOf(r.LiveEntries)
 	r.DeadBytes, r.Picture = written-r.LiveBytes, string(cells)
 	return r
 }

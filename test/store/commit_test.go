@@ -258,7 +258,7 @@ func TestCloseAmidEveryKindOfCallKeepsWhatWasAcknowledged(t *testing.T) {
 		store := openSim(t, cut, opts)
 		for index := c.deleted.Load() + 1; index <= c.next.Load(); index++ {
 			_, acknowledged := c.appended.Load(index)
-			err := store.GetLog(index, new(raft.Log))
+			err := store.Inside.Read(index, new(raft.Log)) // GetLog hides what lies below an append that Close refused
 			require.Equal(t, acknowledged, err == nil, "entry %d: %v", index, err)
 		}
 	}
