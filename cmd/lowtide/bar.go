@@ -3,7 +3,6 @@ package main
 import (
 	"io"
 	"os"
-	"time"
 
 	"github.com/mattn/go-isatty"
 	"github.com/schollz/progressbar/v3"
@@ -29,7 +28,7 @@ func newBar(f *os.File) bar {
 
 // stage returns the function that moves the bar for one stage of the work.
 func (b *bar) stage(label string) offline.Progress {
-	const steps = 1000
+	const steps = 100 // it is drawn only when it moves
 	return func(done, total int64) {
 		if b.terminal == nil {
 			return
@@ -39,8 +38,7 @@ func (b *bar) stage(label string) offline.Progress {
 			b.label = label
 			b.drawn = progressbar.NewOptions(steps,
 				progressbar.OptionSetWriter(b.terminal), progressbar.OptionSetDescription(escape(label)),
-				progressbar.OptionSetTheme(ascii), progressbar.OptionSetPredictTime(false),
-				progressbar.OptionThrottle(100*time.Millisecond))
+				progressbar.OptionSetTheme(ascii), progressbar.OptionSetPredictTime(false))
 		}
 		// A total may be an estimate, and a bar that has been full moves no more.
 		_ = b.drawn.Set(min(steps-1, int(steps*float64(done)/float64(max(1, total))))) // the work goes on without it
