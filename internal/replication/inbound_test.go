@@ -32,7 +32,7 @@ func TestNoRequestReachesRaftBeforeAttachRaftUnlessThatFailsToCome(t *testing.T)
 		require.False(t, isReady(taken))
 		require.False(t, r.passesBy(term))
 
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		accept(inbound) // the request, or the heartbeat before it
 		require.True(t, isReady(taken))
 		require.True(t, r.passesBy(term))
