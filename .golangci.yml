@@ -38,7 +38,7 @@ linters:
           deny:
             - {pkg: github.com/lowtide/lowtide/internal/seal, desc: only the root and the tools see keys}
         product:
-          files: ["!$test", "!**/internal/testkit/**", "!**/raft_test/**"]
+          files: ["!$test", "!**/internal/testkit/**", "!**/raft_test/**", "!**/test/{crowd,sim}/**"]
           deny:
             - {pkg: github.com/lowtide/lowtide/internal/testkit, desc: it is only for tests}
   exclusions:
