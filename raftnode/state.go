@@ -32,19 +32,17 @@ func (n *Node) checkTerm(dir string) error {
 	if err != nil {
 		return err
 	}
-	reached := last.Term
+	node := logstate.Node{Term: termOf(n.Store), TermAt: func(uint64) (uint64, bool) { return last.Term, true }}
 	for _, snapshot := range listed {
-		if snapshot.Term > logstate.BootstrapTerm {
-			reached = max(reached, snapshot.Term)
-		}
+		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(snapshot))
 	}
-	term := termOf(n.Store)
-	if term >= reached {
+	refusal := node.CheckTerm()
+	if refusal == nil {
 		return nil
 	}
-	return fmt.Errorf("%s: %w: it has been in term %d, but the store is at term %d. "+
+	return fmt.Errorf("%s: %w. "+
 		"If its term is in a separate stable store, join that and the log with migrate.FromStores. If not: %s",
-		filepath.Join(dir, logName), errs.ErrCannotStart, reached, term, errs.Rejoin)
+		filepath.Join(dir, logName), refusal, errs.Rejoin)
 }
 
 // termOf is zero for a store that has no term.

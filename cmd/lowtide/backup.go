@@ -70,7 +70,7 @@ replaced. With "-o -" the backup goes to standard output and the report to stand
 error.`,
 		func(ctx context.Context, args []string) error {
 			collectEarly()
-			r, err := runBackup(ctx, a.files(args[0], snapshots), file)
+			r, err := a.runBackup(ctx, a.files(args[0], snapshots), file)
 			if err != nil {
 				return err
 			}
@@ -100,7 +100,7 @@ error.`,
 // passes its data through the same few buffers.
 func collectEarly() { debug.SetGCPercent(25) }
 
-func runBackup(ctx context.Context, files offline.Files, file string) (backupReport, error) {
+func (a *app) runBackup(ctx context.Context, files offline.Files, file string) (backupReport, error) {
 	b, err := files.Backup()
 	if err != nil {
 		return backupReport{}, err
@@ -111,7 +111,7 @@ func runBackup(ctx context.Context, files offline.Files, file string) (backupRep
 		err = files.WriteBackup(ctx, b, file)
 	}
 	if errors.Is(err, errs.ErrCannotStart) {
-		err = fmt.Errorf("%w: run \"%s\"", err, verifyCommand(files.Path, files.Snapshots))
+		err = fmt.Errorf("%w: run \"%s\"", err, a.verifyCommand(files.Path, files.Snapshots))
 	}
 	return backupReport{
 		Path: files.Path, File: file, Bytes: b.Written, backupContents: contentsOf(b.Manifest),

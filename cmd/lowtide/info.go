@@ -70,6 +70,7 @@ PATH may also be a raft-boltdb file or a backup.`,
 			return read(ctx, a.files(args[0], snapshots), func(src *offline.Source) error { return a.showInfo(ctx, src) })
 		})
 	cmd.Flags().StringVar(&snapshots, "snapshots", "", "also list the snapshots in `DIR`")
+	a.stableFlag(cmd)
 	return cmd
 }
 
@@ -93,7 +94,7 @@ func (a *app) showInfo(ctx context.Context, src *offline.Source) error {
 func infoOf(src *offline.Source, info offline.Info) infoReport {
 	r := infoReport{
 		Path: src.Path, Format: src.Format, Damaged: len(src.Damage()) > 0,
-		VoteLost: src.Survey != nil && src.Survey.VoteLost, Term: info.Term,
+		VoteLost: src.VoteLost(), Term: info.Term,
 		FirstIndex: src.Bounds.First, FirstTerm: info.FirstTerm, LastIndex: src.Bounds.Last, LastTerm: info.LastTerm,
 		Entries: src.Entries, CommitIndex: min(src.Commit, src.Bounds.Last),
 		RequestedMark: src.Marks.Requested, EffectiveMark: src.Marks.Effective, Barrier: src.Marks.Barrier,

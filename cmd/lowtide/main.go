@@ -38,6 +38,8 @@ type app struct {
 	out  *bufio.Writer
 	json bool
 	bar  bar
+	// stable is --stable, in the commands that have it.
+	stable string
 	// started is set once the command line is accepted. Errors before that are
 	// mistakes in it.
 	started bool
@@ -140,6 +142,11 @@ const snapshotsUsage = "the `DIR` given to snapstore.Open or raft.NewFileSnapsho
 // snapshotsFlag adds the required flag that says where raft's snapshots are.
 func snapshotsFlag(cmd *cobra.Command, dir *string) {
 	requireFlag(cmd, dir, "snapshots", "", snapshotsUsage)
+}
+
+// stableFlag adds the flag that says where raft's term is. Every a.files then has it.
+func (a *app) stableFlag(cmd *cobra.Command) {
+	cmd.Flags().Var(pathFlag(&a.stable), "stable", "the `STORE` with raft's term and vote, if PATH has only the log")
 }
 
 // requireFlag adds a flag that must be given a path.

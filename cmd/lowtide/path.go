@@ -26,7 +26,16 @@ var disk vfs.OS
 
 // files returns the node's files that a command line names. snapshots may be empty.
 func (a *app) files(path, snapshots string) offline.Files {
-	return offline.Files{FS: disk, Path: path, Snapshots: snapshots, Stage: a.bar.stage}
+	return offline.Files{FS: disk, Path: path, Stable: storePath(a.stable), Snapshots: snapshots, Stage: a.bar.stage}
+}
+
+// nodeWords returns the part of a command line that names a node's files.
+func (a *app) nodeWords(path, snapshots string) string {
+	words := shellWord(path)
+	if a.stable != "" {
+		words += " --stable " + shellWord(a.stable)
+	}
+	return words + " --snapshots " + shellWord(snapshots)
 }
 
 // read calls show with a source, and again with a new one if a running node overtakes it.

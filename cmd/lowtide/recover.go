@@ -32,6 +32,7 @@ type recoverReport struct {
 
 	Applied       bool     `json:"applied"`
 	Kept          string   `json:"kept,omitempty"`
+	KeptStable    string   `json:"kept_stable,omitempty"`
 	KeptSnapshots []string `json:"kept_snapshots,omitempty"`
 	Next          string   `json:"next,omitempty"`
 }
@@ -58,6 +59,7 @@ PATH.before-recover. If the command is interrupted, run it again.`,
 			return err
 		})
 	snapshotsFlag(cmd, &flags.snapshots)
+	a.stableFlag(cmd)
 	flags.add(cmd, "allow a recovery that drops entries")
 	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry the recovery out")
 	return cmd
@@ -74,7 +76,7 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	defer old.Close()
 	if len(old.Damage()) > 0 {
 		a.warn("%s is damaged. Use another survivor, or repair it first:\n  %s",
-			name(path), repairCommand(path, flags.snapshots))
+			name(path), a.repairCommand(path, flags.snapshots))
 		return r, errDamageShown
 	}
 	plan, err := old.PlanRecovery(ctx, flags.Target)
@@ -85,13 +87,16 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	r = describeRecovery(path, plan, plan.Snapshots.Rejected)
 	r.Servers = serversOf(flags.Members.Servers)
 	if !flags.apply || r.Drops != nil && !flags.accept {
-		r.Next = flags.next(r)
+		r.Next = flags.next(r, a.nodeWords(path, flags.snapshots))
 		r.Kept, err = old.KeptName(offline.RecoveredSuffix)
 		return r, err
 	}
 
 	r.Kept, r.KeptSnapshots, err = plan.Apply(ctx)
 	r.Applied = err == nil
+	if plan.Stable != nil {
+		r.KeptStable = plan.Stable.Kept
+	}
 	return r, err
 }
 
@@ -109,9 +114,8 @@ func describeRecovery(path string, plan offline.Recovery, rejected []offline.Rej
 
 // next returns the command that carries r out. It gives an index for a time, which may
 // have been an age.
-func (f *recoverFlags) next(r recoverReport) string {
-	next := fmt.Sprintf("lowtide recover %s --snapshots %s --peers %s",
-		shellWord(r.Path), shellWord(f.snapshots), shellWord(f.peers))
+func (f *recoverFlags) next(r recoverReport, node string) string {
+	next := fmt.Sprintf("lowtide recover %s --peers %s", node, shellWord(f.peers))
 	if f.ToIndex != 0 || !f.ToTime.IsZero() {
 		next += fmt.Sprint(" --to-index ", r.LastIndex)
 	}
@@ -138,8 +142,10 @@ func (a *app) printRecover(r recoverReport, flags recoverFlags) {
 	switch {
 	case r.Applied:
 		a.printf("Recovered. Delete these once the cluster is healthy, and never start a node on them:\n")
-		for _, kept := range append([]string{r.Kept}, r.KeptSnapshots...) {
-			a.printf("  %s\n", name(kept))
+		for _, kept := range append([]string{r.Kept, r.KeptStable}, r.KeptSnapshots...) {
+			if kept != "" {
+				a.printf("  %s\n", name(kept))
+			}
 		}
 		a.printf("\n")
 		a.printNewCluster(flags.Target)

@@ -55,6 +55,7 @@ start, and that counts as damage too.`,
 			return err
 		})
 	snapshotsFlag(cmd, &flags.snapshots)
+	a.stableFlag(cmd)
 	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry the repair out")
 	cmd.Flags().BoolVar(&flags.accept, "accept-data-loss",
 		false, "allow a repair after which the node must leave and rejoin")
@@ -88,7 +89,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 		r.Applied = err == nil
 		return r, err
 	}
-	r.Next = repairCommand(path, flags.snapshots, "--apply")
+	r.Next = a.repairCommand(path, flags.snapshots, "--apply")
 	if repair.LosesData {
 		r.Next += " --accept-data-loss"
 	}
@@ -99,7 +100,7 @@ func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r 
 func (r *repairReport) describe(repair offline.Repair) {
 	survey := repair.From.Survey
 	r.Keeps, r.Covered, r.Loses = entriesOf(repair.Keep), entriesOf(repair.Covered), entriesOf(repair.Lost)
-	r.VoteLost, r.KeysLost, r.MustRejoin = survey.VoteLost, survey.KeysLost, repair.LosesData
+	r.VoteLost, r.KeysLost, r.MustRejoin = repair.From.VoteLost(), survey.KeysLost, repair.LosesData
 	r.SomeKeysLost = survey.SomeKeysLost
 	for _, hold := range repair.Overrun {
 		r.LostHolds = append(r.LostHolds, name(hold))

@@ -112,7 +112,7 @@ and its log. If PATH is a backup, or - for one on standard input, it checks that
 			if meansBackup(args[0]) {
 				return a.verifyBackup(ctx, args[0], snapshots)
 			}
-			r, err := verifyStore(ctx, a.files(args[0], snapshots))
+			r, err := a.verifyStore(ctx, a.files(args[0], snapshots))
 			if err == nil {
 				err = a.report(r, func() { a.printVerify(r) })
 			}
@@ -123,6 +123,7 @@ and its log. If PATH is a backup, or - for one on standard input, it checks that
 			return err
 		})
 	cmd.Flags().StringVar(&snapshots, "snapshots", "", snapshotsUsage)
+	a.stableFlag(cmd)
 	return cmd
 }
 
@@ -135,6 +136,9 @@ func meansBackup(operand string) bool {
 func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 	if snapshots != "" {
 		return offline.OwnSnapshotError(file)
+	}
+	if a.stable != "" {
+		return offline.OwnTermError(file)
 	}
 	r := struct {
 		File    string          `json:"file"`
@@ -160,7 +164,7 @@ func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 	})
 }
 
-func verifyStore(ctx context.Context, files offline.Files) (r verifyReport, err error) {
+func (a *app) verifyStore(ctx context.Context, files offline.Files) (r verifyReport, err error) {
 	src, err := files.OpenSurveyed(ctx)
 	if err != nil {
 		return r, err
@@ -173,7 +177,7 @@ func verifyStore(ctx context.Context, files offline.Files) (r verifyReport, err 
 		snapshots: cmp.Or(files.Snapshots, files.SnapshotsBeside(), "DIR"),
 	}
 	if len(r.Damage) > 0 {
-		r.Next = repairCommand(r.Path, r.snapshots)
+		r.Next = a.repairCommand(r.Path, r.snapshots)
 	}
 	if files.Snapshots == "" {
 		return r, nil
@@ -207,7 +211,7 @@ func (a *app) printStart(r verifyReport) {
 	s := r.Start
 	if s == nil {
 		if r.compacted && len(r.Damage) == 0 {
-			a.printf("The node also needs a snapshot. To check those too:\n  %s\n", verifyCommand(r.Path, r.snapshots))
+			a.printf("The node also needs a snapshot. To check those too:\n  %s\n", a.verifyCommand(r.Path, r.snapshots))
 		}
 		return
 	}
@@ -252,11 +256,10 @@ func (a *app) printVerify(r verifyReport) {
 	}
 }
 
-func repairCommand(path, snapshots string, flags ...string) string {
-	return strings.Join(append([]string{"lowtide repair", shellWord(path), "--snapshots", shellWord(snapshots)},
-		flags...), " ")
+func (a *app) repairCommand(path, snapshots string, flags ...string) string {
+	return strings.Join(append([]string{"lowtide repair", a.nodeWords(path, snapshots)}, flags...), " ")
 }
 
-func verifyCommand(path, snapshots string) string {
-	return fmt.Sprintf("lowtide verify %s --snapshots %s", shellWord(path), shellWord(snapshots))
+func (a *app) verifyCommand(path, snapshots string) string {
+	return "lowtide verify " + a.nodeWords(path, snapshots)
 }

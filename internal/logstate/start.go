@@ -147,6 +147,10 @@ const (
 	TermBehind
 	// TermFell means that the node has gone on from a snapshot in an earlier term.
 	TermFell
+	// TermLost means that the stable store is behind the log or a snapshot.
+	TermLost
+	// TermsOutOfOrder means that an entry is of an earlier term than the one before it.
+	TermsOutOfOrder
 )
 
 // Refusal is why a node must not start. It matches errs.ErrCannotStart.
@@ -173,6 +177,10 @@ func (r *Refusal) Cause() string {
 	case TermFell:
 		return fmt.Sprintf("its snapshot at index %d is of term %d, but it went on from there in term %d, %s",
 			r.Snapshot.Index, r.Snapshot.Term, r.Term, why)
+	case TermLost:
+		return fmt.Sprintf("it has been in term %d, but the store is at term %d", r.Snapshot.Term, r.Term)
+	case TermsOutOfOrder:
+		return fmt.Sprintf("its terms go backwards after entry %d, from %d to %d", r.Snapshot.Index, r.Snapshot.Term, r.Term)
 	default:
 		return fmt.Sprintf("entries %d-%d are neither in its log nor in a snapshot that checks out",
 			r.Missing.First, r.Missing.Last)
@@ -202,6 +210,26 @@ func (n Node) CheckStart(from Snapshot) *Refusal {
 
 // BootstrapTerm has no leader. A snapshot of that term was made by hand, to seed a node.
 const BootstrapTerm = 1
+
+// CheckTerm is for a caller who knows that the node has no other stable store. It refuses a term
+// that is behind the log or the snapshots, with which the node could vote twice in one term.
+func (n Node) CheckTerm() *Refusal {
+	reached, _ := n.TermAt(n.last())
+	for _, s := range n.Snapshots {
+		if s.Term > BootstrapTerm {
+			reached = max(reached, s.Term)
+		}
+	}
+	if n.Term >= reached {
+		return nil
+	}
+	return &Refusal{Reason: TermLost, Snapshot: Snapshot{Term: reached}, Term: n.Term}
+}
+
+// OutOfOrder refuses a log in which the entry at index, of a term, is followed by one of the lower term next.
+func OutOfOrder(index, term, next uint64) *Refusal {
+	return &Refusal{Reason: TermsOutOfOrder, Snapshot: Snapshot{index, term}, Term: next}
+}
 
 func (n Node) checkTerms(from Snapshot) *Refusal {
 	// Raft stores a term before any entry or snapshot of that term. So a term that is

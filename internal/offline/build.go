@@ -45,6 +45,9 @@ type Build struct {
 	Holds   []format.Hold
 	History *confdb.History
 
+	// Footing, if set, makes the comparison also judge whether a node would start on the copy.
+	Footing *Footing
+
 	// Suffix is what the name of the old store gains. With none, the path must be vacant.
 	Suffix string
 	// BeforeSwap, if set, runs once the copy is known to be good.
@@ -294,7 +297,10 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 	}
 	defer copied.Close()
 	read := digest{seed: written.seed}
+	var log termRuns
+	var term uint64
 	err = b.walk(ctx, copied, WholeLog, func(entry Entry) error {
+		log.add(entry)
 		read.addEntry(entry.Log)
 		return nil
 	})
@@ -303,12 +309,18 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 	}
 	err = copied.reader.EachKey(func(key string, value []byte) error {
 		read.addKey(key, value)
+		if key == format.TermKey {
+			term = number(value)
+		}
 		return nil
 	})
 	if err == nil && (read != *written || len(copied.Damage()) > 0) {
 		err = fmt.Errorf("the copy in %s differs from its source: the disk may be failing", s.Copy)
 	}
-	return err
+	if err != nil || b.Footing == nil {
+		return err
+	}
+	return b.Footing.check(copied, log, term)
 }
 
 // walk visits entries of src, and keeps up the status of the stage.

@@ -18,6 +18,8 @@ type Files struct {
 	FS vfs.FS
 	// Path is a store, a bolt file or a backup.
 	Path string
+	// Stable is the store or the bolt file with raft's term and vote. It is empty if Path has them.
+	Stable string
 	// Snapshots is the directory that the node's snapshot store is given, or the one named
 	// "snapshots" in it. It may be empty.
 	Snapshots string

@@ -54,7 +54,9 @@ func (s *Source) readInfo() (info Info, err error) {
 		info.Term = s.manifest.Term
 	}
 	info.Keys = map[string]int{}
-	err = s.reader.EachKey(func(key string, value []byte) error {
+	stable := s.StableStore()
+	ring, _ = seal.DecodeKeyRing(stable.KeyRing) // the zero KeyRing has sealed nothing
+	err = stable.reader.EachKey(func(key string, value []byte) error {
 		switch key {
 		case format.TermKey:
 			info.Term = number(value)

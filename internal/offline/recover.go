@@ -14,7 +14,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -39,6 +38,8 @@ type Recovery struct {
 	// Added is the new membership.
 	Added     *raft.Log
 	Snapshots *Snapshots
+	// Stable raises the term in a stable store that lies apart, and is otherwise nil.
+	Stable *Build
 }
 
 // PlanRecovery plans the recovery of a surveyed store that has no damage.
@@ -58,7 +59,10 @@ func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, err
 	if err != nil {
 		return Recovery{}, err
 	}
-	node := s.node(snapshots)
+	node, err := s.node(snapshots)
+	if err != nil {
+		return Recovery{}, err
+	}
 	node.Snapshots = append(node.Snapshots, aside...)
 	if target.goesBack() {
 		doubtShortLog(&node)
@@ -70,25 +74,35 @@ func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, err
 	}
 	// Missing entries are dropped, with the operator's consent. Two histories cannot be mended.
 	refusal := node.CheckStart(base.Last())
-	if refusal != nil && refusal.Reason != logstate.EntriesMissing {
-		return Recovery{}, fmt.Errorf("%w. Use another survivor, or a backup", refusal)
+	if refusal == nil || refusal.Reason == logstate.EntriesMissing {
+		if refusal, err = s.checkOrder(base.Last(), last); err != nil {
+			return Recovery{}, err
+		}
 	}
-	term := number(survey.Keys[format.TermKey])
-	if term == 0 {
-		return Recovery{}, errors.New("the store does not have raft's term, which a recovery must raise: " +
-			"the node's StableStore is another")
+	refusal = cmp.Or(refusal, node.CheckTerm())
+	if refusal != nil {
+		return Recovery{}, fmt.Errorf("%w: %s. Use another survivor, or a backup", errs.ErrCannotStart, cause(refusal))
 	}
 	lastTerm, _ := survey.TermAt(last)
 	r := Recovery{
 		Repair: Repair{Cut: survey.Cut(base), From: s, Snapshot: base},
-		Added:  target.founding(last, max(term, lastTerm, base.Term)), Snapshots: snapshots,
+		Added:  target.founding(last, max(node.Term, lastTerm, base.Term)), Snapshots: snapshots,
 	}
 	if end := p.node.End(base.Last()); last < end {
 		r.Dropped = &Range{First: last + 1, Last: end}
 	}
 	r.cut(last)
 	r.Aside = newerThan(snapshots, base)
-	return r, nil
+	r.footing = &Footing{From: base.Last(), Term: r.Added.Term}
+	for _, listed := range snapshots.Listed {
+		if !slices.Contains(r.Aside, listed.ID) {
+			r.footing.Snapshots = append(r.footing.Snapshots, listed.Last())
+		}
+	}
+	if s.Apart != nil {
+		r.Stable, err = s.Apart.Rewrite(ctx, RecoveredSuffix)
+	}
+	return r, err
 }
 
 // doubtShortLog gives up a log that ends before a snapshot does. The node installed that
@@ -239,8 +253,19 @@ func (p planner) describe(span Range) string {
 // the old store and those snapshots are kept.
 func (r Recovery) Apply(ctx context.Context) (kept string, aside []string, err error) {
 	b := r.build(RecoveredSuffix)
-	b.End = func(uint64) (Ending, error) { return Ending{Added: r.Added, Term: r.Added.Term}, nil }
+	ending := Ending{Added: r.Added, Term: r.Added.Term}
+	if r.Stable != nil {
+		r.Stable.End = func(uint64) (Ending, error) { return Ending{Term: r.Added.Term}, nil }
+		ending.Term = 0
+	}
+	b.End = func(uint64) (Ending, error) { return ending, nil }
 	b.BeforeSwap = func() (err error) {
+		// The term goes first. Alone, a higher one only costs the node an election.
+		if r.Stable != nil {
+			if err := r.Stable.Run(ctx, r.From.FS, r.From.Stable); err != nil {
+				return err
+			}
+		}
 		aside, err = r.setAside(r.From.FS)
 		return err
 	}

@@ -24,19 +24,27 @@ type Repair struct {
 	Cut
 	From     *Source
 	Snapshot Snapshot
+
+	footing *Footing // nil for a node that is known not to start
 }
 
 // PlanRepair plans the repair of a surveyed store.
 func (s *Source) PlanRepair(start Start) (Repair, error) {
 	r := Repair{Cut: s.Survey.Cut(start.From), From: s, Snapshot: start.From}
+	if s.Apart != nil {
+		r.LosesData = r.Lost != nil || s.Survey.KeysLost || s.Survey.SomeKeysLost
+	}
 	r.LosesData = r.LosesData || start.Missing != nil || start.Problem != ""
+	if start.CanStart {
+		r.footing = &start.footing
+	}
 	return r, s.checkOutside(start.Snapshots.Dir, "repair")
 }
 
 // Apply carries the repair out, and returns where the damaged store is kept.
 func (r Repair) Apply(ctx context.Context) (kept string, err error) {
 	b := r.build(DamagedSuffix)
-	if r.From.Survey.VoteLost {
+	if r.From.VoteLost() {
 		// Raft expects none of its entries to be from a term after its own.
 		b.End = func(term uint64) (Ending, error) { return Ending{Term: max(term, r.Snapshot.Term)}, nil }
 	}
@@ -47,7 +55,8 @@ func (r Repair) Apply(ctx context.Context) (kept string, err error) {
 func (r Repair) build(suffix string) *Build {
 	b := &Build{
 		From: r.From, Keep: Range{First: 1, Last: 0}, Holds: r.Holds, History: new(r.historyBeforeLog()), Suffix: suffix,
-		To: StoreOutput{survey: true}, // the disk may just have lost something
+		Footing: r.footing,
+		To:      StoreOutput{survey: true}, // the disk may just have lost something
 	}
 	if r.Keep != nil {
 		b.Keep, b.Entries = *r.Keep, r.Keep.Last-r.Keep.First+1

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -66,6 +67,9 @@ func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, tar
 		From: backupSource(m, backupStream{r}), To: StoreOutput{SegmentSize: restoredSegmentSize, lean: true},
 		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
 	}
+	index, term := m.Base()
+	base := logstate.Snapshot{Index: index, Term: term}
+	b.Footing = &Footing{From: base, Snapshots: []logstate.Snapshot{base}}
 	if err := b.fill(ctx, swap); err != nil {
 		return nil, err
 	}

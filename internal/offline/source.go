@@ -43,6 +43,8 @@ type Source struct {
 	KeyRing []byte
 	// Survey is set once all of a store has been read, as a damaged one is. It outlasts Close.
 	Survey *Survey
+	// Apart is the stable store, if Files names another than the log's. It is closed with s.
+	Apart *Source
 	// LastCheck, if set, tells a Build whether the source is still the one that it copied.
 	LastCheck func() error
 
@@ -94,16 +96,18 @@ func (f Files) Open(ctx context.Context) (src *Source, err error) {
 		return nil, err
 	}
 	src.Files = f
-	return src, nil
+	return src.withStable(ctx, false)
 }
 
 // OpenSurveyed reads all of the store at the path, whatever the damage.
-func (f Files) OpenSurveyed(ctx context.Context) (*Source, error) {
+func (f Files) OpenSurveyed(ctx context.Context) (*Source, error) { return f.openSurveyed(ctx, false) }
+
+func (f Files) openSurveyed(ctx context.Context, lockStable bool) (*Source, error) {
 	src := &Source{Files: f}
 	if err := src.survey(ctx); err != nil {
 		return nil, err
 	}
-	return src, nil
+	return src.withStable(ctx, lockStable)
 }
 
 // OpenToReplace is OpenSurveyed with the store's lock taken first, so that the survey stays true.
@@ -112,7 +116,7 @@ func (f Files) OpenToReplace(ctx context.Context) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	src, err := f.OpenSurveyed(ctx)
+	src, err := f.openSurveyed(ctx, true)
 	if err != nil {
 		return nil, errors.Join(err, held.Close())
 	}

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,6 +24,8 @@ type Start struct {
 	Problem string
 	// CanStart takes no account of damage to the store.
 	CanStart bool
+
+	footing Footing
 }
 
 // CheckStart checks the snapshots of a surveyed store up to the first that is sound, or with all
@@ -49,7 +52,20 @@ func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err err
 			}
 		}
 	}
-	refusal := s.node(start.Snapshots).CheckStart(start.From.Last())
+	node, err := s.node(start.Snapshots)
+	if err != nil {
+		return start, err
+	}
+	from := start.From.Last()
+	start.footing = s.footing(node, from)
+	disorder, err := s.checkOrder(from, node.Reach(from))
+	if err != nil && !IsDamage(err) && !errors.Is(err, errs.ErrChanged) { // a running node may have freed them
+		return start, err
+	}
+	refusal := cmp.Or(node.CheckStart(from), disorder)
+	if node.HasTerm {
+		refusal = cmp.Or(refusal, node.CheckTerm())
+	}
 	switch {
 	case refusal == nil:
 		// Raft gives up if it has snapshots and none of them opens.
@@ -57,13 +73,14 @@ func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err err
 	case refusal.Reason == logstate.EntriesMissing:
 		start.Missing = &refusal.Missing
 	default:
-		start.Problem = refusal.Cause()
+		start.Problem = cause(refusal)
 	}
 	return start, nil
 }
 
-// node returns what the survey and the snapshots, listed after it, say about the node.
-func (s *Source) node(snapshots *Snapshots) logstate.Node {
+// node returns what the survey and the snapshots, listed after it, say about the node. It gives
+// ErrNoTerm unless damage explains why there is none.
+func (s *Source) node(snapshots *Snapshots) (_ logstate.Node, err error) {
 	var runs []Range
 	for _, run := range s.Survey.Runs() {
 		runs = append(runs, run.Range)
@@ -76,9 +93,23 @@ func (s *Source) node(snapshots *Snapshots) logstate.Node {
 		name, _ := snapdir.ParseName(rejected.ID)
 		node.Snapshots = append(node.Snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
 	}
-	term, hasTerm := s.Survey.Keys[format.TermKey]
-	node.Term, node.HasTerm = max(number(term), s.presentTerm()), hasTerm && !s.Survey.VoteLost
-	return node
+	node.Term, node.HasTerm, err = s.StableStore().term()
+	if err != nil || s.VoteLost() {
+		return node, err
+	}
+	return node, s.checkHasTerm(node)
+}
+
+// VoteLost reports whether damage has cost the node its term and its vote.
+func (s *Source) VoteLost() bool { return s.Apart == nil && s.Survey != nil && s.Survey.VoteLost }
+
+// footing returns what a copy of s would start on.
+func (s *Source) footing(node logstate.Node, from logstate.Snapshot) Footing {
+	f := Footing{From: from, Snapshots: node.Snapshots}
+	if s.Apart != nil {
+		f.Term = node.Term
+	}
+	return f
 }
 
 // presentTerm reads the term again, or returns zero. Since the survey, a running node may

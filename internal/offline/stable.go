@@ -1,0 +1,114 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/storedir"
+)
+
+// Many programs keep raft's term and vote in a store of their own. A Source's keys are always
+// those of its own path, so that a Build copies one store. Whoever wants the term asks StableStore.
+
+// ErrNoTerm reports a node that has been in a term, and has none in the stores that were named.
+var ErrNoTerm = errors.New("does not have raft's term")
+
+// StableStore returns the Source that has the term and the vote: Apart, or s itself.
+func (s *Source) StableStore() *Source {
+	if s.Apart != nil {
+		return s.Apart
+	}
+	return s
+}
+
+// isApart reports whether the stable store is another than the log's.
+func (f Files) isApart() bool {
+	return f.Stable != "" && f.Stable != f.Path && !isSameDir(f.Stable, f.Path)
+}
+
+// withStable adds the stable store to s, or closes s. Raft stores a term before any entry of
+// that term, so beside a running node the stable store is read after the log.
+func (s *Source) withStable(ctx context.Context, locked bool) (*Source, error) {
+	if !s.isApart() {
+		return s, nil
+	}
+	if s.Format == BackupFormat {
+		return nil, errors.Join(OwnTermError(s.Path), s.Close())
+	}
+	apart, err := s.openStable(ctx, locked)
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.Apart, s.closers = apart, append(s.closers, apart)
+	return s, nil
+}
+
+// OwnTermError refuses a stable store for the backup in file.
+func OwnTermError(file string) error {
+	return fmt.Errorf("%s is a backup, which has its own term: leave --stable out", file)
+}
+
+// openStable opens the stable store that lies apart, and reads all of it. With locked, it keeps its node out.
+func (f Files) openStable(ctx context.Context, locked bool) (src *Source, err error) {
+	stable := Files{FS: f.FS, Path: f.Stable}
+	if locked {
+		if _, err := storedir.FinishSwap(f.FS, f.Stable); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case storedir.IsBolt(f.FS, f.Stable):
+		return stable.openStableBolt(locked)
+	case locked:
+		src, err = stable.OpenToReplace(ctx)
+	default:
+		src, err = stable.OpenSurveyed(ctx)
+	}
+	if err != nil || len(src.Damage()) == 0 {
+		return src, err
+	}
+	return nil, errors.Join(src.Close(), errs.Corruptf(f.Stable, 0,
+		`the stable store %s is damaged: run "lowtide verify %s"`, f.Stable, errs.ShellWord(f.Stable)))
+}
+
+func (f Files) openStableBolt(locked bool) (*Source, error) {
+	file, err := boltfile.Open(f.Path, locked)
+	if err != nil {
+		return nil, err
+	}
+	src := BoltSource(file)
+	src.Files, src.LastCheck = f, file.Alone
+	return src, nil
+}
+
+// term returns the term among s's own keys.
+func (s *Source) term() (term uint64, found bool, err error) {
+	if s.Survey != nil {
+		value, found := s.Survey.Keys[format.TermKey]
+		return max(number(value), s.presentTerm()), found && !s.Survey.VoteLost, nil
+	}
+	err = s.reader.EachKey(func(key string, value []byte) error {
+		if key == format.TermKey {
+			term, found = number(value), true
+		}
+		return nil
+	})
+	return term, found, err
+}
+
+// Rewrite returns a Build that replaces a stable store which lies apart with a copy of all of it.
+func (s *Source) Rewrite(ctx context.Context, suffix string) (*Build, error) {
+	b := &Build{From: s, To: StoreOutput{survey: true}, Keep: WholeLog, Holds: s.Holds, Suffix: suffix}
+	if bolt, ok := s.reader.(boltReader); ok {
+		if len(bolt.file.Foreign) > 0 {
+			return nil, fmt.Errorf("%s has buckets that raft-boltdb did not make, %q, and a copy would lack them: "+
+				"move them to a file of their own", s.Path, bolt.file.Foreign)
+		}
+		b.To = BoltOutput{}
+	}
+	return b, b.Measure(ctx, false)
+}
