@@ -24,6 +24,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/backup"
+	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/snapstore"
 )
 
@@ -86,6 +87,7 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 	if err != nil {
 		return err
 	}
+	resumeEncryption := snapdir.Behind(n.Snapshots).Pause() // until the log has accepted the key
 	opts.Store.Retention.Snapshots = n.Snapshots
 	n.Store, err = openStore(world, dir, opts.Store)
 	if err != nil {
@@ -99,6 +101,7 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 	if err != nil {
 		return err
 	}
+	resumeEncryption()
 
 	// The wrapper holds back what other nodes send until AttachRaft.
 	n.transport = n.Store.Transport(n.transport, opts.Transport)

@@ -36,7 +36,7 @@ type Options struct {
 	Compress bool
 	// Keys encrypts the state of new snapshots, each with a data key of its own. Their
 	// index, term, size and membership stay readable. Snapshots that were taken without
-	// Keys stay plain until newer ones replace them.
+	// Keys are encrypted in the background, and keep their IDs.
 	Keys lowtide.KeyWrapper
 	// Logger receives warnings and errors. With nil they go to standard error, where
 	// raft's go by default. hclog.NewNullLogger silences them.
@@ -64,6 +64,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, wrap(err)
 	}
+	store.Start()
 	return &Store{store}, nil
 }
 
@@ -95,7 +96,8 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	return meta, state, wrap(err)
 }
 
-// Close lets go of the directory, which the Store holds open so that it keeps to its own
+// Close stops encrypting plain snapshots, which goes on at the next Open. It also
+// lets go of the directory, which the Store holds open so that it keeps to its own
 // snapshots even if the path comes to mean another. Call it after raft has shut down.
 // A Store that is never closed loses nothing, and the garbage collector lets go for it.
 func (s *Store) Close() error { return wrap(s.dir.Close()) }

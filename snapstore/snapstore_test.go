@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -351,4 +352,31 @@ func TestAKeyServiceThatIsDownHarmsNothing(t *testing.T) {
 
 	kms.down = nil
 	assert.Equal(t, records(100), read(t, s, newer))
+}
+
+func TestRaftsSnapshotIsEncryptedWithNothingMoreToCall(t *testing.T) {
+	dir := t.TempDir()
+	rafts, err := raft.NewFileSnapshotStore(dir, 2, io.Discard)
+	require.NoError(t, err)
+	_, transport := raft.NewInmemTransport("")
+	sink, err := rafts.Create(1, 7, 1, raft.Configuration{}, 1, transport)
+	require.NoError(t, err)
+	_, err = sink.Write([]byte("secret"))
+	require.NoError(t, errors.Join(err, sink.Close()))
+
+	keys, err := lowtide.StaticKeys(make([]byte, 32))
+	require.NoError(t, err)
+	store, err := snapstore.Open(dir, snapstore.Options{Keys: keys})
+	require.NoError(t, err)
+	defer store.Close()
+	require.Eventually(t, func() bool {
+		_, err := os.Stat(filepath.Join(dir, "snapshots", sink.ID(), "state.bin"))
+		return errors.Is(err, os.ErrNotExist)
+	}, time.Minute, 10*time.Millisecond)
+	_, state, err := store.Open(sink.ID())
+	require.NoError(t, err)
+	defer state.Close()
+	got, err := io.ReadAll(state)
+	require.NoError(t, err)
+	require.Equal(t, "secret", string(got))
 }

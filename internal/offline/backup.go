@@ -133,6 +133,9 @@ func (b *Backup) choose(src pinned, m *Manifest) (base raft.SnapshotMeta, err er
 
 // reject passes a snapshot over if err is its own fault.
 func (b *Backup) reject(id string, err error) error {
+	if errors.Is(err, errs.ErrChanged) {
+		return err
+	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errUnopened) {
 		listed, listErr := b.snapshots.list()
 		if listErr == nil && !slices.ContainsFunc(listed, func(s *raft.SnapshotMeta) bool { return s.ID == id }) {

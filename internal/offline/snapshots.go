@@ -183,7 +183,7 @@ func (s *Snapshots) check(ctx context.Context, snapshot Snapshot, progress Progr
 	switch {
 	case err == nil:
 		return true, nil
-	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errs.ErrChanged):
 		return false, errs.ErrChanged
 	default:
 		return false, s.reject(snapshot.ID, err)

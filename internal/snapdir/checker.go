@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // Checker holds a state file to its checksums while it is copied. It needs no key, and
@@ -22,6 +23,15 @@ type Checker struct {
 	left   uint32 // of its body
 	sum    uint32
 	err    error
+
+	opener codec // has a cipher if the blocks are authenticated
+	whole  lane  // the block that is passing, for that
+}
+
+// Authenticate makes c open each block of a sealed container too. It comes before any Add.
+func (c *Checker) Authenticate(key seal.DataKey) (err error) {
+	c.opener, err = newCodec(c.meta, &key)
+	return err
 }
 
 // NewChecker returns a Checker for the snapshot that m describes.
@@ -58,6 +68,9 @@ func (c *Checker) add(p []byte) {
 			c.startBlock()
 		}
 		n := min(len(p), int(c.left))
+		if c.opener.cipher != nil {
+			c.whole.block = append(c.whole.block, p[:n]...)
+		}
 		c.sum, c.left, p = format.Sum(c.sum, p[:n]), c.left-uint32(n), p[n:]
 		if c.left == 0 && c.err == nil {
 			c.endBlock()
@@ -69,12 +82,16 @@ func (c *Checker) startBlock() {
 	codec := codec{Container: *c.meta.Container}
 	c.block, c.err = c.expect(codec, c.head)
 	c.sum, c.left = codec.checksum(c.block, c.head), c.block.stored
+	c.whole.header, c.whole.block = c.block, append(c.whole.block[:0], c.head...)
 }
 
 func (c *Checker) endBlock() {
 	if c.sum != le.Uint32(c.head) {
 		c.err = errBadBlock
 		return
+	}
+	if c.opener.cipher != nil {
+		c.err = c.whole.decode(c.opener)
 	}
 	c.pass(c.block)
 	c.head = c.head[:0]

@@ -47,7 +47,7 @@ func encode(layout Layout, state []byte) (Meta, []byte) {
 func snapshotOf(meta Meta, file []byte) Snapshot {
 	disk := simdisk.New()
 	must(0, disk.WriteFile("/s/"+ContainerFile, file))
-	s := Snapshot{Meta: meta, Path: "/s", fs: disk}
+	s := Snapshot{Meta: meta, Path: "/s", fs: disk, planned: true}
 	s.Key.Payload = envelope
 	return s
 }

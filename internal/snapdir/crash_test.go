@@ -118,7 +118,7 @@ func TestAPowerCutDuringAnExportLeavesOneLayoutWhole(t *testing.T) {
 func TestEveryFlushIsNeeded(t *testing.T) {
 	shownBy := map[vfs.Flush]scenario{
 		flushParent: taking, flushState: taking, flushMeta: taking, flushFiles: taking, flushPublished: taking, flushRetired: taking,
-		flushFound: restarting, flushExportedState: exporting, flushExportedMeta: exporting,
+		flushFound: restarting, flushNextState: exporting, flushNextMeta: exporting,
 	}
 	file, err := parser.ParseFile(token.NewFileSet(), "flush.go", nil, 0)
 	require.NoError(t, err)

@@ -46,8 +46,10 @@ func (s *Store) remake() error {
 	return s.hold()
 }
 
-// Close lets go of the directory. Readers that are open go on.
+// Close stops encrypting, and lets go of the directory. Readers that are open go on.
 func (s *Store) Close() error {
+	s.endLife()
+	s.background.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed.Swap(true) {

@@ -28,33 +28,43 @@ func Export(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper, pro
 	}
 	fsys = vfs.Like(fsys, filepath.Join(s.Path, MetaFile))
 	plain := s
+	plain.planned = true
 	var err error
 	plain.Meta, err = writePlain(ctx, fsys, s, keys, progress)
 	if err == nil {
-		err = switchTo(ctx, fsys, plain)
+		err = switchTo(ctx, fsys, plain, nil, func(_, _ int64) {})
 	}
-	// A rename that fails can still have happened, so the disk says which layout stays.
-	now, readErr := Read(fsys, filepath.Dir(s.Path), s.ID)
-	if readErr != nil {
-		return errors.Join(err, readErr)
-	}
-	return errors.Join(err, now.Problem, removeStrays(fsys, now))
+	return errors.Join(err, settle(fsys, s))
 }
 
-func writePlain(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper, progress Progress) (meta Meta, err error) {
+// settle ends a change of layout. A rename that fails can still have happened, so the disk says
+// which layout stays.
+func settle(fsys vfs.FS, s Snapshot) error {
+	now, err := Read(fsys, filepath.Dir(s.Path), s.ID)
+	if err != nil {
+		return err
+	}
+	return errors.Join(now.Problem, removeStrays(fsys, now))
+}
+
+func writePlain(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper, progress Progress) (Meta, error) {
 	state, err := s.Open(keys)
 	if err != nil {
-		return meta, err
+		return Meta{}, err
 	}
 	defer state.Close()
 	file, err := vfs.Recreate(fsys, filepath.Join(s.Path, PlainFile))
 	if err != nil {
-		return meta, err
+		return Meta{}, err
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-
 	var layout Layout
-	writer, err := layout.NewWriter(io.NewOffsetWriter(file, 0), layout.Describe(s.SnapshotMeta))
+	meta, err := rewrite(ctx, file, layout, layout.Describe(s.SnapshotMeta), state, progress)
+	return meta, errors.Join(err, file.Close())
+}
+
+// rewrite fills file with state in another layout, and flushes it.
+func rewrite(ctx context.Context, file vfs.File, layout Layout, about Meta, state *Reader, progress Progress) (Meta, error) {
+	writer, err := layout.NewWriter(io.NewOffsetWriter(file, 0), about)
 	for done := int64(0); err == nil && done < state.Size; {
 		var n int64
 		n, err = io.CopyN(writer, state, min(state.Size-done, maxBlock))
@@ -65,48 +75,61 @@ func writePlain(ctx context.Context, fsys vfs.FS, s Snapshot, keys seal.Wrapper,
 		}
 	}
 	if err != nil {
-		return meta, err
+		return Meta{}, err
 	}
-	meta, err = writer.Finish()
+	about, err = writer.Finish()
 	if err != nil {
-		return meta, err
+		return Meta{}, err
 	}
-	return meta, file.Sync(flushState)
+	return about, file.Sync(flushState)
 }
 
-// switchTo makes plain the snapshot's description.
-func switchTo(ctx context.Context, fsys vfs.FS, plain Snapshot) error {
-	if err := plain.Check(ctx, nil, func(_, _ int64) {}); err != nil {
+// switchTo reads the state of next back, and makes next the snapshot's description.
+func switchTo(ctx context.Context, fsys vfs.FS, next Snapshot, keys seal.Wrapper, progress Progress) error {
+	if err := next.Check(ctx, keys, progress); err != nil {
 		return err
 	}
-	oldMeta, newMeta := filepath.Join(plain.Path, MetaFile), filepath.Join(plain.Path, newMetaFile)
-	if err := writeMeta(fsys, newMeta, plain.Meta); err != nil {
+	oldMeta, newMeta := filepath.Join(next.Path, MetaFile), filepath.Join(next.Path, newMetaFile)
+	if err := writeMeta(fsys, newMeta, next.Meta); err != nil {
 		return err
 	}
-	if err := fsys.SyncDir(plain.Path, flushExportedState); err != nil {
+	if err := fsys.SyncDir(next.Path, flushNextState); err != nil {
 		return err
 	}
 	return fsys.Rename(newMeta, oldMeta)
 }
 
-// removeStrays removes the files of the layout that s does not have.
-func removeStrays(fsys vfs.FS, s Snapshot) error {
+// strays returns the names of the files that an unfinished change of layout has left.
+func (s Snapshot) strays() (names []string, err error) {
 	if s.Problem != nil {
-		return nil
+		return nil, nil
 	}
-	entries, err := fsys.List(s.Path)
-	ours := []string{PlainFile, ContainerFile, KeyFile, newMetaFile}
-	strays := slices.DeleteFunc(entries, func(entry vfs.Info) bool {
-		return !slices.Contains(ours, entry.Name) || slices.Contains(s.Files(), entry.Name)
-	})
-	if err == nil && s.Container == nil && len(strays) > 0 {
-		err = fsys.SyncDir(s.Path, flushExportedMeta)
+	entries, err := s.fs.List(s.Path)
+	ours := []string{PlainFile, ContainerFile, nextFile, KeyFile, KeyFile + TempSuffix, newMetaFile}
+	for _, entry := range entries {
+		if slices.Contains(ours, entry.Name) && !slices.Contains(s.Files(), entry.Name) {
+			names = append(names, entry.Name)
+		}
 	}
-	if err != nil {
+	return names, err
+}
+
+// removeStrays leaves only the files of the layout that s has.
+func removeStrays(fsys vfs.FS, s Snapshot) error {
+	strays, err := s.strays()
+	if err != nil || len(strays) == 0 {
 		return err
 	}
-	for _, stray := range strays {
-		err = errors.Join(err, vfs.Discard(fsys, filepath.Join(s.Path, stray.Name)))
+	if err := fsys.SyncDir(s.Path, flushNextMeta); err != nil {
+		return err
+	}
+	for _, name := range strays {
+		path := filepath.Join(s.Path, name)
+		if name == nextFile && s.Sealed() {
+			err = errors.Join(err, fsys.Rename(path, filepath.Join(s.Path, ContainerFile)))
+		} else {
+			err = errors.Join(err, vfs.Discard(fsys, path))
+		}
 	}
 	return err
 }

@@ -19,8 +19,8 @@ const (
 	flushPublished vfs.Flush = "name of a snapshot"
 	// flushRetired keeps a snapshot from coming back without some of its files.
 	flushRetired vfs.Flush = "name of a removed snapshot"
-	// flushExportedState keeps the plain file's name before meta.json refers to it.
-	flushExportedState vfs.Flush = "name of an exported state"
-	// flushExportedMeta keeps the new meta.json before the container is removed.
-	flushExportedMeta vfs.Flush = "name of an exported description"
+	// flushNextState keeps the name of a state in another layout before meta.json refers to it.
+	flushNextState vfs.Flush = "name of a rewritten state"
+	// flushNextMeta keeps the new meta.json before the state in the old layout is removed.
+	flushNextMeta vfs.Flush = "name of a rewritten description"
 )

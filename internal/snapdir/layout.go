@@ -6,17 +6,19 @@ import (
 	"strconv"
 
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 // Dir is the directory of snapshots, inside the one that the user names.
-const Dir = "snapshots"
+const Dir = storedir.SnapshotsDir
 
 // The files in a snapshot's own directory.
 const (
-	MetaFile      = "meta.json"
-	PlainFile     = "state.bin"     // raft's layout
-	ContainerFile = "state.lowtide" // another name, so that no other tool takes it for state
-	KeyFile       = "key"           // beside a sealed container
+	MetaFile      = storedir.SnapshotMeta
+	PlainFile     = storedir.SnapshotPlain
+	ContainerFile = storedir.SnapshotContainer
+	KeyFile       = storedir.SnapshotKey
+	nextFile      = storedir.SnapshotNext
 )
 
 // TempSuffix ends the name of a directory that is no snapshot, here and for raft.

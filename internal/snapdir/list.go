@@ -31,7 +31,8 @@ type Snapshot struct {
 	// raft fail even where it starts from a snapshot without opening it.
 	Problem error
 
-	fs vfs.FS
+	fs      vfs.FS
+	planned bool // Meta is not yet in meta.json
 }
 
 // List describes the snapshots in dir, newest first in raft's order. It reads no state.

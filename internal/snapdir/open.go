@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -175,7 +176,7 @@ type stateFile struct {
 }
 
 func (s Snapshot) openState() (*stateFile, error) {
-	file, err := s.openFile(s.stateName())
+	file, err := s.openStateFile()
 	if err != nil {
 		return nil, err
 	}
@@ -184,6 +185,32 @@ func (s Snapshot) openState() (*stateFile, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &stateFile{file: file, path: filepath.Join(s.Path, s.stateName()), size: size}, nil
+}
+
+// openStateFile gives errs.ErrChanged if the snapshot has been encrypted since s was read.
+func (s Snapshot) openStateFile() (vfs.File, error) {
+	if s.Sealed() {
+		file, err := s.fs.Open(filepath.Join(s.Path, nextFile), vfs.Read)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return file, err
+		}
+		return s.openFile(ContainerFile)
+	}
+	file, err := s.openFile(s.stateName())
+	if s.planned {
+		return file, err
+	}
+	now, failure := s.readMeta()
+	switch {
+	case now.Sealed():
+		failure = fmt.Errorf("%s has just been encrypted: %w", s.Path, errs.ErrChanged)
+	case failure == nil || err != nil:
+		return file, err
+	}
+	if err == nil {
+		_ = file.Close() // it was only opened
+	}
+	return nil, failure
 }
 
 // ReadAt counts a failed read as damage, since that is how a bad sector shows.

@@ -153,16 +153,20 @@ func create(fsys vfs.FS, path string, about Meta, envelope []byte) (vfs.File, er
 		return nil, err
 	}
 	if about.Sealed() {
-		capacity := int64(format.ImageHeaderSize + len(envelope))
-		keyFile, err := meta.CreatePair(keySpec(fsys, path), about.Container.Salt, capacity, envelope)
-		if err != nil {
-			return nil, err
-		}
-		if err := keyFile.Close(); err != nil {
+		if err := createKey(fsys, path, about, envelope); err != nil {
 			return nil, err
 		}
 	}
 	return fsys.Open(filepath.Join(path, about.stateName()), vfs.Create|vfs.Eager)
+}
+
+func createKey(fsys vfs.FS, path string, about Meta, envelope []byte) error {
+	capacity := int64(format.ImageHeaderSize + len(envelope))
+	keyFile, err := meta.CreatePair(keySpec(fsys, path), about.Container.Salt, capacity, envelope)
+	if err != nil {
+		return err
+	}
+	return keyFile.Close()
 }
 
 func (k *sink) ID() string { return k.id }

@@ -15,6 +15,7 @@ package snapdir
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -54,6 +55,11 @@ type Store struct {
 	closed atomic.Bool
 	tried  atomic.Pointer[tried]
 
+	life       context.Context // ends when Close begins
+	endLife    context.CancelFunc
+	background sync.WaitGroup
+	turn       chan struct{} // is full while snapshots are being encrypted, or must not be
+
 	mu       sync.Mutex
 	writing  map[string]bool  // the IDs of the sinks that are open
 	damaged  map[string]error // what reading has found, by ID
@@ -69,12 +75,13 @@ func Open(fsys vfs.FS, base string, opts Options) (*Store, error) {
 	opts.Retain = cmp.Or(opts.Retain, defaultRetain)
 	opts.Logger = errs.LoggerOrStderr(opts.Logger)
 	s := &Store{
-		outer: fsys, dir: vfs.Absolute(fsys, filepath.Join(base, Dir)), opts: opts,
+		outer: fsys, dir: vfs.Absolute(fsys, filepath.Join(base, Dir)), opts: opts, turn: make(chan struct{}, 1),
 		writing: map[string]bool{}, damaged: map[string]error{}, reported: map[string]bool{},
 	}
 	if err := s.hold(); err != nil {
 		return nil, err
 	}
+	s.life, s.endLife = context.WithCancel(context.Background())
 	if err := s.takeOver(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -106,7 +113,11 @@ func (s *Store) takeOver() error {
 				return fmt.Errorf("storing the data key of snapshot %s under the current key: %w", snapshot.ID, err)
 			}
 		}
-		s.warnIf(removeStrays(s.fs(), snapshot), "the remains of an export could not be removed")
+		strays, err := snapshot.strays()
+		if len(strays) > 0 {
+			err = s.locked(snapshot.ID, func(now Snapshot) error { return removeStrays(s.fs(), now) })
+		}
+		s.warnIf(err, "the remains of a snapshot's other layout could not be removed")
 	}
 	return nil
 }
@@ -195,6 +206,9 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 		open = snapshot.openAgain
 	}
 	state, err := open(s.opts.Keys)
+	if errors.Is(err, errs.ErrChanged) { // which happens to a snapshot only once
+		return s.Open(id)
+	}
 	if err != nil {
 		return nil, nil, s.noteDamage(id, err)
 	}
