@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -34,7 +35,8 @@ var (
 type beliefs struct {
 	// unstored is the entry that F5 gives raft again, or nil.
 	unstored *raft.Log
-	// elected is when raft became the leader. It is nil once F6 has been seen to.
+	// elected is from the first election that raft has won since F6 was last seen to, or nil.
+	// Each later one puts a copy in its place.
 	elected atomic.Pointer[election]
 	deposed chan struct{} // has a value if raft has stepped down
 }
@@ -49,7 +51,8 @@ type election struct {
 func (t *transport) watchLeadership(a *Attachment) {
 	note := func(state raft.RaftState) {
 		if state == raft.Leader {
-			t.elected.CompareAndSwap(nil, &election{a.members(), a.LastIndex()})
+			won := *cmp.Or(t.elected.Load(), &election{a.members(), a.LastIndex()})
+			t.elected.Store(&won)
 			return
 		}
 		select {
@@ -125,7 +128,9 @@ func (t *transport) dropUnstoredMembers(a *Attachment) error {
 			return errUnsettled
 		}
 	}
-	t.elected.Store(nil)
+	if !t.elected.CompareAndSwap(elected, nil) { // raft has won again, and may have lost again
+		return t.dropUnstoredMembers(a)
+	}
 	return nil
 }
 

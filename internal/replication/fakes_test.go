@@ -22,6 +22,7 @@ type fakeLog struct {
 	entries *raft.InmemStore
 	visible atomic.Pointer[logstate.State]
 	stalled time.Duration
+	onLook  atomic.Pointer[func()] // runs in the next Visible
 
 	flushed *sync.Cond
 	durable int64
@@ -29,7 +30,13 @@ type fakeLog struct {
 	begun   []int64 // where each flush was to end
 }
 
-func (l *fakeLog) Visible() *logstate.State                 { return l.visible.Load() }
+func (l *fakeLog) Visible() *logstate.State {
+	if hook := l.onLook.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	return l.visible.Load()
+}
+
 func (l *fakeLog) Read(index uint64, entry *raft.Log) error { return l.entries.GetLog(index, entry) }
 func (l *fakeLog) Show(s *logstate.State)                   { l.visible.Store(s) }
 func (l *fakeLog) WriteInProgress() time.Duration           { return l.stalled }

@@ -73,3 +73,26 @@ func TestAHeartbeatPassesTheMainLoopByOnlyAtASteadyFollowerOfItsTerm(t *testing.
 		})
 	}
 }
+
+func TestARaftThatWinsWhileItsMembersAreCheckedIsCheckedAgainWhenItStepsDown(t *testing.T) {
+	withRig(t, Options{}, func(t *testing.T, r *rig) {
+		defer r.closeWrapper()
+		r.attach(voter("a"))
+		node := r.attached.Load()
+		r.depose()
+		winAgain := func() { time.Sleep(10 * node.heartbeatTimeout()) }
+		r.disk.onLook.Store(&winAgain)
+		inbound := r.consume()
+		accept(inbound)
+		time.Sleep(time.Minute)
+		require.Equal(t, raft.Leader, node.State())
+
+		r.peers.requests <- raft.RPC{Command: heartbeatIn(node.CurrentTerm() + 1), RespChan: make(chan raft.RPCResponse, 1)}
+		select {
+		case rpc := <-inbound:
+			rpc.Respond(nil, raft.ErrUnsupportedProtocol)
+		case <-time.After(time.Minute):
+			t.Error("the wrapper has not looked at raft again")
+		}
+	})
+}
