@@ -47,7 +47,9 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return t.ask(raft.RPC{Command: mended}, false)
 	}
 	if req.Term > a.CurrentTerm() { // so that raft has stepped down before it is put right
-		t.ask(raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: req.RPCHeader, Term: req.Term, Leader: req.Leader}}, false)
+		//nolint:staticcheck // an older raft names the leader only in that field
+		heartbeat := &raft.AppendEntriesRequest{RPCHeader: req.RPCHeader, Term: req.Term, Leader: req.Leader}
+		t.ask(raft.RPC{Command: heartbeat}, false)
 	}
 	if err := t.settle(a); err != nil {
 		return failure(err)
