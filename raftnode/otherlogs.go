@@ -55,6 +55,9 @@ func refuseOtherLogs(fsys vfs.FS, dir string) error {
 	var logs []string
 	for _, f := range found {
 		name, _ := filepath.Rel(dir, f.Path) // it is in dir
+		if name == "." && f.Kind == storedir.Snapshots {
+			return fmt.Errorf("%s, and the node would start empty there: start it in the directory above", f)
+		}
 		what := describeLog(fsys, f)
 		if what != "" && !ownName.MatchString(name) {
 			logs = append(logs, what)

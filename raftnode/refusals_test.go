@@ -227,6 +227,19 @@ func TestALogUnderAnotherNameIsRefused(t *testing.T) {
 	}
 }
 
+func TestANodesOwnSnapshotsAreNoPlaceToStartIt(t *testing.T) {
+	dir := t.TempDir()
+	node, _ := startAlone(t, dir, newTransport(), raftnode.Options{})
+	apply(t, node.Raft, "one")
+	require.NoError(t, node.Snapshot().Error())
+	require.NoError(t, node.Close())
+
+	before := files(t, dir)
+	err := refusal(t, filepath.Join(dir, "snapshots"), newTransport(), raftnode.Options{})
+	require.ErrorContains(t, err, "is a directory of raft's snapshots")
+	require.Equal(t, before, files(t, dir))
+}
+
 func TestAProgramsOwnFilesAreNoObstacle(t *testing.T) {
 	dir := t.TempDir()
 	openBolt(t, filepath.Join(dir, "state.db"), "users")
