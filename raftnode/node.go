@@ -24,6 +24,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/backup"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/snapstore"
 )
 
@@ -101,6 +102,7 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 	}
 
 	// The wrapper holds back what other nodes send until AttachRaft.
+	private.Of(n.Store).PromiseAttach()
 	n.transport = n.Store.Transport(n.transport, opts.Transport)
 	n.Raft, err = n.newRaft(world, config, fsm)
 	if err != nil {

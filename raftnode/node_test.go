@@ -317,7 +317,7 @@ func TestCloseClosesTheTransportOfARaftThatShutItselfDown(t *testing.T) {
 func TestNoRequestReachesRaftBeforeTheStoreIsAttached(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		transport := newTransport()
-		_, leader := raft.NewInmemTransport("b")
+		_, leader := raft.NewInmemTransportWithTimeout("b", time.Hour)
 		leader.Connect("a", transport)
 		answered := make(chan error, 1)
 		go func() {
@@ -333,7 +333,7 @@ func TestNoRequestReachesRaftBeforeTheStoreIsAttached(t *testing.T) {
 		) (*raft.Raft, error) {
 			r, err := raft.NewRaft(config, fsm, logs, stable, snapshots, transport)
 			require.NoError(t, err)
-			synctest.Wait()
+			time.Sleep(time.Minute) // as in a process that is paused
 			termBefore = r.CurrentTerm()
 			return r, nil
 		}

@@ -104,6 +104,9 @@ type Store struct {
 	AppendAt func(entries []*raft.Log, stored time.Time) error
 	// SetKeys is Set for many keys, with about as few flushes as for one.
 	SetKeys func(pairs map[string][]byte) error
+	// PromiseAttach makes other nodes' requests wait for AttachRaft however long that takes.
+	// The store must be writable.
+	PromiseAttach func()
 }
 
 // RaiseFlags durably adds to a writable store's feature flags.
