@@ -47,9 +47,9 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return t.ask(raft.RPC{Command: mended}, false)
 	}
 	if req.Term > a.CurrentTerm() { // so that raft has stepped down before it is put right
-		//nolint:staticcheck // an older raft names the leader only in that field
-		heartbeat := &raft.AppendEntriesRequest{RPCHeader: req.RPCHeader, Term: req.Term, Leader: req.Leader}
-		t.ask(raft.RPC{Command: heartbeat}, false)
+		heartbeat := *req
+		heartbeat.PrevLogEntry, heartbeat.PrevLogTerm, heartbeat.Entries, heartbeat.LeaderCommitIndex = 0, 0, nil, 0
+		t.ask(raft.RPC{Command: &heartbeat}, false)
 	}
 	if err := t.settle(a); err != nil {
 		return failure(err)
@@ -91,7 +91,8 @@ func skipCovered(req *raft.AppendEntriesRequest, snapshot position) {
 func (t *transport) install(a *Attachment, req *raft.InstallSnapshotRequest, data io.Reader) raft.RPCResponse {
 	offered := position{req.LastLogIndex, req.LastLogTerm}
 	answer := t.append(a, &raft.AppendEntriesRequest{
-		RPCHeader: req.RPCHeader, Term: req.Term, Leader: req.Leader, PrevLogEntry: offered.index, PrevLogTerm: offered.term,
+		RPCHeader: req.RPCHeader, Term: req.Term, PrevLogEntry: offered.index, PrevLogTerm: offered.term,
+		Leader: req.Leader, //nolint:staticcheck // an older raft names the leader only here
 	})
 	isPast, err := accepted(answer), answer.Error
 	if err == nil && !isPast && req.Term >= a.CurrentTerm() {
