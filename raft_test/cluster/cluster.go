@@ -278,18 +278,25 @@ func without(nodes []*node, gone ...*node) []*node {
 
 // write has count clients send a write each to n. It does not wait for them.
 func (c *cluster) write(n *node, count int) {
-	p := n.process
 	for range count {
-		write := c.ledger.newWrite()
-		var future raft.ApplyFuture
-		c.request(p, func() raft.Future {
-			future = p.raft.Apply(encodeWrite(write, c.spec.writeSize), time.Second)
-			return future
-		}, func() {
-			c.ledger.acknowledge(write)
-			p.committed.Store(max(p.committed.Load(), future.Index()))
-		})
+		c.writeInTurn(n.process, 1)
 	}
+}
+
+// writeInTurn has one client send p so many writes, each once the one before has succeeded.
+func (c *cluster) writeInTurn(p *process, writes int) {
+	write := c.ledger.newWrite()
+	var future raft.ApplyFuture
+	c.request(p, func() raft.Future {
+		future = p.raft.Apply(encodeWrite(write, c.spec.writeSize), time.Second)
+		return future
+	}, func() {
+		c.ledger.acknowledge(write)
+		p.committed.Store(max(p.committed.Load(), future.Index()))
+		if writes > 1 {
+			c.writeInTurn(p, writes-1)
+		}
+	})
 }
 
 // request makes a call to p on a client's goroutine, and runs succeeded if the

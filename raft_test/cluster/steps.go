@@ -22,7 +22,7 @@ type step struct {
 }
 
 var steps = []step{
-	{"write", 6, true, func(c *cluster, d dice, leader *node) { c.write(leader, d.oneTo(25)) }},
+	{"write", 6, true, startClients},
 	{"take snapshots", 3, false, takeSnapshots},
 	{"read under the holds", 3, false, readUnderHolds},
 	{"heal", 5, false, func(c *cluster, _ dice, _ *node) { c.heal() }},
@@ -84,6 +84,14 @@ func (c *cluster) runSchedule() {
 	if !c.over() {
 		c.journal.notef("restart every node")
 		c.restartAll()
+	}
+}
+
+// startClients often has them write again after an answer, which is what a round gathers for.
+func startClients(c *cluster, d dice, leader *node) {
+	total, each := d.oneTo(25), oneOf(d, 1, 3, 5)
+	for range max(1, total/each) {
+		c.writeInTurn(leader.process, each)
 	}
 }
 
