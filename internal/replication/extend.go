@@ -2,7 +2,6 @@ package replication
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -22,6 +21,8 @@ import (
 //     raft's own size after a failure.
 //   - E4. Raft's own request can be too large as well, since it has what a pipeline would have
 //     sent bit by bit. After a large one has had no answer, they go in parts for a while.
+//   - E5. Past raft's own last entry, only this term's are added. The store can have older ones
+//     there, if a layer above it failed after it had stored them, and raft is about to replace those.
 
 const (
 	// maxRequest bounds a round, and what is added up to. It is half of gRPC's default limit.
@@ -145,17 +146,22 @@ func (t *transport) extend(a *Attachment, id raft.ServerID, req *raft.AppendEntr
 	inStep, room := f.stored && f.matched == req.PrevLogEntry, f.allowance.limit(now)-sizeOf(req.Entries...)
 	n.mu.Unlock()
 	// Raft sends a member that it has removed only the entries up to that removal.
-	if !inStep || !slices.ContainsFunc(a.members(), func(s raft.Server) bool { return s.ID == id }) {
+	if !inStep || !a.hasMember(id) {
 		return false
 	}
 
+	known := a.LastIndex() // before any entry is read
 	own := len(req.Entries)
 	for index := lastCovered(req) + 1; index <= last && room > 0; index++ {
 		entry := new(raft.Log)
 		if a.logs.GetLog(index, entry) != nil {
 			break // raft meets that by itself, with its next request
 		}
-		if room -= sizeOf(entry); room >= 0 {
+		if index > known && entry.Term != req.Term {
+			break
+		}
+		room -= sizeOf(entry)
+		if room >= 0 {
 			req.Entries = append(req.Entries, entry)
 		}
 	}

@@ -174,12 +174,17 @@ func (r *rig) overlaps(entry *raft.Log) bool { return isReady(r.store(entry)) }
 // store begins the StoreLogs of an entry.
 func (r *rig) store(entry *raft.Log) chan error {
 	require.NoError(r.t, r.disk.entries.StoreLog(entry))
-	log, err := new(index.Map).Insert(index.NewTable(&segment.Segment{}, false, nil), 0, []format.Slot{{Index: entry.Index}})
-	require.NoError(r.t, err)
-	written := &logstate.State{Log: log, Summary: logstate.Summary{End: format.Position{Offset: int64(entry.Index)}}}
+	written := r.stateAt(entry.Index)
 	return start(func() error {
 		return r.Await(logstate.Batch{Entries: []*raft.Log{entry}, Bytes: sizeOf(entry)}, written)
 	})
+}
+
+// stateAt returns that of a log which ends at last.
+func (r *rig) stateAt(last uint64) *logstate.State {
+	log, err := new(index.Map).Insert(index.NewTable(&segment.Segment{}, false, nil), 0, []format.Slot{{Index: last}})
+	require.NoError(r.t, err)
+	return &logstate.State{Log: log, Summary: logstate.Summary{End: format.Position{Offset: int64(last)}}}
 }
 
 // depose makes the attached raft a follower in the next term.

@@ -145,6 +145,22 @@ func TestARequestIsExtendedOnlyWithBegunRoundsAndForAMemberThatIsInStep(t *testi
 	}
 }
 
+// The attached raft's log ends at entry 11.
+func TestARequestIsNotExtendedWithAnEarlierTermsEntriesThatRaftDoesNotKnowOf(t *testing.T) {
+	for entriesTerm, want := range map[uint64]uint64{term - 1: 11, term: 13} {
+		withRig(t, Options{}, func(t *testing.T, r *rig) {
+			r.attach(voter("a"))
+			for index := uint64(1); index <= 13; index++ {
+				require.NoError(t, r.disk.entries.StoreLog(&raft.Log{Index: index, Term: entriesTerm}))
+			}
+			r.disk.Show(r.stateAt(13))
+			require.NoError(t, <-r.send("a", request(0, 9)))
+			require.NoError(t, <-r.send("a", request(9, 1)))
+			require.Equal(t, want, lastCovered(&r.inner.last))
+		})
+	}
+}
+
 func TestARequestInPartsSucceedsOnlyIfTheyAllDo(t *testing.T) {
 	withRig(t, Options{}, func(t *testing.T, r *rig) {
 		r.attach(voter("a"))

@@ -219,6 +219,23 @@ func TestNewMemberGainsManyEntriesAFlushInRequestsOfBoundedSize(t *testing.T) {
 	})
 }
 
+func TestMemberThatIsRemovedUnderLoadHearsOfItAndOfNothingLater(t *testing.T) {
+	play(t, onWire(new(wire), 0), func(c *cluster) {
+		a, leaving := c.lead(), c.nodes[2]
+		leaving.afflict(300*time.Millisecond, nil) // so that a request is under way
+		for range 100 {
+			c.writeInTurn(a.process, 10)
+		}
+		c.pass(100 * time.Millisecond)
+		removal := a.raft.RemoveServer(leaving.id, 0, 0)
+		require.NoError(c.t, removal.Error())
+		c.pass(2 * electionTimeout)
+		require.NotContains(c.t, c.members(leaving), leaving)
+		require.Equal(c.t, removal.Index(), leaving.raft.LastIndex())
+		require.Greater(c.t, a.raft.LastIndex(), removal.Index())
+	})
+}
+
 func TestBurstTakesOneRoundAWriteWhateverOneFollowerDoes(t *testing.T) {
 	for name, trouble := range map[string]func(*node){
 		"it works":       func(*node) {},
