@@ -22,14 +22,14 @@ func TestAllowanceFollowsWhatTheLinkHasShown(t *testing.T) {
 		took   time.Duration
 		want   int64
 	}{
-		"it grows fourfold":                {allowance{}, 100, 10 * ms, 400},
-		"twofold below a size that failed": {allowance{failed: 101}, 100, 10 * ms, 200},
-		"fourfold once that size passes":   {allowance{failed: 100}, 100, 10 * ms, 400},
-		"only as far as there is time":     {allowance{}, 100, 50 * ms, 200},
-		"it shrinks after a slow request":  {allowance{bytes: 1000}, 100, 200 * ms, 50},
-		"a small request takes nothing":    {allowance{bytes: 1000}, 100, 10 * ms, 1000},
-		"nor does a slow heartbeat":        {allowance{bytes: 1000}, 0, time.Second, 1000},
-		"it has a limit":                   {allowance{}, maxRequest, 10 * ms, maxRequest},
+		"it grows sixteenfold":              {allowance{}, 100, ms, 1600},
+		"twofold below a size that failed":  {allowance{failed: 101}, 100, 10 * ms, 200},
+		"sixteenfold once that size passes": {allowance{failed: 100}, 100, ms, 1600},
+		"only as far as there is time":      {allowance{}, 100, 50 * ms, 200},
+		"it shrinks after a slow request":   {allowance{bytes: 1000}, 100, 200 * ms, 50},
+		"a small request takes nothing":     {allowance{bytes: 1000}, 100, 10 * ms, 1000},
+		"nor does a slow heartbeat":         {allowance{bytes: 1000}, 0, time.Second, 1000},
+		"it has a limit":                    {allowance{}, maxRequest, 10 * ms, maxRequest},
 	} {
 		a := c.before
 		a.passed(0, 10*ms, patience) // the round trip
@@ -55,7 +55,7 @@ func TestASizeThatFailedIsTriedAgainEverMoreRarely(t *testing.T) {
 		assert.EqualValues(t, 1000, a.limit(now.Add(seconds*time.Second)))
 	}
 	a.passed(1000, ms, time.Second)
-	assert.EqualValues(t, 4000, a.limit(now), "it has passed after all")
+	assert.EqualValues(t, 16000, a.limit(now), "it has passed after all")
 }
 
 func TestCautionOutlastsATerm(t *testing.T) {
@@ -114,7 +114,8 @@ func TestGatherTime(t *testing.T) {
 		"a part of a long round trip":     {ms / 10, 24 * ms, 3 * ms},
 		"it has a limit":                  {time.Second, time.Second, longestGather},
 	} {
-		assert.Equal(t, c.want, gatherTime(c.flush, c.round), name)
+		assert.Equal(t, c.want, gatherTime(c.flush, c.round, promptRounds-1), name)
+		assert.Equal(t, max(c.want, shortestGather), gatherTime(c.flush, c.round, promptRounds), name)
 	}
 }
 

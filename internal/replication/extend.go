@@ -103,7 +103,7 @@ func (a *allowance) passed(size int64, took, patience time.Duration) {
 	if size >= a.failed {
 		a.failed, a.caution, a.retry = 0, 0, time.Time{}
 	}
-	growth := 4.0
+	growth := 16.0
 	if a.failed != 0 {
 		growth = 2
 	}

@@ -196,3 +196,24 @@ func TestADeposedLeaderSendsNothingThatItMayHaveReadSince(t *testing.T) {
 		require.Equal(t, request(0, 1), &r.inner.last)
 	})
 }
+
+func TestOnAFastDiskARoundWaitsOnlyForClientsThatHaveBeenPrompt(t *testing.T) {
+	const took = 300 * time.Microsecond
+	for away, waits := range map[time.Duration]bool{took / 2: true, 2 * took: false} {
+		withRig(t, Options{}, func(t *testing.T, r *rig) {
+			r.lead()
+			last := uint64(1)
+			for range promptRounds + 1 {
+				time.Sleep(away)
+				last++
+				require.True(t, r.overlaps(entryAt(last)))
+				r.begin(r.newestRound())
+				r.disk.flush(int64(last), nil)
+				r.endRound(request(last-1, 1), took)
+			}
+			start := time.Now()
+			r.board(request(last, 0), nil)
+			require.Equal(t, waits, time.Since(start) > 0, "away for %v", away)
+		})
+	}
+}
