@@ -145,6 +145,22 @@ func TestARequestIsExtendedOnlyWithBegunRoundsAndForAMemberThatIsInStep(t *testi
 	}
 }
 
+// The attached raft's log ends at entry 11.
+func TestARequestIsNotExtendedWithAnEarlierTermsEntriesThatRaftDoesNotKnowOf(t *testing.T) {
+	for entriesTerm, want := range map[uint64]uint64{term - 1: 11, term: 13} {
+		withRig(t, Options{}, func(t *testing.T, r *rig) {
+			r.attach(voter("a"))
+			for index := uint64(1); index <= 13; index++ {
+				require.NoError(t, r.disk.entries.StoreLog(&raft.Log{Index: index, Term: entriesTerm}))
+			}
+			r.disk.Show(r.stateAt(13))
+			require.NoError(t, <-r.send("a", request(0, 9)))
+			require.NoError(t, <-r.send("a", request(9, 1)))
+			require.Equal(t, want, lastCovered(&r.inner.last))
+		})
+	}
+}
+
 func TestARequestInPartsSucceedsOnlyIfTheyAllDo(t *testing.T) {
 	withRig(t, Options{}, func(t *testing.T, r *rig) {
 		r.attach(voter("a"))
@@ -179,4 +195,25 @@ func TestADeposedLeaderSendsNothingThatItMayHaveReadSince(t *testing.T) {
 		}
 		require.Equal(t, request(0, 1), &r.inner.last)
 	})
+}
+
+func TestOnAFastDiskARoundWaitsOnlyForClientsThatHaveBeenPrompt(t *testing.T) {
+	const took = 300 * time.Microsecond
+	for away, waits := range map[time.Duration]bool{took / 2: true, 2 * took: false} {
+		withRig(t, Options{}, func(t *testing.T, r *rig) {
+			r.lead()
+			last := uint64(1)
+			for range promptRounds + 1 {
+				time.Sleep(away)
+				last++
+				require.True(t, r.overlaps(entryAt(last)))
+				r.begin(r.newestRound())
+				r.disk.flush(int64(last), nil)
+				r.endRound(request(last-1, 1), took)
+			}
+			start := time.Now()
+			r.board(request(last, 0), nil)
+			require.Equal(t, waits, time.Since(start) > 0, "away for %v", away)
+		})
+	}
 }
