@@ -1,7 +1,6 @@
 package lowtide
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -14,14 +13,17 @@ import (
 // ErrWrongKey is returned for encrypted data when no key was given, or when the
 // KeyWrapper does not unwrap its data key. The wrapper's own error is matched too,
 // which tells a service that is down from a key that is wrong. Nothing has been
-// changed, and it is never ErrCorrupt.
+// changed, and it is never ErrCorrupt. For a store under [StaticKeys], the text has the
+// fingerprint of the key that is needed.
 var ErrWrongKey = seal.ErrWrongKey
 
 // KeyWrapper guards the random data keys with which data is encrypted. Only the
 // wrapped form of a data key is stored. Use [StaticKeys], or implement it with a
 // key management service.
 //
-// It is called when a store is opened and for each snapshot, never for an entry.
+// It is called when a store is opened and for each snapshot, never for an entry. A store
+// cannot tell when a wrapper of your own changes its key, so it takes a new data key each
+// time that it is opened with one.
 // What Wrap returns may have up to 2 KiB.
 // It must be safe for concurrent use, and its errors must not contain a key.
 type KeyWrapper interface {
@@ -34,8 +36,9 @@ type KeyWrapper interface {
 // StaticKeys returns a KeyWrapper that wraps with current, and unwraps with current
 // or any of previous. Each key is 32 random bytes; a password will not do.
 //
-// To change the key, pass the old one among previous. Opening a store for writing
-// wraps its data keys again, and from then on that store does not need the old key.
+// To change the key, pass the old one among previous. Once a store has been opened
+// for writing it does not need the old key. It has a new data key from then on, and encrypts
+// what it holds again in the background.
 func StaticKeys(current []byte, previous ...[]byte) (KeyWrapper, error) {
 	keys, err := seal.Static(current, previous...)
 	if err != nil {
@@ -46,12 +49,11 @@ func StaticKeys(current []byte, previous ...[]byte) (KeyWrapper, error) {
 
 // The life of a store's key ring, whose invariants are in package seal:
 //
-//  1. Before a writable Open changes anything, it unwraps the data key or makes one, and
-//     wraps it with the current key. The wrapper is not called again.
-//  2. As its last step it stores the ring. A new ring allows what the store holds
-//     already to be plain.
-//  3. Purge seals that, removes the files that held it, and stores a ring that allows
-//     nothing plain.
+//  1. Before a writable Open changes anything, it unwraps the ring's data key, and makes and
+//     wraps a new one. The wrapper is not called again.
+//  2. As its last step it stores the ring. A new ring allows what the store holds already
+//     to be plain. An old one takes the new data key, unless its own is known to serve.
+//  3. The rest is done in the background: see reseal.go.
 
 // unlock returns the Sealer of a stored ring.
 func (s *Store) unlock(ring []byte, keys KeyWrapper) (*seal.Sealer, error) {
@@ -65,75 +67,79 @@ func (s *Store) unlock(ring []byte, keys KeyWrapper) (*seal.Sealer, error) {
 	return sealer, nil
 }
 
-func (s *Store) unlockForReading(keys KeyWrapper) error {
-	if s.ringAtOpen == nil {
-		s.lazyOpener = &seal.LazyOpener{Keys: keys, KeyRing: s.log.Meta().CurrentKeyRing}
-		return nil
+func (s *Store) unlockForReading(keys KeyWrapper) (err error) {
+	opener := &seal.LazyOpener{Keys: keys, KeyRing: s.log.Meta().CurrentKeyRing}
+	if s.ringAtOpen != nil {
+		opener.First, err = s.unlock(s.ringAtOpen, keys)
 	}
-	sealer, err := s.unlock(s.ringAtOpen, keys)
-	s.sealer.Store(sealer)
+	s.lazyOpener = opener
 	return err
 }
 
 // unlockForWriting is step 1.
-func (s *Store) unlockForWriting(ring []byte, keys KeyWrapper) (err error) {
-	var sealer *seal.Sealer
-	switch {
-	case ring != nil:
-		sealer, err = s.unlock(ring, keys)
-		if err == nil {
-			sealer, err = sealer.Rewrapped(keys)
+func (s *Store) unlockForWriting(ring []byte, keys KeyWrapper) error {
+	if ring != nil {
+		sealer, err := s.unlock(ring, keys)
+		if err != nil {
+			return err
 		}
-	case keys != nil:
-		sealer, err = seal.NewSealer(keys)
+		s.sealer.Store(sealer)
 	}
-	s.sealer.Store(sealer)
+	if keys == nil {
+		return nil
+	}
+	next, err := seal.NewSealer(keys)
+	s.resealing = &resealing{store: s, next: next}
 	return err
-}
-
-// allowWhatIsPlain fits a new ring to what the store holds.
-func (s *Store) allowWhatIsPlain() {
-	sealer, head, files := s.sealer.Load(), s.journal.Head(), s.log.Meta()
-	if sealer == nil || files.KeyRing() != nil {
-		return
-	}
-	everWritten := head.Active != nil || s.journal.Space().Spare > 0 || !files.OnlyRaftKeys()
-	if everWritten {
-		s.sealer.Store(sealer.Allowing(true, head.Log.Last()))
-	}
 }
 
 // startSealing is step 2.
 func (s *Store) startSealing() error {
-	sealer := s.sealer.Load()
-	if sealer == nil {
+	if s.resealing == nil {
 		return nil
 	}
-	err := s.storeRing(sealer)
-	if err == nil && sealer.Mixed {
-		s.logger.Warn("what was stored before encryption was turned on stays plain until Purge",
-			"path", s.path, "entries", s.Stats().PlainEntries)
+	s.makeRoomInRing()
+	head, files := s.journal.Head(), s.log.Meta()
+	sealer, next := s.sealer.Load(), s.resealing.next.For(files.ID())
+	switch {
+	case sealer == nil && (head.Active != nil || s.journal.Space().Spare > 0 || !files.OnlyRaftKeys()):
+		sealer = next.With(seal.Progress{Mixed: true, PlainThrough: head.Log.Last()})
+	case sealer == nil:
+		sealer = next
+	case !sealer.Serves(next):
+		sealer = sealer.Succeeded(next, head.Log.Last())
 	}
-	return err
-}
-
-// sealWhatIsPlain is step 3. Whatever an interrupted call has sealed stays so.
-func (s *Store) sealWhatIsPlain(ctx context.Context, sealer *seal.Sealer) error {
-	if err := s.retention.Rewrite(ctx, sealer.PlainThrough, sealer.SealStored); err != nil {
+	*s.resealing = resealing{store: s}
+	if err := s.storeRing(sealer); err != nil {
 		return err
 	}
-	err := s.log.Meta().Convert(ctx, sealer.SealStoredValue)
-	if err == nil {
-		err = s.log.Meta().Scrub()
+	if stats := s.Stats(); stats.PlainFiles || stats.Rekeying {
+		s.logger.Info("encrypting what the store holds, in the background",
+			"path", s.path, "plain", stats.PlainEntries, "under_older_keys", stats.OlderKeyEntries)
 	}
+	return nil
+}
+
+// makeRoomInRing bounds the number of data keys of a store that is opened again and again, and
+// closed before the background work can drop any. If the work cannot be done, the ring grows:
+// a node must start on a full disk, and must not go on with a data key that others may have.
+func (s *Store) makeRoomInRing() {
+	sealer := s.sealer.Load()
+	if sealer == nil || sealer.DataKeys() <= seal.OlderKeys {
+		return
+	}
+	s.logger.Info("encrypting the log again before it is opened, to be rid of older data keys", "path", s.path)
+	err := s.retention.RunChore(s.life, func() bool { return s.sealer.Load().DataKeys() == 1 })
 	if err != nil {
-		return s.journal.StopIfFailed(err)
+		s.logger.Warn("the older data keys stay for now", "path", s.path, "error", err)
 	}
-	return s.storeRing(sealer.Allowing(false, 0))
 }
 
 // storeRing makes sealer's ring durable, and then the one in use.
 func (s *Store) storeRing(sealer *seal.Sealer) error {
+	if err := s.journal.Writable(); err != nil {
+		return err
+	}
 	err := s.journal.StopIfFailed(s.log.Meta().SetKeyRing(sealer.Encoded()))
 	if err == nil {
 		s.sealer.Store(sealer)

@@ -84,7 +84,7 @@ type Options struct {
 	Cleaner *Cleaner
 
 	// Keys encrypts entries and the application's stable values. A store that was
-	// plain encrypts what is written from now on, and Purge encrypts the rest. From
+	// plain encrypts what is written from now on, and the rest in the background. From
 	// then on every Open needs the key, or gives ErrWrongKey. docs/encryption.md says
 	// what stays in the clear.
 	Keys KeyWrapper

@@ -24,19 +24,18 @@ import (
 // spares included. If a ceiling needs a snapshot it asks raft at once, and does
 // not wait for the answer.
 //
-// In a store that was plain before it was given Options.Keys, Purge also encrypts
-// what is still plain, and removes every file that held it. That rewrites the log
-// once, beside other calls. If it is interrupted, the next Purge goes on from there.
+// With Options.Keys, Purge also encrypts all that is still plain or under an older data
+// key, and removes every file that held it. That rewrites the log once, beside other
+// calls. If it is interrupted, the work goes on in the background.
 func (s *Store) Purge(ctx context.Context) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
-	sealer := s.sealer.Load()
 	err := s.retention.Purge(ctx)
-	if err != nil || sealer == nil || !sealer.Mixed {
+	if err != nil || s.resealing == nil || !s.resealing.hurry() {
 		return errs.Wrap(err)
 	}
-	if err := s.sealWhatIsPlain(ctx, sealer); err != nil {
+	if err := s.retention.RunChore(ctx, func() bool { return false }); err != nil {
 		return errs.Wrap(err)
 	}
 	return errs.Wrap(s.retention.Purge(ctx))
@@ -92,7 +91,8 @@ type CleanerOptions struct {
 	// Workers is how many stores are cleaned at once. The default is 2.
 	Workers int
 	// DeleteBytesPerSecond paces the removal of files, over all the stores,
-	// because each removal stalls the disk's other work. The default is 256 MiB;
+	// because each removal stalls the disk's other work. Encryption in the background
+	// keeps step with it. The default is 256 MiB;
 	// math.MaxInt64 sets no limit.
 	DeleteBytesPerSecond int64
 	// Window is the time of day at which space is freed.

@@ -17,7 +17,7 @@ import (
 
 // These reads give entries and values as they were given to the store, or in their stored
 // form if it was opened without its key. Each takes its Opener before it reads. One taken afterwards might
-// refuse a plain entry that a Purge has sealed meanwhile.
+// refuse a plain entry that has been sealed meanwhile, or lack its data key.
 
 // read sets entry to the one at index, or gives raft.ErrLogNotFound.
 func (s *Store) read(index uint64, entry *raft.Log) error {
@@ -94,10 +94,13 @@ func (s *Store) openValue(opener seal.Opener, key string, stored []byte) ([]byte
 	}
 	value, err := opener.OpenValue(key, stored)
 	if errors.Is(err, seal.ErrTampered) {
-		problem := fmt.Sprintf("the value of key %q: %v", key, err)
-		return nil, errs.Corrupt(filepath.Join(s.path, format.KeysName), 0, problem)
+		return nil, s.tamperedValue(key, err)
 	}
 	return value, err
+}
+
+func (s *Store) tamperedValue(key string, err error) error {
+	return errs.Corrupt(filepath.Join(s.path, format.KeysName), 0, fmt.Sprintf("the value of key %q: %v", key, err))
 }
 
 // Configuration is the cluster's membership as of one log entry.

@@ -48,14 +48,29 @@ type Stats struct {
 	// SnapshotFailure is why the last snapshot that the store asked for failed.
 	SnapshotFailure string `json:"snapshot_failure,omitempty"`
 
-	// Encrypted is true once the store has been opened for writing with Options.Keys.
+	// Encrypted is true if the store has a key, and nothing that it knows of is plain:
+	// PlainFiles is false, and PlainSnapshots and PlainCopies are zero.
 	Encrypted bool `json:"encrypted"`
 	// PlainEntries is the most live entries that are not encrypted. Membership
-	// entries never are, and do not count once Purge has encrypted the others.
+	// entries never are, and do not count once the others have been encrypted.
 	PlainEntries uint64 `json:"plain_entries"`
-	// PlainFiles is true while some file may hold a plain entry or stable value,
-	// live or deleted. If the store was ever plain, that is until a Purge has finished.
+	// PlainFiles is true while some file of the store may hold a plain entry or stable
+	// value, live or deleted.
 	PlainFiles bool `json:"plain_files"`
+	// PlainSnapshots counts the node's snapshots that are known to be plain, and PlainCopies
+	// the plain copies of its state that lowtide has left beside the store.
+	PlainSnapshots int `json:"plain_snapshots"`
+	PlainCopies    int `json:"plain_copies"`
+	// KeyFingerprint identifies the key that opens the store, if that is one of StaticKeys.
+	KeyFingerprint string `json:"key_fingerprint,omitempty"`
+	// DataKeys counts the store's data keys. It is zero if the store has no key.
+	DataKeys int `json:"data_keys"`
+	// OlderKeyEntries is the most live entries that are not under the newest data key,
+	// but under an older one.
+	OlderKeyEntries uint64 `json:"older_key_entries"`
+	// Rekeying is true while the store encrypts again what older data keys encrypted, until
+	// no file holds any of that.
+	Rekeying bool `json:"rekeying"`
 
 	// Failure is the text of Store.Err.
 	Failure string `json:"failure,omitempty"`
@@ -101,7 +116,7 @@ func (s *Store) Stats() Stats {
 		RequestedMark: state.Marks.Requested, EffectiveMark: state.Marks.Effective, Barrier: state.Marks.Barrier,
 		CorruptReads: s.log.CorruptReads(), Verifications: verified.checks, VerifyFailure: verified.failure,
 	}
-	stats.setPlain(state, s.log.Meta().KeyRing())
+	s.addEncryption(&stats, state)
 	if s.readOnly != nil {
 		stats.setSpace(s.readOnly.Space())
 		return stats
@@ -128,20 +143,17 @@ func (s *Stats) setSpace(space journal.Space) {
 	s.SpareBytes, s.MappedBytes = space.Spare, space.Mapped
 }
 
-// setPlain says how much of a log with the given key ring is not encrypted.
-func (s *Stats) setPlain(state *logstate.State, encodedRing []byte) {
-	ring, err := seal.DecodeKeyRing(encodedRing)
-	if err != nil {
-		s.PlainFiles, s.PlainEntries = true, state.Log.Entries()
-		return
+// addEncryption says how much is not yet encrypted as it should be.
+func (s *Store) addEncryption(stats *Stats, state *logstate.State) {
+	ring, _ := seal.DecodeKeyRing(s.log.Meta().KeyRing()) // the zero KeyRing is that of a plain store
+	if sealer := s.sealer.Load(); sealer != nil {
+		ring = sealer.KeyRing // whose progress may not be stored yet
 	}
-	s.Encrypted, s.PlainFiles = true, ring.Mixed
-	for e := range state.Log.All() {
-		if !ring.Mixed || e.First > ring.PlainThrough {
-			break
-		}
-		s.PlainEntries += min(uint64(e.Count-1), ring.PlainThrough-e.First) + 1
-	}
+	stats.KeyFingerprint, stats.DataKeys, stats.Rekeying = ring.Fingerprint.String(), ring.DataKeys(), ring.Rekeying
+	stats.PlainFiles = ring.Mixed || stats.DataKeys == 0
+	stats.PlainSnapshots, stats.PlainCopies = int(s.plainBeside.snapshots.Load()), int(s.plainBeside.copies.Load())
+	stats.Encrypted = !stats.PlainFiles && stats.PlainSnapshots == 0 && stats.PlainCopies == 0
+	stats.PlainEntries, stats.OlderKeyEntries = ring.Left(state)
 }
 
 const defaultMetricsInterval = 5 * time.Second
@@ -235,6 +247,11 @@ func (s *Store) reportStats(before, now Stats) {
 		"barrier":          float32(now.Barrier),
 		"plainEntries":     float32(now.PlainEntries),
 		"plainFiles":       oneIf(now.PlainFiles),
+		"plainSnapshots":   float32(now.PlainSnapshots),
+		"plainCopies":      float32(now.PlainCopies),
+		"dataKeys":         float32(now.DataKeys),
+		"olderKeyEntries":  float32(now.OlderKeyEntries),
+		"rekeying":         oneIf(now.Rekeying),
 		"holds":            float32(len(holds)),
 		"lostHolds":        lostHolds,
 		"ceilingUnmet":     oneIf(now.CeilingUnmet != ""),

@@ -44,11 +44,14 @@ type Store struct {
 	retention   *retention.Keeper
 	replication *replication.Node
 
-	// sealer is nil unless the store is encrypted and has its key. A read-only store that
-	// was plain at Open has lazyOpener instead. With neither, reads give the stored form.
+	// sealer is nil unless the store is encrypted and has its key. A read-only store has
+	// lazyOpener instead. With neither, reads give the stored form.
 	sealer     atomic.Pointer[seal.Sealer]
 	lazyOpener seal.Opener
-	ringAtOpen []byte // of a read-only store
+	ringAtOpen []byte     // of a read-only store
+	resealing  *resealing // nil unless the store writes and has a key
+	// plainBeside is what the node's directory has that is plain, apart from the store.
+	plainBeside struct{ snapshots, copies atomic.Int64 }
 
 	verifying sync.WaitGroup // for Options.VerifyInterval
 	verified  atomic.Pointer[verified]
@@ -162,11 +165,14 @@ func (s *Store) openForWriting(config journal.Config, opts Options, env private.
 	}
 	s.log = &s.journal.Reader
 	s.replication = replication.New(s.journal, s.logger, s.life.Done())
+	var chore retention.Chore
+	if s.resealing != nil {
+		chore = s.resealing
+	}
 	s.retention = retention.New(retention.Config{
 		Life: s.life, Journal: s.journal, Cluster: s.replication, Pool: opts.pool(), Limits: opts.limits(),
-		Logger: s.logger, Metrics: s.metrics,
+		Chore: chore, Logger: s.logger, Metrics: s.metrics,
 	})
-	s.allowWhatIsPlain()
 	if err := s.start(opts); err != nil {
 		return errors.Join(err, s.closeParts(), dir.Abandon())
 	}

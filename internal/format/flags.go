@@ -15,13 +15,15 @@ const (
 	// FlagSealed is required: the store has a key ring, and entries and stable values
 	// may be encrypted.
 	FlagSealed Flags = 1 << 1
+	// FlagDataKeys is required: the key ring has the form that can hold several data keys.
+	FlagDataKeys Flags = 1 << 2
 	// FlagNewTimeFormat is optional: the program that uses this store had a bolt
 	// file in msgpack's new time format, so an export should write that.
 	FlagNewTimeFormat Flags = 1 << 32
 	// FlagRafts is optional: the log is raft's, though nothing else in the store may show it.
 	FlagRafts Flags = 1 << 33
 
-	knownFlags    = FlagValues | FlagSealed | FlagNewTimeFormat | FlagRafts
+	knownFlags    = FlagValues | FlagSealed | FlagDataKeys | FlagNewTimeFormat | FlagRafts
 	requiredFlags = Flags(1<<32 - 1)
 )
 
@@ -30,4 +32,4 @@ func (f Flags) Has(flags Flags) bool { return f&flags == flags }
 
 // Carried returns the flags that a copy of the store takes over. The others tell
 // what its files hold, and the copy raises them when it needs to.
-func (f Flags) Carried() Flags { return f &^ (FlagValues | FlagSealed) }
+func (f Flags) Carried() Flags { return f &^ (FlagValues | FlagSealed | FlagDataKeys) }

@@ -1,25 +1,16 @@
 package meta
 
-import (
-	"context"
-	"maps"
-	"slices"
+import "github.com/lowtide/lowtide/internal/format"
 
-	"github.com/lowtide/lowtide/internal/format"
-)
-
-// convertBytes is how much Convert gathers for one write.
-const convertBytes = 4 << 20
+// convertBytes is how much one Convert reads.
+const convertBytes = 1 << 20
 
 // KeyRing returns the key ring of an encrypted store, or nil. The caller must not change it.
 //
 // Nothing that is sealed can be read without it, so both small files have it, and a repair
 // survives the loss of either.
 func (f *Files) KeyRing() []byte {
-	if ring := f.meta.value.Load().KeyRing; ring != nil {
-		return ring
-	}
-	return f.keys.value.Load().KeyRing
+	return format.NewerRing(f.meta.value.Load().KeyRing, f.keys.value.Load().KeyRing)
 }
 
 // CurrentKeyRing is KeyRing as the disk has it now, for a reader beside a writer.
@@ -31,12 +22,13 @@ func (f *Files) CurrentKeyRing() ([]byte, error) {
 	return fresh.KeyRing(), nil
 }
 
-// SetKeyRing makes ring durable, together with format.FlagSealed.
+// SetKeyRing makes ring durable, together with the flags that it needs.
 func (f *Files) SetKeyRing(ring []byte) error {
-	if err := f.meta.updateUnder(format.FlagSealed, func(m *format.Meta) bool { m.KeyRing = ring; return true }); err != nil {
+	flags := format.FlagSealed | format.RingFlags(ring)
+	if err := f.meta.updateUnder(flags, func(m *format.Meta) bool { m.KeyRing = ring; return true }); err != nil {
 		return err
 	}
-	return f.keys.updateUnder(format.FlagSealed, func(k *format.Keys) bool { k.KeyRing = ring; return true })
+	return f.keys.updateUnder(flags, func(k *format.Keys) bool { k.KeyRing = ring; return true })
 }
 
 // OnlyRaftKeys reports whether no key has ever been stored outside the meta file.
@@ -45,37 +37,28 @@ func (f *Files) OnlyRaftKeys() bool {
 	return len(keys.Keys) == 0 && keys.Values == format.ValuesRef{}
 }
 
-// Convert replaces each value outside the meta file with what change makes of it, unless
-// that is nil. Other calls that set those keys wait for it.
-func (f *Files) Convert(ctx context.Context, change func(key string, value []byte) ([]byte, error)) error {
+// Convert replaces the values of the first few of keys with what change makes of them, unless
+// that is nil, in one write. It returns the other keys. Other calls that set keys outside the
+// meta file wait for it, and change must leave those in the meta file alone.
+func (f *Files) Convert(keys []string, change func(key string, value []byte) ([]byte, error)) ([]string, error) {
 	f.setting.Lock()
 	defer f.setting.Unlock()
-	if err := f.keys.level(); err != nil {
-		return err
-	}
-	keys := slices.AppendSeq(f.table.Keys(), maps.Keys(f.recent))
-	slices.Sort(keys)
-	changed, size := map[string][]byte{}, 0
-	for i, key := range keys {
-		value, err := f.Get(key)
+	changed, rest := map[string][]byte{}, keys
+	for size := 0; size < convertBytes && len(rest) > 0; rest = rest[1:] {
+		value, err := f.Get(rest[0])
 		if err == nil {
-			value, err = change(key, value)
+			size += len(rest[0]) + len(value) + format.SealOverhead
+			value, err = change(rest[0], value)
 		}
 		if err != nil {
-			return err
+			return keys, err
 		}
 		if value != nil {
-			changed[key], size = value, size+len(key)+len(value)
-		}
-		if size >= convertBytes || i == len(keys)-1 {
-			if err := f.storeLocked(changed); err != nil {
-				return err
-			}
-			changed, size = map[string][]byte{}, 0
-		}
-		if err := ctx.Err(); err != nil {
-			return err
+			changed[rest[0]] = value
 		}
 	}
-	return nil
+	if err := f.storeLocked(changed); err != nil {
+		return keys, err
+	}
+	return rest, nil
 }

@@ -15,8 +15,7 @@ import (
 )
 
 const (
-	// maxRing is what a meta file has room for beside a term and a vote.
-	maxRing     = 2560
+	maxRing     = 1 << 20
 	maxEnvelope = 1 << 20
 	maxManifest = 64 + 3*4 + maxRing + snapdir.MaxMeta + maxEnvelope
 
@@ -67,8 +66,8 @@ type numbers struct {
 }
 
 func (m Manifest) encode() ([]byte, error) {
-	b, err := binary.Append(nil, le, numbers{m.Taken.UnixNano(), m.Term, m.Commit, m.First, m.Entries, uint64(m.Flags),
-		m.StateSize})
+	b, err := binary.Append(nil, le, numbers{m.Taken.UnixNano(), m.Term, m.Commit, m.First, m.Entries,
+		uint64(m.Flags | format.RingFlags(m.KeyRing)), m.StateSize})
 	var description []byte
 	if err == nil && m.Snapshot != nil {
 		description, err = m.Snapshot.Encode()
@@ -102,7 +101,7 @@ func decodeManifest(b []byte) (Manifest, error) {
 	if len(b) > 0 {
 		return Manifest{}, errLength
 	}
-	if uint32(n.Flags) != 0 { // a required flag
+	if uint32(format.Flags(n.Flags)&^format.FlagDataKeys) != 0 { // another required flag
 		return Manifest{}, errs.ErrNewerFormat
 	}
 	m := Manifest{

@@ -224,10 +224,10 @@ func (s *Source) Opener(ctx context.Context, keys seal.Wrapper, decrypt bool) (f
 		ring, _ := seal.DecodeKeyRing(s.KeyRing) // the zero KeyRing has sealed nothing
 		return func(entry *raft.Log) (int, error) { return ring.DataSize(entry), nil }, nil
 	}
-	var opener seal.Opener = &seal.LazyOpener{Keys: keys, KeyRing: func() ([]byte, error) { return s.presentRing(ctx) }}
+	opener := &seal.LazyOpener{Keys: keys, KeyRing: func() ([]byte, error) { return s.presentRing(ctx) }}
 	if s.KeyRing != nil {
 		var err error
-		opener, err = seal.Unlock(s.KeyRing, keys)
+		opener.First, err = seal.Unlock(s.KeyRing, keys)
 		if err != nil {
 			return nil, fmt.Errorf("the key ring of %s: %w", s.Path, err)
 		}
@@ -241,9 +241,12 @@ func (s *Source) Opener(ctx context.Context, keys seal.Wrapper, decrypt bool) (f
 	}, nil
 }
 
-// presentRing reads the key ring again, since a running node may have turned encryption on.
-func (f Files) presentRing(ctx context.Context) ([]byte, error) {
-	src, err := f.Open(ctx)
+// presentRing reads the key ring again, since a running node may have taken a new data key.
+func (s *Source) presentRing(ctx context.Context) ([]byte, error) {
+	if s.Format != StoreFormat {
+		return s.KeyRing, nil
+	}
+	src, err := s.Open(ctx)
 	if err != nil {
 		return nil, err
 	}

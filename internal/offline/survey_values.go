@@ -39,9 +39,7 @@ func (r *surveyor) adoptKeys(f keyFiles) {
 	maps.Copy(r.Keys, f.older)
 	maps.Copy(r.Keys, f.value.Keys)
 	r.Holds = f.value.Holds
-	if f.value.KeyRing != nil { // it is written last, and the meta file may be an old copy
-		r.KeyRing = f.value.KeyRing
-	}
+	r.KeyRing = format.NewerRing(f.value.KeyRing, r.KeyRing) // either file may be an old copy
 	for _, d := range f.damage {
 		r.report(Place{File: f.value.Values.Name(), Offset: d.Offset, Problem: errs.Why(d)})
 		r.SomeKeysLost = true

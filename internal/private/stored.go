@@ -1,10 +1,10 @@
 package private
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/lowtide/lowtide/index"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/seal"
@@ -25,7 +25,7 @@ import (
 type Stored struct {
 	// Pin is the log. The caller releases it.
 	*journal.Pin
-	// KeyRing has the wrapped data key. It is nil if the store is not encrypted.
+	// KeyRing has the data keys. It is nil if the store is not encrypted.
 	KeyRing []byte
 	Flags   format.Flags
 
@@ -34,8 +34,8 @@ type Stored struct {
 
 // Stored returns the store's contents as they are now.
 func (s *Store) Stored() (*Stored, error) {
-	// The ring is taken before the log. A Purge that ends in between stores a ring which
-	// refuses plain entries, and the pinned log may still have some.
+	// The ring is taken before the log. One that is stored in between may refuse plain entries,
+	// or lack an older data key, and the pinned log may still need that.
 	ring := s.KeyRingAtOpen
 	if s.Journal != nil {
 		ring = s.Log.Meta().KeyRing()
@@ -70,14 +70,26 @@ func (s *Stored) EachKey(visit func(key string, value []byte) error) error {
 
 // checkRing fails if what has been read may be sealed under a ring that s lacks.
 func (s *Stored) checkRing() error {
-	if s.store.Journal != nil || s.KeyRing != nil {
+	if s.store.Journal != nil {
 		return nil
 	}
 	ring, err := s.store.Log.Meta().CurrentKeyRing()
-	if ring != nil {
-		return errors.New("the running node has turned encryption on since the store was opened: open it again")
+	if err != nil {
+		return err
 	}
-	return err
+	if (ring == nil) != (s.KeyRing == nil) || format.RingGeneration(ring) != format.RingGeneration(s.KeyRing) {
+		return errNewDataKey{}
+	}
+	return nil
+}
+
+// errNewDataKey is an errs.ErrChanged, so that tools start again.
+type errNewDataKey struct{}
+
+func (errNewDataKey) Unwrap() error { return errs.ErrChanged }
+
+func (errNewDataKey) Error() string {
+	return "the running node has taken a new data key since the store was opened: open it again"
 }
 
 // Adopt gives an empty copy the flags and the ring of the store whose entries and values it

@@ -5,6 +5,7 @@
 //     the holds, the list of raft's snapshots, and the requests for new ones.
 //   - A cleaning pass (pass.go) moves the mark in the same way. Then it recycles, moves and
 //     removes what lies below it. A [Pool] decides when, for one store or for many.
+//   - A [Chore] is long work that the pool runs in steps, between the passes (chore.go, rewrite.go).
 //   - start.go refuses a node that its log and snapshots cannot start.
 //
 // The locks, in the order in which they are taken:
@@ -37,6 +38,7 @@ type Config struct {
 	Journal *journal.Journal
 	Cluster Cluster
 	Pool    *Pool
+	Chore   Chore // may be nil
 	// Limits are those on files, before a policy tightens them.
 	Limits  allocator.Limits
 	Logger  hclog.Logger
@@ -71,6 +73,8 @@ type Keeper struct {
 	seenSeq atomic.Uint64 // the segment that the last append went to
 	noSpace atomic.Bool   // that append found the disk full
 
+	chore choreState
+
 	passes, freedBytes atomic.Uint64
 	passFailure        atomic.Value // a string
 }
@@ -101,6 +105,7 @@ func (k *Keeper) SetPolicy(p Policy) error {
 		k.policy.Store(&p)
 		k.journal.Allocator.SetLimits(p.tighten(k.config.Limits))
 		k.member.SetInterval(p.interval())
+		k.chore.member.SetInterval(p.interval())
 		k.snapshots = snapshotList{} // the policy may name another snapshot store
 		k.listSnapshotsLocked()
 		k.warnOfOneLocked()
@@ -141,6 +146,9 @@ func (k *Keeper) Status() Status {
 		Passes: k.passes.Load(), FreedBytes: k.freedBytes.Load(), NoSpace: k.noSpace.Load(),
 	}
 	status.PassFailure, _ = k.passFailure.Load().(string)
+	if status.PassFailure == "" {
+		status.PassFailure, _ = k.chore.failure.Load().(string)
+	}
 	if q.obstacle.Cause != "" {
 		status.CeilingUnmet = string(q.ceiling) + ": " + q.obstacle.String()
 	}

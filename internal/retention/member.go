@@ -19,6 +19,8 @@ type job struct {
 	Reclaimable func() int64
 	// Clean runs one pass.
 	Clean func(Permit) result
+	// Extra marks a second job of a store, which counts neither as a store nor, unless it fails, as a pass.
+	Extra bool
 }
 
 // member is a store's place in a pool. A nil member does nothing.
@@ -46,7 +48,9 @@ func (p *Pool) join(work job, interval time.Duration) *member {
 	m := &member{pool: p, job: work, interval: interval, ticking: true}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stats.Stores++
+	if !work.Extra {
+		p.stats.Stores++
+	}
 	m.timer = time.AfterFunc(interval, func() { m.wake(true) })
 	return m
 }
@@ -85,7 +89,11 @@ func (m *member) scheduleLocked(outcome result) {
 	} else {
 		m.failures = 0
 	}
-	if !outcome.Quiet || m.changed.Load() {
+	switch {
+	case outcome.After > 0 && !m.left:
+		m.ticking = true
+		m.timer.Reset(outcome.After)
+	case !outcome.Quiet || m.changed.Load():
 		m.tickLocked()
 	}
 }
@@ -130,7 +138,9 @@ func (m *member) Leave() {
 	defer p.mu.Unlock()
 	m.left = true
 	m.timer.Stop()
-	p.stats.Stores--
+	if !m.job.Extra {
+		p.stats.Stores--
+	}
 	p.waiting = slices.DeleteFunc(p.waiting, func(other *member) bool { return other == m })
 	for m.running {
 		p.passEnded.Wait()

@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/index"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
@@ -71,14 +72,12 @@ func (k *Keeper) moveLive(ctx context.Context, need spaceNeed) (bool, error) {
 	if need.Idle {
 		k.journal.Allocator.Resize(bytes + bytes/8 + journal.ReserveRoom)
 	}
-	for done := false; !done && err == nil; {
+	emptying := emptying{sources: sources}
+	for !emptying.done && err == nil {
 		if ctx.Err() != nil {
 			return true, ctx.Err()
 		}
-		err = k.journal.WriteAndAwait(func(tx journal.Tx) (err error) {
-			done, err = movePiece(tx, sources)
-			return err
-		})
+		err = k.journal.WriteAndAwait(func(tx journal.Tx) error { return emptying.movePiece(tx, moveBytes, moveFrames) })
 	}
 	return true, err
 }
@@ -114,38 +113,50 @@ func worthMoving(s *logstate.State, need spaceNeed) (sources map[*index.Table]bo
 	return sources, bytes, nil
 }
 
-// movePiece moves some of the entries that are still in sources. The write lock
+// emptying is the moving of all live entries out of some segments.
+type emptying struct {
+	sources map[*index.Table]bool
+	from    uint64 // they have no live entry below this index
+	done    bool
+}
+
+// movePiece moves some of the entries that are still in the sources. The write lock
 // keeps them from being deleted or overwritten between the read and the write.
-func movePiece(tx journal.Tx, sources map[*index.Table]bool) (done bool, err error) {
-	for budget, frames := int64(moveBytes), 0; budget > 0 && frames < moveFrames; frames++ {
+func (m *emptying) movePiece(tx journal.Tx, budget int64, frames int) error {
+	for ; budget > 0 && frames > 0; frames-- {
 		s := tx.State()
-		op, err := nextMove(s, sources, budget)
+		op, err := m.nextMove(s, budget)
 		switch {
 		case err != nil:
-			return false, err
-		case len(op.Entries) == 0 && sources[s.Active]:
-			return true, tx.Roll(nil)
-		case len(op.Entries) == 0:
-			return true, nil
-		case sources[s.Active]:
+			return err
+		case len(op.Entries) == 0 && m.sources[s.Active]:
+			err = tx.Roll(nil)
+		case m.sources[s.Active]:
 			err = tx.Roll(&op)
-		default:
+		case len(op.Entries) > 0:
 			err = tx.Move(op)
 		}
 		if err != nil {
-			return false, err
+			return err
 		}
-		budget -= op.Size()
+		if len(op.Entries) == 0 {
+			m.done = true
+			return nil
+		}
+		m.from, budget = op.Entries[0].Index, budget-op.Size()
 	}
-	return false, nil
+	return nil
 }
 
-// nextMove gathers the lowest entries in sources.
-func nextMove(s *logstate.State, sources map[*index.Table]bool, budget int64) (segment.Op, error) {
-	for e := range s.Log.All() {
-		if sources[e.Table] {
+// nextMove gathers the lowest entries in the sources.
+func (m *emptying) nextMove(s *logstate.State, budget int64) (segment.Op, error) {
+	for e := s.Log.Seek(m.from); e != nil; e = s.Log.Seek(e.Last + 1) {
+		if m.sources[e.Table] {
 			r, err := nextRun(s, e.First, e.Last, budget, func(*raft.Log) (bool, error) { return false, nil })
 			return r.op, err
+		}
+		if e.Last == s.Log.Last() {
+			break
 		}
 	}
 	return segment.Op{}, nil
@@ -183,7 +194,8 @@ func nextRun(s *logstate.State, from, last uint64, budget int64, change Change) 
 		}
 		changed, err := change(entry)
 		if err != nil {
-			return r, err
+			damage := errs.Corrupt(e.Table.Segment.Path, int64(slot.Offset), err.Error())
+			return r, errs.Entries(damage, slot.Index, slot.Index)
 		}
 		r.op.Entries, r.op.Clock, r.changed = append(r.op.Entries, entry), slot.Clock, r.changed || changed
 		budget -= int64(slot.Size)

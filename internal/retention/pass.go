@@ -25,9 +25,12 @@ func (k *Keeper) Purge(ctx context.Context) error {
 	return err
 }
 
-// Tick runs a periodic pass now.
+// Tick runs a periodic pass now, and then one step of the chore, if that is due.
 func (k *Keeper) Tick() error {
 	_, err := k.pass(k.config.Life, unlimited, false)
+	if err == nil {
+		_, err = k.step(unlimited)
+	}
 	return err
 }
 
@@ -40,6 +43,8 @@ func (k *Keeper) pooledPass(permit Permit) result {
 	case err != nil:
 		outcome.Quiet, outcome.Failed = false, true
 		k.config.Logger.Warn("a cleaning pass failed", "error", err)
+	default:
+		k.wakeChore()
 	}
 	return outcome
 }

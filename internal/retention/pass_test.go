@@ -62,3 +62,19 @@ func TestAFailureToMoveTheMarkEndsThePassAndIsReported(t *testing.T) {
 	require.Contains(t, c.Status().PassFailure, "no way")
 	require.True(t, j.Head().HasDead())
 }
+
+func TestAChoreRestsBetweenItsStepsOnABusyStore(t *testing.T) {
+	for name, c := range map[string]struct {
+		appends         uint64
+		sinceStep, idle time.Duration
+		want            bool
+	}{
+		"no append met the last step": {0, 0, 0, true},
+		"a few appends":               {restAppends - 1, time.Second, time.Millisecond, false},
+		"enough appends":              {restAppends, 0, 0, true},
+		"the appends have stopped":    {1, restIdle, restIdle, true},
+		"a trickle of appends":        {20, restLimit, 0, true},
+	} {
+		require.Equal(t, c.want, rested(c.appends, c.sinceStep, c.idle), name)
+	}
+}

@@ -36,6 +36,8 @@ type result struct {
 	// Quiet says that passes will find nothing to do until Changed is called.
 	Quiet  bool
 	Failed bool
+	// After, if it is set, is when the next pass is due, whatever the interval.
+	After time.Duration
 }
 
 // PoolStats is lowtide.CleanerStats, which documents it.
@@ -118,7 +120,9 @@ func (p *Pool) run(m *member, periodic bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.workers--
-	p.stats.Passes++
+	if !m.job.Extra || outcome.Failed {
+		p.stats.Passes++
+	}
 	p.stats.FreedBytes += uint64(outcome.Freed)
 	p.stats.PassTime += time.Since(start)
 	if outcome.Failed {

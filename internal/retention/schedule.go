@@ -15,11 +15,17 @@ func (k *Keeper) Start() {
 	defer k.passMu.Unlock()
 	reclaimable := func() int64 { return k.journal.Space().Reclaimable() }
 	k.member = k.config.Pool.join(job{Reclaimable: reclaimable, Clean: k.pooledPass}, k.policy.Load().interval())
+	if k.config.Chore != nil {
+		steps := job{Reclaimable: func() int64 { return 0 }, Clean: k.pooledStep, Extra: true}
+		k.chore.member = k.config.Pool.join(steps, k.policy.Load().interval())
+		k.wakeChore()
+	}
 }
 
 // Stop waits for the pass in progress. Config.Life must have ended.
 func (k *Keeper) Stop() {
 	k.member.Leave()
+	k.chore.member.Leave()
 	k.passMu.Lock()
 	defer k.passMu.Unlock()
 }
@@ -36,6 +42,7 @@ func (k *Keeper) deleted() {
 // full. Under a ceiling, a pass follows every roll.
 func (k *Keeper) Appended(err error) {
 	k.member.Changed()
+	k.chore.appends.Add(1)
 	head := k.journal.Head()
 	rolled := k.seenSeq.Swap(head.End.Seq) != head.End.Seq
 	if rolled && (k.policy.Load().hasCeiling() || head.HasDead()) {

@@ -27,13 +27,13 @@ type rangeCipher struct {
 	number uint64
 }
 
-func (s *Sealer) cipherFor(index uint64) (*Cipher, error) {
+func (k *openKey) cipherFor(index uint64) (*Cipher, error) {
 	number := index >> rangeBits
-	cached := &s.ciphers[number%cachedCiphers]
+	cached := &k.ciphers[number%cachedCiphers]
 	if c := cached.Load(); c != nil && c.number == number {
 		return c.Cipher, nil
 	}
-	c, err := s.key.Derive("entry", number)
+	c, err := k.Derive("entry", number)
 	if err == nil {
 		cached.Store(&rangeCipher{c, number})
 	}
@@ -128,11 +128,15 @@ func (s *Sealer) SealBatch(batch logstate.Batch) (logstate.Batch, *Buffer, error
 	return batch, b, nil
 }
 
-// SealStored seals an entry that was read from the store, unless it is as it should be
-// already. It reports whether it did.
+// SealStored seals an entry that was read from the store, if it is plain, or under an older data
+// key while the ring is Rekeying. It reports whether it did. It refuses what OpenEntry does.
 func (s *Sealer) SealStored(entry *raft.Log) (bool, error) {
-	if staysClear(entry) || s.Sealed(entry.Data) {
+	key := s.keyOf(entry.Data)
+	if staysClear(entry) || key == 0 || key > 0 && !s.Rekeying {
 		return false, nil
+	}
+	if err := s.OpenEntry(entry); err != nil {
+		return false, err
 	}
 	b := Buffer{bytes: make([]byte, 0, len(entry.Data)+len(entry.Extensions)+format.SealOverhead)}
 	return true, s.sealEntry(&b, entry, entry)
@@ -141,7 +145,7 @@ func (s *Sealer) SealStored(entry *raft.Log) (bool, error) {
 // sealEntry sets stored to the sealed form of entry. Its Data goes to the end of b.bytes,
 // which has the room.
 func (s *Sealer) sealEntry(b *Buffer, entry, stored *raft.Log) error {
-	cipher, err := s.cipherFor(entry.Index)
+	cipher, err := s.keys[0].cipherFor(entry.Index)
 	if err != nil {
 		return err
 	}
@@ -159,13 +163,14 @@ func (s *Sealer) sealEntry(b *Buffer, entry, stored *raft.Log) error {
 
 // OpenEntry makes a stored entry what it was when it was given. It allocates nothing.
 func (s *Sealer) OpenEntry(entry *raft.Log) error {
-	if !s.Sealed(entry.Data) {
+	key := s.keyOf(entry.Data)
+	if key < 0 {
 		if staysClear(entry) || s.Mixed && entry.Index <= s.PlainThrough {
 			return nil
 		}
 		return errPlain
 	}
-	cipher, err := s.cipherFor(entry.Index)
+	cipher, err := s.keys[key].cipherFor(entry.Index)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@
 // look into one, so no verb prints a key, not even from an unexported field.
 //
 // A [Sealer] turns entries and stable values into the form in which an encrypted store keeps
-// them, and back. A sealed entry is an ordinary raft.Log whose Data begins with its store's
+// them, and back. A sealed entry is an ordinary raft.Log whose Data begins with its data key's
 // marker, and a sealed value likewise. So the log's lower layers, and every tool that only
 // copies, need no key. The store's [KeyRing] must travel with them.
 //
@@ -21,6 +21,8 @@
 //   - E3. Any other plain entry or value is accepted only where the key ring allows it, and
 //     that cannot be changed without the key.
 //   - E4. It stops allowing them only once no file holds one.
+//   - E5. Only the newest data key seals. It guards the older ones, and none of them leads to it.
+//   - E6. An older key leaves the ring only once no live entry or value needs it, durably.
 package seal
 
 import (

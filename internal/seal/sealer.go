@@ -32,23 +32,40 @@ type Opener interface {
 	OpenValue(key string, stored []byte) ([]byte, error)
 }
 
-// Sealer is a ring with its data key. It is immutable, and safe for concurrent use.
+// Sealer is a ring with its data keys. It is immutable, and safe for concurrent use.
 type Sealer struct {
 	KeyRing
-	key     DataKey
-	prover  *Cipher
-	ciphers *[cachedCiphers]atomic.Pointer[rangeCipher]
+	keys []*openKey // in the order of keyOf
 }
 
-// NewSealer returns a Sealer with a new data key, whose ring allows nothing plain.
+// openKey is a data key with the ciphers that it has derived.
+type openKey struct {
+	DataKey
+	prover  *Cipher
+	ciphers [cachedCiphers]atomic.Pointer[rangeCipher]
+}
+
+func newOpenKey(key DataKey) (*openKey, error) {
+	prover, err := key.Derive("ring", 0)
+	return &openKey{DataKey: key, prover: prover}, err
+}
+
+// NewSealer returns a Sealer with one new data key, whose ring allows nothing plain.
 func NewSealer(keys Wrapper) (*Sealer, error) {
-	var ring KeyRing
-	_, _ = rand.Read(ring.marker[copy(ring.marker[:], magic):]) // documented never to fail
-	s, err := newSealer(ring, NewDataKey())
+	key, err := newOpenKey(NewDataKey())
 	if err != nil {
 		return nil, err
 	}
-	return s.Allowing(false, 0).Rewrapped(keys)
+	ring := KeyRing{Fingerprint: FingerprintOf(keys), generation: 1}
+	_, _ = rand.Read(ring.marker[copy(ring.marker[:], magic):]) // documented never to fail
+	ring.envelope, err = key.Wrap(keys)
+	if err != nil {
+		return nil, err
+	}
+	if len(ring.envelope) > maxEnvelope {
+		return nil, fmt.Errorf("the wrapped data key is %w: the limit is 2 KiB", errs.ErrTooLarge)
+	}
+	return &Sealer{KeyRing: ring, keys: []*openKey{key}}, nil
 }
 
 // Unlock returns the Sealer of an encoded ring. keys may be nil, which gives
@@ -58,43 +75,97 @@ func Unlock(encoded []byte, keys Wrapper) (*Sealer, error) {
 	if err != nil {
 		return nil, errAltered
 	}
-	key, err := Unwrap(keys, ring.envelope)
+	secret, err := Unwrap(keys, ring.envelope)
+	if err != nil {
+		return nil, nameKeys(err, ring.Fingerprint, FingerprintOf(keys))
+	}
+	current, err := newOpenKey(secret)
 	if err != nil {
 		return nil, err
 	}
-	s, err := newSealer(ring, key)
+	secrets, err := current.prover.Open(nil, ring.proof, ring.terms)
 	if err != nil {
-		return nil, err
-	}
-	if _, err := s.prover.Open(nil, ring.proof, ring.terms()); err != nil {
 		return nil, errAltered
+	}
+	s := &Sealer{KeyRing: ring, keys: []*openKey{current}}
+	for i := range ring.older {
+		key, err := newOpenKey(dataKeyOf(secrets[i*KeySize:][:KeySize]))
+		if err != nil {
+			return nil, err
+		}
+		s.keys = append(s.keys, key)
 	}
 	return s, nil
 }
 
-func newSealer(ring KeyRing, key DataKey) (*Sealer, error) {
-	prover, err := key.Derive("ring", 0)
-	return &Sealer{KeyRing: ring, key: key, prover: prover, ciphers: new([cachedCiphers]atomic.Pointer[rangeCipher])}, err
-}
-
-// Rewrapped returns s with its data key wrapped by the current one of keys.
-func (s Sealer) Rewrapped(keys Wrapper) (_ *Sealer, err error) {
-	s.envelope, err = s.key.Wrap(keys)
-	if err != nil {
-		return nil, err
+// nameKeys adds to ErrWrongKey the fingerprints that are known.
+func nameKeys(err error, needed, given Fingerprint) error {
+	if needed != (Fingerprint{}) {
+		err = fmt.Errorf("%w; it needs the key with fingerprint %s", err, needed)
 	}
-	if len(s.envelope) > maxEnvelope {
-		return nil, fmt.Errorf("the wrapped data key is %w: the limit is 2 KiB", errs.ErrTooLarge)
+	if given != (Fingerprint{}) {
+		err = fmt.Errorf("%w; the key given has fingerprint %s", err, given)
 	}
-	return &s, nil
-}
-
-// Allowing returns s with other values of Mixed and PlainThrough.
-func (s Sealer) Allowing(mixed bool, plainThrough uint64) *Sealer {
-	s.Mixed, s.PlainThrough = mixed, plainThrough
-	s.proof = s.prover.Seal(nil, nil, s.terms())
-	return &s
+	return err
 }
 
 // Encoded returns the ring as it is stored.
-func (s *Sealer) Encoded() []byte { return slices.Concat(s.terms(), s.proof, s.envelope) }
+func (s *Sealer) Encoded() []byte {
+	secrets := make([]byte, max(len(s.older), OlderKeys)*KeySize)
+	for i, key := range s.keys[1:] {
+		copy(secrets[i*KeySize:], key.secret())
+	}
+	terms := s.encodeTerms()
+	return slices.Concat(terms, s.keys[0].prover.Seal(nil, secrets, terms))
+}
+
+// With returns s with other progress.
+func (s Sealer) With(progress Progress) *Sealer {
+	s.Progress = progress
+	return &s
+}
+
+// For returns a new Sealer as that of the store with the given ID.
+func (s Sealer) For(store uint64) *Sealer {
+	s.store = store
+	return &s
+}
+
+// Serves reports whether the current data key may go on sealing, in place of that of next: it
+// was made for the same store, and under a user's key that is known to be the same. What a
+// Wrapper returns says nothing of that, so only a fingerprint can.
+func (s *Sealer) Serves(next *Sealer) bool {
+	return s.store == next.store && s.Fingerprint == next.Fingerprint && s.Fingerprint != Fingerprint{}
+}
+
+// Succeeded returns a Sealer that seals with the one data key of next, and opens all that s
+// does. last is the log's last index.
+//
+// It is Rekeying if others are known to have the older keys, because the user's key has changed
+// or the store is a copy, and if those keys are getting many.
+func (s *Sealer) Succeeded(next *Sealer, last uint64) *Sealer {
+	r := *next
+	r.generation, r.Progress = s.generation+1, s.Progress
+	r.older = slices.Concat([]olderKey{{Marker: s.marker, Through: last}}, s.older)
+	r.keys = slices.Concat(next.keys, s.keys)
+	r.Swept = 0
+	r.Rekeying = s.Rekeying || s.store != next.store || s.Fingerprint != next.Fingerprint || len(r.older) > OlderKeys/2
+	r.marker = s.marker
+	for slices.ContainsFunc(r.older, func(key olderKey) bool { return key.Marker == r.marker }) {
+		_, _ = rand.Read(r.marker[familySize:]) // documented never to fail
+	}
+	return &r
+}
+
+// Keeping returns s with only those older data keys for which needed is true. That is given the
+// index above which the key has sealed no live entry.
+func (s *Sealer) Keeping(needed func(through uint64) bool) *Sealer {
+	r := *s
+	r.older, r.keys = nil, []*openKey{s.keys[0]}
+	for i, key := range s.older {
+		if needed(key.Through) {
+			r.older, r.keys = append(r.older, key), append(r.keys, s.keys[1+i])
+		}
+	}
+	return &r
+}

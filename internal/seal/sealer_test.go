@@ -45,10 +45,11 @@ func sealed(t testing.TB, s *seal.Sealer, entry raft.Log) *raft.Log {
 
 // This follows docs/format.md, and shares no code with the package.
 func TestSealedBytesAreAsDocumented(t *testing.T) {
-	s, le := newSealer(t).Allowing(true, 7), binary.LittleEndian
+	older, le := newSealer(t).With(seal.Progress{Mixed: true, PlainThrough: 7}), binary.LittleEndian
+	s := older.Succeeded(newSealer(t).For(9), 8)
 	ring := s.Encoded()
-	require.Len(t, ring, 68+32)
-	marker, dataKey := ring[:12], ring[68:]
+	require.Len(t, ring, 64+48+16*20+16*32+28)
+	marker, dataKey, slots, proof := ring[:12], ring[80:112], ring[112:432], ring[432:]
 	open := func(label string, sealed, bound []byte) string {
 		key, err := hkdf.Expand(sha256.New, dataKey, "lowtide "+label, 32)
 		require.NoError(t, err)
@@ -60,8 +61,12 @@ func TestSealedBytesAreAsDocumented(t *testing.T) {
 		require.NoError(t, err, label)
 		return string(plain)
 	}
-	require.Equal(t, "c16c7445 01000000 0700000000000000", fmt.Sprintf("%x %x %x", ring[:4], ring[12:16], ring[16:24]))
-	require.Empty(t, open("ring 0", ring[24:52], ring[:24]))
+	require.Equal(t, "c16c7445 07000000 0700000000000000 0200000000000000 0900000000000000", fmt.Sprintf(
+		"%x %x %x %x %x", ring[:4], ring[12:16], ring[16:24], ring[24:32], ring[32:40]))
+	require.Equal(t, "01000000 30000000", fmt.Sprintf("%x %x", ring[56:60], ring[60:64]))
+	require.EqualValues(t, 2, format.RingGeneration(ring))
+	require.Equal(t, le.AppendUint64(older.Encoded()[:12], 8), slots[:20])
+	require.Equal(t, string(older.Encoded()[80:112])+string(make([]byte, 15*32)), open("ring 0", proof, ring[:432]))
 
 	entry := sealed(t, s, raft.Log{Index: 3<<22 + 1, Term: 4, Type: raft.LogBarrier, Data: []byte("abc"), Extensions: []byte("xy"), AppendedAt: time.Unix(5, 6)})
 	require.Equal(t, le.AppendUint32(slices.Clone(marker), 7), entry.Data[:16])
@@ -99,13 +104,26 @@ func TestRangesThatShareACacheSlotKeepTheirOwnKeys(t *testing.T) {
 }
 
 func TestNoByteOfARingCanBeChanged(t *testing.T) {
-	ring := newSealer(t).Encoded()
+	ring := newSealer(t).Succeeded(newSealer(t), 1).Encoded()
 	for i := range ring {
 		changed := bytes.Clone(ring)
 		changed[i] ^= 1
 		_, err := seal.Unlock(changed, bare{})
 		require.Error(t, err, "byte %d", i)
 	}
+}
+
+func TestAFingerprintIsAsDocumented(t *testing.T) {
+	key := bytes.Repeat([]byte{1}, 32)
+	keys, err := seal.Static(key, make([]byte, 32))
+	require.NoError(t, err)
+	want, err := hkdf.Expand(sha256.New, key, "lowtide key fingerprint", 8)
+	require.NoError(t, err)
+	s, err := seal.NewSealer(keys)
+	require.NoError(t, err)
+	require.Equal(t, want, s.Encoded()[48:56])
+	require.Equal(t, fmt.Sprintf("%x", want), seal.FingerprintOf(keys).String())
+	require.Empty(t, seal.FingerprintOf(bare{}).String())
 }
 
 func TestWrappedKeyMustFitTheMetaFile(t *testing.T) {
@@ -127,12 +145,13 @@ func TestZeroRingHasSealedNothing(t *testing.T) {
 
 func FuzzRing(f *testing.F) {
 	f.Add(newSealer(f).Encoded())
-	f.Add(newSealer(f).Allowing(true, 9).Encoded())
+	f.Add(newSealer(f).Succeeded(newSealer(f), 9).Encoded())
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		_, decodeErr := seal.DecodeKeyRing(encoded)
 		if s, err := seal.Unlock(encoded, bare{}); err == nil {
 			require.NoError(t, decodeErr)
-			require.Equal(t, encoded, s.Encoded())
+			_, err = seal.Unlock(s.Encoded(), bare{})
+			require.NoError(t, err)
 		}
 	})
 }

@@ -7,7 +7,18 @@ import "fmt"
 const wrapLabel = "lowtide data key"
 
 // static wraps with its first cipher, and unwraps with any.
-type static []*Cipher
+type static struct {
+	ciphers     []*Cipher
+	fingerprint Fingerprint // of the first
+}
+
+// FingerprintOf returns the fingerprint of the key with which keys wraps. keys may be nil.
+func FingerprintOf(keys Wrapper) Fingerprint {
+	if s, ok := keys.(*static); ok {
+		return s.fingerprint
+	}
+	return Fingerprint{}
+}
 
 // Static returns a Wrapper that wraps with current, and unwraps with current or any
 // of previous. It keeps no reference to its arguments.
@@ -25,17 +36,22 @@ func Static(current []byte, previous ...[]byte) (Wrapper, error) {
 		if err != nil {
 			return nil, err
 		}
-		s = append(s, c)
+		s.ciphers = append(s.ciphers, c)
 	}
+	fingerprint, err := dataKeyOf(current).expand("key fingerprint", len(s.fingerprint))
+	if err != nil {
+		return nil, err
+	}
+	s.fingerprint = Fingerprint(fingerprint)
 	return &s, nil
 }
 
-func (s static) Wrap(dataKey []byte) ([]byte, error) {
-	return s[0].Seal(nil, dataKey, []byte(wrapLabel)), nil
+func (s *static) Wrap(dataKey []byte) ([]byte, error) {
+	return s.ciphers[0].Seal(nil, dataKey, []byte(wrapLabel)), nil
 }
 
-func (s static) Unwrap(wrapped []byte) ([]byte, error) {
-	for _, c := range s {
+func (s *static) Unwrap(wrapped []byte) ([]byte, error) {
+	for _, c := range s.ciphers {
 		if dataKey, err := c.Open(nil, wrapped, []byte(wrapLabel)); err == nil {
 			return dataKey, nil
 		}

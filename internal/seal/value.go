@@ -15,7 +15,7 @@ func (s *Sealer) SealValue(key string, value []byte) ([]byte, error) {
 	// Nothing counts the values that have been sealed, so each picks one of many ciphers.
 	// The choice is no secret, and need only be evenly spread.
 	number := rand.Uint32()
-	cipher, err := s.key.Derive("value", uint64(number))
+	cipher, err := s.keys[0].Derive("value", uint64(number))
 	if err != nil {
 		return nil, err
 	}
@@ -23,24 +23,29 @@ func (s *Sealer) SealValue(key string, value []byte) ([]byte, error) {
 	return cipher.Seal(header, value, []byte(key)), nil
 }
 
-// SealStoredValue is SealValue for a value that was read from the store. It returns nil if
-// that is as it should be already.
+// SealStoredValue is SealValue for a value that was read from the store, and is the caller's own.
+// It returns nil if that is under the current data key already.
 func (s *Sealer) SealStoredValue(key string, stored []byte) ([]byte, error) {
-	if format.IsRaftKey(key) || s.Sealed(stored) {
+	if format.IsRaftKey(key) || s.keyOf(stored) == 0 {
 		return nil, nil
 	}
-	return s.SealValue(key, stored)
+	value, err := s.OpenValue(key, stored)
+	if err != nil {
+		return nil, err
+	}
+	return s.SealValue(key, value)
 }
 
 // OpenValue returns what SealValue was given.
 func (s *Sealer) OpenValue(key string, stored []byte) ([]byte, error) {
-	switch sealed := s.Sealed(stored); {
-	case format.IsRaftKey(key), !sealed && s.Mixed:
+	dataKey := s.keyOf(stored)
+	switch {
+	case format.IsRaftKey(key), dataKey < 0 && s.Mixed:
 		return stored, nil
-	case !sealed:
+	case dataKey < 0:
 		return nil, errPlain
 	}
-	cipher, err := s.key.Derive("value", uint64(le.Uint32(stored[markerSize:])))
+	cipher, err := s.keys[dataKey].Derive("value", uint64(le.Uint32(stored[markerSize:])))
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@
 package crowd
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -70,6 +71,9 @@ type image struct {
 type run struct {
 	opts    lowtide.Options
 	writers int
+	// With opts.Keys, the store first takes some blocks under earlier, which may be nil. The crowd
+	// then works beside the encryption of those.
+	earlier lowtide.KeyWrapper
 	disk    *simdisk.Disk
 	store   *storetest.Store
 
@@ -119,14 +123,43 @@ func newRun(seed uint64) *run {
 	if rng.IntN(3) == 0 {
 		r.flushesLeft.Store(1 + rng.Int64N(blocksPerRun))
 	}
+	if seed%3 == 2 {
+		first, second := make([]byte, 32), bytes.Repeat([]byte{1}, 32)
+		r.opts.Keys, _ = lowtide.StaticKeys(second, first) // their length is right
+		if seed%2 == 1 {
+			r.earlier, _ = lowtide.StaticKeys(first)
+		}
+	}
 	return r
 }
 
+// open opens the store that the crowd works on.
+func (r *run) open(wrap func(vfs.File) vfs.File) (err error) {
+	env := storetest.Env{FS: slowDisk{r.disk, r, wrap}, Halt: storetest.Halt}
+	if r.opts.Keys != nil {
+		flushes := r.flushesLeft.Swap(0) // none fails before the crowd comes
+		defer r.flushesLeft.Store(flushes)
+		opts := r.opts
+		opts.Keys = r.earlier
+		r.store, err = storetest.Open(path, opts, env)
+		if err != nil {
+			return err
+		}
+		r.moveHold()
+		r.set(1)
+		for range blocksPerRun / 3 {
+			r.writeBlock()
+		}
+		r.do(r.begin(&r.syncs), "Close", r.close)
+	}
+	r.store, err = storetest.Open(path, r.opts, env)
+	return err
+}
+
 // work runs the crowd until the writers are done or the store has failed.
-func (r *run) work(wrap func(vfs.File) vfs.File) (err error) {
+func (r *run) work(wrap func(vfs.File) vfs.File) error {
 	r.disk.SetHook(r.beforeOperation)
-	r.store, err = storetest.Open(path, r.opts, storetest.Env{FS: slowDisk{r.disk, r, wrap}, Halt: storetest.Halt})
-	if err != nil {
+	if err := r.open(wrap); err != nil {
 		return err
 	}
 	r.moveHold()

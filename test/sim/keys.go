@@ -23,6 +23,9 @@ func (w *world) keys() lowtide.KeyWrapper {
 	}
 	secret := func(key uint64) []byte { return binary.BigEndian.AppendUint64(make([]byte, 24), key) }
 	keys, _ := lowtide.StaticKeys(secret(w.key), secret(w.storedKey)) // their length is right
+	if w.service {
+		return struct{ lowtide.KeyWrapper }{keys}
+	}
 	return keys
 }
 
@@ -35,8 +38,8 @@ func (w *world) sealOverhead() int64 {
 
 // checkSealed confirms that if the store claims to have nothing plain, no file on disk has.
 func (w *world) checkSealed(disk *simdisk.Disk) error {
-	if stats := w.store.Stats(); stats.Encrypted != (w.key != 0) {
-		return fmt.Errorf("the store reports Encrypted as %v with key %d", stats.Encrypted, w.key)
+	if stats := w.store.Stats(); (stats.DataKeys > 0) != (w.key != 0) || stats.Encrypted == stats.PlainFiles {
+		return fmt.Errorf("with key %d, the store reports %+v", w.key, stats)
 	} else if stats.PlainFiles {
 		return nil
 	}
@@ -53,10 +56,11 @@ func (w *world) checkSealed(disk *simdisk.Disk) error {
 	return nil
 }
 
-// checkPurged follows a Purge that had plain bytes to seal.
-func (w *world) checkPurged() error {
-	if stats := w.store.Stats(); stats.PlainFiles || stats.PlainEntries != 0 {
-		return errors.New("something is still plain after Purge")
+// checkResealed follows a step of the background work, or a Purge, that had something to seal.
+func (w *world) checkResealed(purged bool) error {
+	stats := w.store.Stats()
+	if purged && (stats.PlainFiles || stats.PlainEntries != 0 || stats.Rekeying || stats.DataKeys != 1) {
+		return errors.New("something is still plain, or under an older data key, after Purge")
 	}
 	return w.checkSealed(keepNone(w.disk))
 }

@@ -83,13 +83,15 @@ type run struct {
 const stepsPerSeed = 150
 
 // Seed runs the random work of one seed, and returns the first violation. Every
-// third seed encrypts, from the start or from some later Open, and changes its key.
+// third seed encrypts, from the start or from some later Open, and changes its key. Every
+// sixth does so through a key management service.
 func Seed(seed uint64, config Config) (Result, error) {
 	r := &run{Config: config}
 	return r.start(seed, func(w *world) error {
 		if w.taste = randomTaste(w.rng); seed%3 == 0 {
 			w.taste.keyOdds = 1 + w.rng.IntN(3)
 			w.taste.weights[reopening] += 4
+			w.service = seed%2 == 0
 		}
 		if err := w.do(w.randomOpen()); err != nil {
 			return err

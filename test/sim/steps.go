@@ -18,7 +18,8 @@ import (
 
 // open closes the store if it is open, and opens it with new options. lazy is
 // the sync policy, kib the segment size, and strict makes the disk act as Windows.
-// key turns encryption on or changes the key, and without it the key stays.
+// key turns encryption on or changes the key, and without it the key stays. From service on,
+// the key has no fingerprint, as with a key management service.
 func (w *world) open(s step) error {
 	if w.store != nil {
 		if err := w.close(); err != nil {
@@ -30,7 +31,7 @@ func (w *world) open(s step) error {
 		SegmentSize: int64(cmp.Or(s.args["kib"], 64)) << 10, Spares: cmp.Or(int(s.args["spares"]), -1),
 		MaxMappedBytes: int64(s.args["fewmaps"]), Retention: w.opts.Retention,
 	}
-	w.key = cmp.Or(s.args["key"], w.key)
+	w.key, w.service = cmp.Or(s.args["key"], w.key), w.service || s.has("service")
 	w.disk.SetStrict(s.has("strict"))
 	w.run.States-- // nothing has crashed
 	return w.restart(crash{})
@@ -278,7 +279,8 @@ func (w *world) snapshot(s step) error {
 
 // clean runs a periodic pass, or Purge.
 func (w *world) clean(s step) error {
-	erase, seals := w.opts.Retention.Erase, s.verb == "purge" && w.key != 0 && w.store.Stats().PlainFiles
+	stats := w.store.Stats()
+	erase, seals := w.opts.Retention.Erase, w.key != 0 && (stats.PlainFiles || stats.Rekeying || stats.DataKeys > 1)
 	e := effect{byRules: []logState{w.rules().apply(w.model.log())}, wipesBelow: w.rules().barrier(w.model.log()), needsRoom: erase || seals}
 	return w.call(e, func() error {
 		if s.verb == "purge" {
@@ -288,7 +290,7 @@ func (w *world) clean(s step) error {
 	}, func() error {
 		w.model.recorded()
 		if seals {
-			if err := w.checkPurged(); err != nil {
+			if err := w.checkResealed(s.verb == "purge"); err != nil {
 				return err
 			}
 		}

@@ -49,6 +49,7 @@ type world struct {
 
 	key       uint64 // the current one, or zero for none
 	storedKey uint64 // that of the last Open which succeeded
+	service   bool   // the store cannot tell one key from another
 
 	created  bool   // an Open has succeeded
 	full     bool   // the disk has little room or none

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -116,6 +117,9 @@ func TestWrongOrMissingKeyChangesNothing(t *testing.T) {
 	}
 }
 
+// envelopeOf returns the wrapped data key in a ring.
+func envelopeOf(ring []byte) string { return string(ring[64:][:binary.LittleEndian.Uint32(ring[60:])]) }
+
 func TestWritableOpenChangesTheKey(t *testing.T) {
 	path := sealedStore(t)
 	require.NoError(t, openStore(t, path, lowtide.Options{Keys: keysOf(t, 2, 1), ReadOnly: true}).Close())
@@ -125,7 +129,7 @@ func TestWritableOpenChangesTheKey(t *testing.T) {
 	store := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{})
 	ring := store.Inside.Log.Meta().KeyRing()
 	require.NoError(t, store.Close())
-	oldEnvelope := string(ring[len(ring)-40:])
+	oldEnvelope := envelopeOf(ring)
 	require.Len(t, filesWith(t, path, oldEnvelope), 2)
 
 	require.NoError(t, openStore(t, path, withKeys(keysOf(t, 2, 1))).Close())
@@ -157,7 +161,7 @@ func TestAShorterWrappedKeyLeavesNothingOfTheOld(t *testing.T) {
 	ring := store.Inside.Log.Meta().KeyRing()
 	require.NoError(t, store.Close())
 	require.NoError(t, openStore(t, path, withKeys(labelled{keysOf(t, 2, 1), "short"})).Close())
-	require.Empty(t, filesWith(t, path, string(ring[len(ring)-16:])))
+	require.Empty(t, filesWith(t, path, envelopeOf(ring)[440:]))
 }
 
 // service is a KeyWrapper that counts its calls, and can refuse to wrap.
@@ -241,7 +245,7 @@ func TestPurgeEncryptsTheRestAndKeepsAgesMarksAndHolds(t *testing.T) {
 		return stored
 	}
 	before, agesBefore := store.Stats(), ages()
-	require.Equal(t, []any{true, uint64(171), true}, []any{before.Encrypted, before.PlainEntries, before.PlainFiles})
+	require.Equal(t, []any{false, uint64(171), true}, []any{before.Encrypted, before.PlainEntries, before.PlainFiles})
 	requireEntries(t, store.Store, 230, 420, 1000)
 
 	require.NoError(t, store.Purge(t.Context()))
@@ -381,7 +385,7 @@ func TestKeysAppearInNoLogLineErrorStatsOrFile(t *testing.T) {
 	require.NoError(t, errors.Join(store.Purge(t.Context()), store.Verify(t.Context())))
 	stats := store.Stats()
 	require.NoError(t, store.Close())
-	require.Contains(t, said.String(), "stays plain until Purge")
+	require.Contains(t, said.String(), "in the background")
 
 	_, missing := lowtide.Open(path, withKeys(nil))
 	_, wrong := lowtide.Open(path, withKeys(keysOf(t, 'w')))

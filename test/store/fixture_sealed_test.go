@@ -34,12 +34,12 @@ func TestSealedFixtureOpensWhole(t *testing.T) {
 	path := storePath(t)
 	require.NoError(t, os.CopyFS(path, os.DirFS(sealedFixture)))
 	for i, opts := range []lowtide.Options{{ReadOnly: true, Keys: keysOf(t, 1)}, {Keys: keysOf(t, 2, 1)}, {Keys: keysOf(t, 2)}} {
-		store := openIn(t, path, opts, storetest.Env{})
+		store := openIn(t, path, opts, storetest.Env{Manual: true})
 		requireWhole(t, store, sealedFixtureEntries(), 1<<33)
 		keys, err := store.Keys()
 		require.NoError(t, err)
 		require.Equal(t, map[string][]byte{"before": []byte("plain"), "after": []byte("sealed"), "LastVoteCand": []byte("a")}, keys)
-		require.Equal(t, format.FlagSealed, store.Flags())
+		require.Equal(t, format.FlagSealed, store.Flags()&^format.FlagDataKeys)
 		require.Equal(t, []uint64{3, 3, 0}[i], store.Stats().PlainEntries)
 		if !opts.ReadOnly {
 			require.NoError(t, store.Purge(t.Context()))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
 // stored is what someone without the key can read of a store, and build another from.
@@ -49,10 +50,10 @@ func (s stored) rebuild(t testing.TB) string {
 func openChanged(t *testing.T, path string, change func(*stored)) *lowtide.Store {
 	s := storedForm(t, path)
 	change(&s)
-	store, err := lowtide.Open(s.rebuild(t), withKeys(keysOf(t, 1)))
+	store, err := private.Open(s.rebuild(t), withKeys(keysOf(t, 1)), private.Env{Manual: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
-	return store
+	return store.API.(*lowtide.Store)
 }
 
 func TestEncryptedStoreIsCopiedWithoutItsKey(t *testing.T) {
@@ -120,21 +121,21 @@ func TestChangedValuesAreRefused(t *testing.T) {
 
 func TestRingThatWasChangedToAllowPlainIsRefused(t *testing.T) {
 	s := storedForm(t, sealedStore(t))
-	s.KeyRing[12], s.KeyRing[16] = 1, 5
+	s.KeyRing[12], s.KeyRing[16] = s.KeyRing[12]|1, 5
 	_, err := lowtide.Open(s.rebuild(t), withKeys(keysOf(t, 1)))
 	require.ErrorIs(t, err, lowtide.ErrCorrupt)
 }
 
 func TestPlainIsAcceptedOnlyWhereItCanHaveBeenWritten(t *testing.T) {
 	path := plainStore(t)
-	store := openStore(t, path, withKeys(keysOf(t, 1)))
+	store := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{Manual: true})
 	require.NoError(t, store.StoreLog(entryAt(401, 1000)))
 	plant := func(s *stored) { s.entries[199], s.entries[200], s.Keys["a"] = entryAt(400, 1), entryAt(401, 1), nil }
 
 	mixed := openChanged(t, path, plant)
 	require.NoError(t, mixed.GetLog(400, new(raft.Log)))
 	require.ErrorIs(t, mixed.GetLog(401, new(raft.Log)), lowtide.ErrCorrupt)
-	require.NoError(t, mixed.Purge(t.Context()))
+	require.ErrorIs(t, mixed.Purge(t.Context()), lowtide.ErrCorrupt)
 	require.ErrorIs(t, mixed.GetLog(401, new(raft.Log)), lowtide.ErrCorrupt, "Purge must not seal what was planted")
 
 	require.NoError(t, store.Purge(t.Context()))

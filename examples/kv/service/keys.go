@@ -1,7 +1,6 @@
 package service
 
 import (
-	"context"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
@@ -56,17 +55,4 @@ func readKey(path string) ([]byte, error) {
 		}
 	}
 	return nil, errors.New("a key file must hold 32 bytes: raw, in hexadecimal or in base64")
-}
-
-// encryptTheRest encrypts what the log held before the node was given a key. If that fails,
-// the next start tries again.
-func (n *node) encryptTheRest(ctx context.Context) {
-	if stats := n.raft.Store.Stats(); !stats.Encrypted || !stats.PlainFiles {
-		return
-	}
-	if err := n.raft.Store.Purge(ctx); err == nil {
-		n.logger.Info("the whole log is encrypted now")
-	} else if ctx.Err() == nil {
-		n.logger.Error("part of the log is still plain", "error", err)
-	}
 }

@@ -90,7 +90,6 @@ func run(ctx context.Context, cfg config, out io.Writer) (err error) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stop()
-	background.Go(func() { n.encryptTheRest(ctx) })
 
 	fmt.Fprintf(out, "serving %s with raft at %s\n", n.url, transport.LocalAddr())
 	return serveHTTP(ctx, listener, n.routes(metricsHandler))

@@ -1,0 +1,130 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+)
+
+// Chore is long work on a store, in steps that are each short. The pool runs them as a job of
+// its own, which has nothing to reclaim, so the passes of all stores come first.
+type Chore interface {
+	// Due reports whether there is a step to take. It does no I/O, and takes no lock.
+	Due() bool
+	// Erases reports whether files must be removed for now, and not recycled.
+	Erases() bool
+	// Step runs under the pass lock, once the files that earlier steps emptied are gone.
+	Step() error
+}
+
+type choreState struct {
+	member  *member       // nil until Start
+	appends atomic.Uint64 // since Open
+	failure atomic.Value  // a string
+
+	// Only pooledStep uses these.
+	lastStep    time.Time
+	appendsThen uint64 // as that step began
+}
+
+const (
+	// restAppends is how many appends lie between two steps. A step delays one or two, and that
+	// must be well under one in a hundred.
+	restAppends = 500
+	// A store that has had no append for restIdle rests no longer, and none does for over restLimit.
+	restIdle  = time.Second
+	restLimit = 10 * time.Second
+
+	restPoll = 10 * time.Millisecond
+	// pinPoll is how often a chore looks whether a backup has let go of its files.
+	pinPoll = time.Second
+)
+
+// rested reports whether the next step may begin, given the appends and the time since the
+// last one, and the time since the last append.
+func rested(appends uint64, sinceStep, idle time.Duration) bool {
+	return appends == 0 || appends >= restAppends || idle >= restIdle || sinceStep >= restLimit
+}
+
+func (k *Keeper) choreDue() bool { return k.config.Chore != nil && k.config.Chore.Due() }
+
+// wakeChore starts a chore that has become due. One that has failed waits for its timer.
+func (k *Keeper) wakeChore() {
+	if failure, _ := k.chore.failure.Load().(string); failure == "" && k.choreDue() {
+		k.chore.member.Wake()
+	}
+}
+
+// RunChore takes the chore's steps now, with no rest, until it is done or enough returns true.
+func (k *Keeper) RunChore(ctx context.Context, enough func() bool) (err error) {
+	for err == nil && k.choreDue() && !enough() {
+		err = ctx.Err()
+		if err == nil {
+			_, err = k.step(unlimited)
+		}
+	}
+	k.wakeChore()
+	return err
+}
+
+// pooledStep is the step that the pool runs.
+func (k *Keeper) pooledStep(permit Permit) result {
+	appends := k.chore.appends.Load()
+	switch {
+	case !k.choreDue():
+		return result{Quiet: true}
+	case !permit.InWindow || k.noSpace.Load():
+		return result{}
+	case !rested(appends-k.chore.appendsThen, time.Since(k.chore.lastStep), k.journal.Idle()):
+		return result{After: restPoll}
+	}
+	outcome, err := k.step(permit)
+	switch {
+	case k.journal.Writable() != nil:
+		outcome.Quiet = true
+	case errors.Is(err, errStillInUse):
+		outcome.After = pinPoll
+	case err != nil:
+		outcome.Failed = true
+		k.config.Logger.Warn("encrypting in the background failed, and will be tried again", "error", err)
+	case !outcome.Quiet:
+		outcome.After = time.Nanosecond
+	}
+	if !outcome.Quiet {
+		k.chore.lastStep, k.chore.appendsThen = time.Now(), appends
+	}
+	return outcome
+}
+
+// step removes the files that the chore has emptied, so that the log never needs room twice, and
+// takes its next step. It is Quiet if there was none to take, or the pace refused.
+func (k *Keeper) step(permit Permit) (outcome result, err error) {
+	k.passMu.Lock()
+	defer k.passMu.Unlock()
+	if err := k.journal.Writable(); err != nil || !k.choreDue() {
+		return result{Quiet: true}, err
+	}
+	files, chore := k.journal.Allocator, k.config.Chore
+	files.StopRecycling(chore.Erases())
+	err = k.journal.Recycle()
+	if err == nil {
+		outcome.Freed, err = files.Trim(false, func(bytes int64) bool {
+			outcome.Quiet = !permit.Allow(bytes)
+			return !outcome.Quiet
+		})
+		k.freedBytes.Add(uint64(outcome.Freed))
+	}
+	if err == nil && !outcome.Quiet {
+		err = k.journal.StopIfFailed(chore.Step())
+	}
+	files.StopRecycling(chore.Erases())
+	k.member.Changed()
+
+	var failure string
+	if err != nil && !errors.Is(err, errStillInUse) && k.config.Life.Err() == nil {
+		failure = "encrypting: " + err.Error()
+	}
+	k.chore.failure.Store(failure)
+	return outcome, err
+}

@@ -1,0 +1,318 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
+)
+
+// opaque hides a key's fingerprint, as a key management service does.
+func opaque(keys lowtide.KeyWrapper) lowtide.KeyWrapper { return labelled{keys, "service"} }
+
+func ringOf(store *storetest.Store) []byte { return store.Inside.Log.Meta().KeyRing() }
+
+// markerOf returns how all begins that the store's newest data key seals.
+func markerOf(store *storetest.Store) []byte { return ringOf(store)[:12] }
+
+func diskHas(t *testing.T, disk *simdisk.Disk, has func([]byte) bool) bool {
+	for _, name := range disk.Files(simPath) {
+		data, err := disk.ReadFile(name)
+		require.NoError(t, err)
+		if has(data) {
+			return true
+		}
+	}
+	return false
+}
+
+// diskWith returns a disk with a closed store that has a value, and entries 1 to last of 1000 bytes.
+func diskWith(t *testing.T, keys lowtide.KeyWrapper, last uint64) (disk *simdisk.Disk, ring []byte) {
+	disk = simdisk.New()
+	store := openSim(t, disk, withKeys(keys))
+	appendEach(t, store, 1, last, 1000)
+	require.NoError(t, errors.Join(store.Set([]byte("a"), []byte("<old>")), store.Close()))
+	return disk, ringOf(store)
+}
+
+// running opens the store on disk with its background work.
+func running(t *testing.T, disk *simdisk.Disk, keys lowtide.KeyWrapper, cleaner *lowtide.Cleaner) *storetest.Store {
+	opts := withKeys(keys)
+	opts.Cleaner = cleaner
+	return openIn(t, simPath, opts, storetest.Env{FS: disk})
+}
+
+// opensEntry reports whether someone with a ring and its key can read an entry of store.
+func opensEntry(t *testing.T, ring []byte, keys lowtide.KeyWrapper, store *storetest.Store, index uint64) bool {
+	sealer, err := seal.Unlock(ring, keys)
+	require.NoError(t, err)
+	var entry raft.Log
+	require.NoError(t, store.Inside.Log.Read(index, &entry))
+	copy(entry.Data, ring[:12]) // a marker is no obstacle
+	return sealer.OpenEntry(&entry) == nil
+}
+
+func TestAPlainStoreIsEncryptedWithNoCallAtTheCleanersPace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, _ := diskWith(t, nil, 4000)
+		cleaner := lowtide.NewCleaner(lowtide.CleanerOptions{Workers: 1, DeleteBytesPerSecond: 64 << 10})
+		store := running(t, disk, keysOf(t, 1), cleaner)
+		other := newRig(t, lowtide.Options{Cleaner: cleaner})
+		other.add(700)
+		other.compact(690)
+
+		idleFor(40 * time.Second)
+		stats := store.Stats()
+		require.Positive(t, other.Stats().FreedBytes, "the other store is cleaned meanwhile")
+		require.Equal(t, 2, cleaner.Stats().Stores)
+		require.False(t, stats.Encrypted)
+		require.InDelta(t, 2000, stats.PlainEntries, 1500)
+
+		idleFor(3 * time.Minute)
+		require.True(t, store.Stats().Encrypted)
+		require.False(t, diskHas(t, disk, plainBytes.Match))
+		requireEntries(t, store.Store, 1, 4000, 1000)
+		requireValue(t, store.Store, "a", "<old>")
+		require.NoError(t, other.Close())
+	})
+}
+
+func TestBackgroundEncryptionWaitsForABackupAndThenFinishes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, _ := diskWith(t, nil, 300)
+		window := lowtide.Window{Start: time.Hour, End: 3 * time.Hour, Location: time.UTC}
+		store := running(t, disk, keysOf(t, 1), lowtide.NewCleaner(lowtide.CleanerOptions{Window: window}))
+		backup, err := store.Inside.Stored()
+		require.NoError(t, err)
+		idleFor(time.Minute)
+		require.EqualValues(t, 300, store.Stats().PlainEntries, "outside the window")
+
+		idleFor(time.Hour)
+		stats := store.Stats()
+		require.Equal(t, []any{uint64(0), true, false, ""}, []any{stats.PlainEntries, stats.PlainFiles, stats.Encrypted, stats.PassFailure})
+		require.NoError(t, backup.Walk(1, 300, func(entry *raft.Log, _ time.Time) error {
+			require.Equal(t, entryAt(entry.Index, 1000), entry)
+			return nil
+		}))
+		backup.Release()
+		idleFor(time.Minute)
+		require.True(t, store.Stats().Encrypted)
+		require.False(t, diskHas(t, disk, plainBytes.Match))
+	})
+}
+
+func TestBackgroundEncryptionMeetsFewAppends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, _ := diskWith(t, nil, 6000)
+		store := running(t, disk, keysOf(t, 1), nil)
+		steps := map[uint64]bool{}
+		for index := uint64(6001); index <= 7200; index++ {
+			appendEach(t, store, index, index, 10)
+			idleFor(time.Millisecond)
+			steps[store.Stats().PlainEntries] = true
+		}
+		require.Len(t, steps, 3, "one step at Open, and one after every 500 appends")
+		idleFor(2 * time.Second)
+		require.True(t, store.Stats().Encrypted)
+	})
+}
+
+func TestBackgroundEncryptionReportsAFailureAndGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, _ := diskWith(t, nil, 300)
+		disk.SetCapacity(disk.Used())
+		store := running(t, disk, keysOf(t, 1), nil)
+		idleFor(time.Second)
+		require.Contains(t, store.Stats().PassFailure, "encrypting")
+		disk.SetCapacity(1 << 30)
+		idleFor(10 * time.Minute)
+		require.True(t, store.Stats().Encrypted)
+		require.Empty(t, store.Stats().PassFailure)
+	})
+}
+
+func TestAChangeOfKeyLeavesNothingUnderTheOldDataKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, oldRing := diskWith(t, keysOf(t, 1), 300)
+		store := openSim(t, disk, withKeys(keysOf(t, 2, 1)))
+		appendEach(t, store, 301, 301, 1000)
+		require.True(t, opensEntry(t, oldRing, keysOf(t, 1), store, 300))
+		require.False(t, opensEntry(t, oldRing, keysOf(t, 1), store, 301))
+		stats := store.Stats()
+		require.Equal(t, []any{true, true, 2, uint64(300)}, []any{stats.Encrypted, stats.Rekeying, stats.DataKeys, stats.OlderKeyEntries})
+		require.NoError(t, store.Close())
+
+		store = running(t, disk, keysOf(t, 2), nil)
+		idleFor(time.Second)
+		stats = store.Stats()
+		require.Equal(t, []any{false, 1, uint64(0)}, []any{stats.Rekeying, stats.DataKeys, stats.OlderKeyEntries})
+		require.False(t, diskHas(t, disk, func(data []byte) bool { return bytes.Contains(data, oldRing[:12]) }))
+		requireEntries(t, store.Store, 1, 301, 1000)
+		requireValue(t, store.Store, "a", "<old>")
+	})
+}
+
+func TestCopiesOfAStoreShareNoDataKeyForWhatTheyWrite(t *testing.T) {
+	original, keys := storedForm(t, sealedStore(t)), keysOf(t, 1)
+	var copies []*storetest.Store
+	for range 2 {
+		store := openIn(t, original.rebuild(t), withKeys(keys), storetest.Env{Manual: true})
+		appendEach(t, store, 6, 6, 100)
+		require.False(t, opensEntry(t, original.KeyRing, keys, store, 6))
+		require.True(t, store.Stats().Rekeying)
+		copies = append(copies, store)
+	}
+	require.True(t, opensEntry(t, ringOf(copies[0]), keys, copies[0], 6))
+	require.False(t, opensEntry(t, ringOf(copies[0]), keys, copies[1], 6))
+}
+
+func TestARestartWithTheSameStaticKeyKeepsTheDataKey(t *testing.T) {
+	disk, ring := diskWith(t, keysOf(t, 1), 3)
+	store := openSim(t, disk, withKeys(keysOf(t, 1, 2)))
+	require.Equal(t, ring[:12], markerOf(store))
+	require.False(t, store.Stats().Rekeying)
+}
+
+func TestAServicesOlderDataKeyGoesWithItsLastEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keys := opaque(keysOf(t, 1))
+		disk, oldRing := diskWith(t, keys, 100)
+		store := running(t, disk, keys, nil)
+		appendEach(t, store, 101, 110, 1000)
+		require.False(t, opensEntry(t, oldRing, keys, store, 101))
+		require.NoError(t, store.DeleteRange(1, 99))
+		idleFor(time.Minute)
+		require.Equal(t, 2, store.Stats().DataKeys)
+		require.True(t, opensEntry(t, oldRing, keys, store, 100), "a restart alone rewrites no entry")
+
+		require.NoError(t, store.DeleteRange(100, 100))
+		idleFor(time.Minute)
+		require.Equal(t, 1, store.Stats().DataKeys)
+		requireEntries(t, store.Store, 101, 110, 1000)
+		requireValue(t, store.Store, "a", "<old>")
+	})
+}
+
+func TestDataKeysStayFewOverManyRestartsWithNoTimeToWork(t *testing.T) {
+	restarts, keys := uint64(2000), opaque(keysOf(t, 1))
+	if testing.Short() {
+		restarts = 100
+	}
+	disk, ring := diskWith(t, keys, 0)
+	for index := uint64(1); index <= restarts; index++ {
+		store, err := storetest.Open(simPath, withKeys(keys), storetest.Env{FS: disk, Manual: true})
+		require.NoError(t, err)
+		appendEach(t, store, index, index, 20)
+		require.False(t, opensEntry(t, ring, keys, store, index))
+		require.LessOrEqual(t, store.Stats().DataKeys, 17)
+		require.Len(t, ringOf(store), len(ring), "a new data key needs no space")
+		ring = ringOf(store)
+		require.NoError(t, store.Close())
+	}
+	store := openSim(t, disk, withKeys(keys))
+	requireEntries(t, store.Store, 1, restarts, 20)
+	requireValue(t, store.Store, "a", "<old>")
+}
+
+func TestAFullDiskStopsNeitherOpenNorTheNewDataKey(t *testing.T) {
+	keys := opaque(keysOf(t, 1))
+	disk, ring := diskWith(t, keys, 300)
+	for range 20 {
+		disk.SetCapacity(disk.Used())
+		store := openSim(t, disk, withKeys(keys))
+		require.NotEqual(t, ring[:12], markerOf(store))
+		ring = ringOf(store)
+		require.NoError(t, store.Close())
+	}
+	disk.SetCapacity(1 << 30)
+	store := openSim(t, disk, withKeys(keys))
+	require.Equal(t, 2, store.Stats().DataKeys)
+	requireEntries(t, store.Store, 1, 300, 1000)
+}
+
+func TestReaderBesideAWriterThatTakesANewDataKey(t *testing.T) {
+	path, keys := plainStore(t), opaque(keysOf(t, 1))
+	store := openStore(t, path, withKeys(keys))
+	require.NoError(t, errors.Join(store.Purge(t.Context()), store.Close()))
+	reader := openStore(t, path, lowtide.Options{ReadOnly: true, Keys: keys})
+	store = openStore(t, path, withKeys(keys))
+	require.NoError(t, store.Purge(t.Context()))
+
+	requireValue(t, reader, "a", "<new>")
+	requireEntries(t, reader, 201, 400, 1000)
+	_, err := private.Of(reader).Stored()
+	require.ErrorIs(t, err, errs.ErrChanged, "a copy would lack the new data key")
+}
+
+func TestAnOldCopyOfMetaDoesNotLoseTheNewestDataKey(t *testing.T) {
+	path, keys := storePath(t), opaque(keysOf(t, 1))
+	require.NoError(t, openStore(t, path, withKeys(keys)).Close())
+	old := readFiles(t, path)[format.MetaName]
+	store := openIn(t, path, withKeys(keys), storetest.Env{Manual: true})
+	require.NoError(t, errors.Join(store.Set([]byte("a"), []byte("kept")), store.Close()))
+	require.NoError(t, os.WriteFile(filepath.Join(path, format.MetaName), old, 0o600))
+	requireValue(t, openStore(t, path, withKeys(keys)), "a", "kept")
+}
+
+func TestAWrongKeyIsToldWhichKeyIsNeeded(t *testing.T) {
+	path := sealedStore(t)
+	store := openStore(t, path, lowtide.Options{ReadOnly: true, Keys: keysOf(t, 1)})
+	needed := store.Stats().KeyFingerprint
+	require.Len(t, needed, 16)
+	for _, keys := range []lowtide.KeyWrapper{nil, keysOf(t, 2)} {
+		_, err := lowtide.Open(path, withKeys(keys))
+		require.ErrorContains(t, err, "needs the key with fingerprint "+needed)
+	}
+}
+
+// This store has entries 1 to 3 and a value under each of three data keys. The last is wrapped by
+// the key of 32 bytes of 3. Like the other fixtures, it is never written again.
+var (
+	dataKeysFixture      = filepath.Join("testdata", "format-1-data-keys")
+	writeDataKeysFixture = flag.Bool("write-data-keys-fixture", false, "write the store with several data keys in testdata")
+)
+
+func TestDataKeysFixtureOpensWhole(t *testing.T) {
+	path := storePath(t)
+	require.NoError(t, os.CopyFS(path, os.DirFS(dataKeysFixture)))
+	for i, readOnly := range []bool{true, false, true} {
+		store := openIn(t, path, lowtide.Options{ReadOnly: readOnly, Keys: keysOf(t, 3)}, storetest.Env{Manual: true})
+		requireEntries(t, store.Store, 1, 3, 20)
+		for _, key := range []string{"1", "2", "3"} {
+			requireValue(t, store.Store, key, "value "+key)
+		}
+		require.Equal(t, format.FlagSealed|format.FlagDataKeys, store.Flags())
+		require.Equal(t, []int{3, 3, 1}[i], store.Stats().DataKeys)
+		if !readOnly {
+			require.NoError(t, store.Purge(t.Context()))
+		}
+		require.NoError(t, errors.Join(store.Verify(t.Context()), store.Close()))
+	}
+}
+
+func TestWriteDataKeysFixture(t *testing.T) {
+	if !*writeDataKeysFixture {
+		t.Skip("it runs only with -write-data-keys-fixture")
+	}
+	require.NoError(t, os.Mkdir(dataKeysFixture, 0o755), "a fixture is never overwritten")
+	for n := byte(1); n <= 3; n++ {
+		store := openIn(t, dataKeysFixture, withKeys(keysOf(t, n, n-1)), storetest.Env{Manual: true})
+		key := string('0' + n)
+		require.NoError(t, errors.Join(store.StoreLog(entryAt(uint64(n), 20)), store.Set([]byte(key), []byte("value "+key)), store.Close()))
+	}
+}
