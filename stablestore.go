@@ -2,7 +2,6 @@ package lowtide
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -28,7 +27,7 @@ func (s *Store) Set(key, value []byte) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
-	stored, err := s.storedValue(string(key), value)
+	stored, err := s.storedValue(string(key), s.log.Meta().Flags().TurnTerm(string(key), value))
 	if err != nil {
 		return errs.Wrap(err)
 	}
@@ -64,12 +63,15 @@ func (s *Store) Get(key []byte) ([]byte, error) {
 	if errors.Is(err, ErrKeyNotFound) {
 		return nil, ErrKeyNotFound // as it is, since raft compares its text
 	}
-	return value, s.readError(err)
+	return s.log.Meta().Flags().TurnTerm(string(key), value), s.readError(err)
 }
 
-// SetUint64 is Set with value as 8 big-endian bytes.
+// SetUint64 is Set with value as 8 big-endian bytes. In a store that was migrated from
+// raft-wal they are little-endian, as they were there.
 func (s *Store) SetUint64(key []byte, value uint64) error {
-	return s.Set(key, binary.BigEndian.AppendUint64(nil, value))
+	var number [8]byte
+	s.log.Meta().Flags().ByteOrder().PutUint64(number[:], value)
+	return s.Set(key, number[:])
 }
 
 // GetUint64 returns what SetUint64 stored, or ErrKeyNotFound. If raft's term is missing
@@ -85,5 +87,5 @@ func (s *Store) GetUint64(key []byte) (uint64, error) {
 	if len(value) != 8 {
 		return 0, errs.Wrap(fmt.Errorf("the value of key %q has %d bytes, and a number has 8", key, len(value)))
 	}
-	return binary.BigEndian.Uint64(value), nil
+	return s.log.Meta().Flags().ByteOrder().Uint64(value), nil
 }

@@ -1,5 +1,5 @@
 // Package migrate moves a node's log and stable keys between raft-boltdb and
-// lowtide, and into lowtide from any other store.
+// lowtide, and into lowtide from raft-wal or any other store.
 //
 // Every migration locks its source, checks for room, builds a copy beside the
 // path, reads the copy back to compare every entry and key, and only then swaps
@@ -32,9 +32,18 @@ import (
 
 // FromBolt replaces the file that raft-boltdb v1 or v2 wrote at path with a
 // lowtide store. It returns nil if path is a store already. A damaged file gives
-// lowtide.ErrCorrupt, and too little room lowtide.ErrNoSpace.
+// lowtide.ErrCorrupt, and too little room lowtide.ErrNoSpace. A file that also has
+// the program's own buckets is refused without Options.LeaveBuckets.
 func FromBolt(ctx context.Context, path string, opts Options) error {
 	return wrap(newJob(ctx, path, opts).fromBolt())
+}
+
+// FromWAL replaces the directory that raft-wal wrote at path with a lowtide store, whose Get
+// and GetUint64 give what raft-wal's gave for every key that is set. A program that still opens
+// path with raft-wal then fails. It returns nil if path is a store already. Damage gives
+// lowtide.ErrCorrupt, and a custom codec errors.ErrUnsupported.
+func FromWAL(ctx context.Context, path string, opts Options) error {
+	return wrap(newJob(ctx, path, opts).fromWAL())
 }
 
 // ToBolt replaces the lowtide store at path with a raft-boltdb file, in the time
@@ -131,6 +140,11 @@ func (j *job) fromBolt() error {
 	if err := file.Alone(); err != nil {
 		return err
 	}
+	if len(file.Foreign) > 0 && !j.opts.LeaveBuckets {
+		return fmt.Errorf("%s also has buckets that raft-boltdb did not make, and a store has no place for them: %q. "+
+			"Move their data elsewhere, or leave them behind in the old file with the option LeaveBuckets "+
+			"or \"lowtide migrate %s --leave-buckets\"", j.path, file.Foreign, errs.ShellWord(j.path))
+	}
 	if len(file.Foreign) > 0 {
 		j.logger.Warn("buckets that raft-boltdb did not make stay behind in the old file", "buckets", file.Foreign)
 	}
@@ -149,6 +163,35 @@ func (j *job) fromBolt() error {
 	return nil
 }
 
+func (j *job) fromWAL() error {
+	var src *offline.Source
+	err := j.await(func() (err error) {
+		if storedir.IsWAL(j.fs, j.path) {
+			src, err = offline.OpenWAL(j.fs, j.path, true)
+			return err
+		}
+		return storedir.Check(j.fs, j.path)
+	})
+	if err != nil || src == nil {
+		return err
+	}
+	defer src.Close()
+	if err := src.LastCheck(); err != nil {
+		return err
+	}
+	done, err := j.run(src, j.newStore(), true)
+	if err != nil || j.opts.DryRun {
+		return err
+	}
+	j.logger.Info("migrated to lowtide; putting the old directory back would undo votes",
+		"path", j.path, "entries", done.Entries, "kept", done.Kept)
+	if j.opts.KeyWrapper != nil {
+		j.logger.Warn("the new store is encrypted, but the old directory is still plain: remove it once the node runs",
+			"kept", done.Kept)
+	}
+	return nil
+}
+
 func (j *job) toBolt() error {
 	var src *offline.Source
 	err := j.await(func() (err error) {
@@ -162,6 +205,9 @@ func (j *job) toBolt() error {
 		return err
 	}
 	defer src.Close()
+	if err := src.MakeBigEndian(j.opts.Keys, j.opts.Uint64Keys); err != nil {
+		return err
+	}
 	for _, hold := range src.Holds {
 		j.logger.Warn("raft-boltdb has no holds, so the export leaves this one out", "hold", hclog.Quote(hold.Name))
 	}
@@ -233,8 +279,8 @@ func (j *job) await(try func() error) error {
 }
 
 // fileOrDir is what every swap of a migration changes.
-func (j *job) fileOrDir() (is struct{ file, dir bool }) {
+func (j *job) fileOrDir() (is struct{ file, dir, wal bool }) {
 	info, err := j.fs.Stat(j.path)
-	is.file, is.dir = err == nil && !info.Dir, info.Dir
+	is.file, is.dir, is.wal = err == nil && !info.Dir, info.Dir, storedir.IsWAL(j.fs, j.path)
 	return is
 }

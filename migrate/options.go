@@ -16,8 +16,8 @@ type Options struct {
 	LockTimeout time.Duration
 	// SegmentSize is lowtide.Options.SegmentSize, for the store that is made.
 	SegmentSize int64
-	// KeyWrapper is lowtide.Options.Keys. FromBolt and FromStores encrypt the store that
-	// they make with it, and their source stays plain. ToBolt needs it to read an
+	// KeyWrapper is lowtide.Options.Keys. The store that a migration makes is
+	// encrypted with it, and the source stays plain. ToBolt needs it to read an
 	// encrypted store, and writes a plain file.
 	KeyWrapper lowtide.KeyWrapper
 	// Logger is told of the start, the end, and what stays behind. With nil, only
@@ -35,9 +35,15 @@ type Options struct {
 	// entry is recorded, and a store with none recorded is exported in the old one.
 	TimeFormat TimeFormat
 
+	// LeaveBuckets lets FromBolt migrate a file that also has buckets of the program's own.
+	// They stay in the old file, where the program does not look for them.
+	LeaveBuckets bool
+
 	// Keys and Uint64Keys name the stable keys that FromStores copies besides
 	// raft's own, since a raft.StableStore cannot list them. Uint64Keys are those
 	// set with SetUint64: stores differ in the bytes that they make of a number.
+	// For that reason ToBolt needs one or the other to name each key with a value of
+	// 8 bytes, if the store came from raft-wal.
 	Keys, Uint64Keys []string
 }
 

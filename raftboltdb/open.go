@@ -50,6 +50,9 @@ type Options struct {
 	// migration. With none set, the store logs to standard error, as raft does;
 	// hclog.NewNullLogger silences it.
 	Lowtide lowtide.Options
+	// LeaveBuckets is migrate.Options.LeaveBuckets. Without it, a bolt file that also has
+	// buckets of the program's own is refused.
+	LeaveBuckets bool
 }
 
 // NewBoltStore is New with only a path.
@@ -67,7 +70,7 @@ func New(options Options) (*BoltStore, error) {
 	if options.NoSync {
 		opts.Sync = lowtide.SyncNever
 	}
-	open := openForWriting
+	open := options.openForWriting
 	if opts.ReadOnly {
 		open = openForReading
 	}
@@ -95,11 +98,13 @@ func defaultLogger() hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Name: "lowtide", Level: hclog.Info, Output: os.Stderr})
 }
 
-func openForWriting(path string, opts lowtide.Options) (*BoltStore, error) {
+func (o Options) openForWriting(path string, opts lowtide.Options) (*BoltStore, error) {
 	store, err := lowtide.Open(path, opts)
 	if errors.Is(err, lowtide.ErrNotStore) {
 		// It may be a store after all, if another process has just migrated it.
-		migration := migrate.Options{SegmentSize: opts.SegmentSize, KeyWrapper: opts.Keys, Logger: opts.Logger}
+		migration := migrate.Options{
+			SegmentSize: opts.SegmentSize, KeyWrapper: opts.Keys, Logger: opts.Logger, LeaveBuckets: o.LeaveBuckets,
+		}
 		failure := migrate.FromBolt(context.Background(), path, migration)
 		switch {
 		case failure == nil:

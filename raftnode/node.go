@@ -52,8 +52,9 @@ type Node struct {
 // Start runs raft on dir/raft.db and dir/snapshots, and makes them if need be. It owns
 // transport from then on, and closes it even if it fails. A failed Start leaves nothing open.
 //
-// A raft-boltdb file at dir/raft.db is migrated, as package migrate describes. The stores
-// log where raft does, and report their gauges to raft's metrics sink.
+// A raft-boltdb file at dir/raft.db is migrated, as package migrate describes. So is a raft-wal
+// directory in dir, such as dir/wal, if there is no raft.db: it keeps its name, and is the log
+// from then on. The stores log where raft does, and report their gauges to raft's metrics sink.
 //
 // Start refuses a node whose term, log and snapshots do not belong together, and a dir that
 // has a log under another name: either would make the node forget what it has promised.
@@ -73,7 +74,8 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 	if err != nil {
 		return err
 	}
-	err = checkBeforeOpen(world.FS, dir)
+	path := findLog(world.FS, dir)
+	err = checkBeforeOpen(world.FS, path)
 	if err != nil {
 		return err
 	}
@@ -84,21 +86,21 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 	defer close(started)
 	opts.Store.OnFailure = n.shutDownThen(opts.Store.OnFailure, started)
 
-	n.Snapshots, err = openSnapshots(world, dir, opts)
+	n.Snapshots, err = openSnapshots(world, path, opts)
 	if err != nil {
 		return err
 	}
 	resumeEncryption := snapdir.Behind(n.Snapshots).Pause() // until the log has accepted the key
 	opts.Store.Retention.Snapshots = n.Snapshots
-	n.Store, err = openStore(world, dir, opts.Store)
+	n.Store, err = openStore(world, path, opts)
 	if err != nil {
 		return err
 	}
-	err = checkAfterOpen(world.FS, dir, n.Store)
+	err = checkAfterOpen(world.FS, path, n.Store)
 	if err != nil {
 		return err
 	}
-	err = n.checkTerm(dir)
+	err = n.checkTerm(path)
 	if err != nil {
 		return err
 	}

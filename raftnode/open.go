@@ -32,11 +32,11 @@ func worldOf(transport raft.Transport) *world {
 }
 
 // openSnapshots opens the snapshots under the log's lock. They have none of their own, and
-// opening them would remove the one that a node running in dir is writing.
-func openSnapshots(world *world, dir string, opts Options) (*snapstore.Store, error) {
+// opening them would remove the one that a running node is writing.
+func openSnapshots(world *world, path string, opts Options) (*snapstore.Store, error) {
 	var lock io.Closer
 	err := storedir.Await(context.Background(), opts.Store.LockTimeout, func() (err error) {
-		lock, err = world.FS.Lock(filepath.Join(dir, logName), true)
+		lock, err = world.FS.Lock(lockOf(world.FS, path), true)
 		return err
 	})
 	if errors.Is(err, lowtide.ErrLocked) {
@@ -45,21 +45,35 @@ func openSnapshots(world *world, dir string, opts Options) (*snapstore.Store, er
 	if err == nil { // otherwise there is no log yet, or openStore will say what is wrong with it
 		defer lock.Close()
 	}
-	return world.OpenSnapshots(dir, opts.Snapshots)
+	return world.OpenSnapshots(filepath.Dir(path), opts.Snapshots)
 }
 
-// openStore opens the log, which it first migrates if it is raft-boltdb's.
-func openStore(world *world, dir string, opts lowtide.Options) (*lowtide.Store, error) {
-	path := filepath.Join(dir, logName)
-	store, err := world.OpenStore(path, opts)
-	if !errors.Is(err, lowtide.ErrNotStore) || !storedir.IsBolt(world.FS, path) {
+// lockOf returns what a node that runs on the log at path has locked.
+func lockOf(fsys vfs.FS, path string) string {
+	if storedir.IsWAL(fsys, path) {
+		return filepath.Join(path, storedir.WALMetaName)
+	}
+	return path
+}
+
+// openStore opens the log, which it first migrates if it is raft-boltdb's or raft-wal's.
+func openStore(world *world, path string, opts Options) (*lowtide.Store, error) {
+	store, err := world.OpenStore(path, opts.Store)
+	if !errors.Is(err, lowtide.ErrNotStore) {
 		return store, err
 	}
-	err = migrate.FromBolt(context.Background(), path, migrate.Options{
-		LockTimeout: opts.LockTimeout, SegmentSize: opts.SegmentSize, KeyWrapper: opts.Keys, Logger: opts.Logger,
+	from := migrate.FromBolt
+	if storedir.IsWAL(world.FS, path) {
+		from = migrate.FromWAL
+	} else if !storedir.IsBolt(world.FS, path) {
+		return nil, err
+	}
+	err = from(private.WithFS(context.Background(), world.FS), path, migrate.Options{
+		LockTimeout: opts.Store.LockTimeout, SegmentSize: opts.Store.SegmentSize, KeyWrapper: opts.Keys,
+		Logger: opts.Store.Logger, LeaveBuckets: opts.LeaveBuckets,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return world.OpenStore(path, opts)
+	return world.OpenStore(path, opts.Store)
 }

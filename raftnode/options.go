@@ -24,6 +24,9 @@ type Options struct {
 	Snapshots snapstore.Options
 	// Transport configures the store's wrapper around the transport.
 	Transport lowtide.TransportOptions
+	// LeaveBuckets is migrate.Options.LeaveBuckets. Without it, a bolt file that also has
+	// buckets of the program's own is refused.
+	LeaveBuckets bool
 }
 
 // check returns what is wrong with the arguments of Start.

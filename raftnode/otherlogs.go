@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/lowtide/lowtide"
@@ -18,10 +19,36 @@ import (
 // other log may then have them. Once raft.db has both, what lies beside it is only a copy,
 // such as the source of a migration, and must not keep the node from starting.
 
-// checkBeforeOpen judges a raft.db that is no store yet, so that a refusal changes nothing.
-func checkBeforeOpen(fsys vfs.FS, dir string) error {
-	path := filepath.Join(dir, logName)
-	if storedir.IsBolt(fsys, path) {
+// findLog returns the path of the node's log. That is raft.db, unless the node has none and has
+// come from raft-wal. Its store then stays where raft-wal was, so that an old build fails on it.
+func findLog(fsys vfs.FS, dir string) string {
+	path, wals := filepath.Join(dir, logName), walsIn(fsys, dir)
+	vacant, _ := storedir.Vacant(fsys, path) // opening it will say what is wrong
+	if len(wals) == 1 && vacant && storedir.PendingSwap(fsys, path) == nil {
+		return wals[0]
+	}
+	return path
+}
+
+// walsIn returns the paths in dir that are raft-wal's or were. One that an interrupted swap
+// has left vacant is known by its copy.
+func walsIn(fsys vfs.FS, dir string) (paths []string) {
+	infos, _ := fsys.List(dir) // refuseOtherLogs reports it
+	for _, info := range infos {
+		name := strings.TrimSuffix(info.Name, storedir.CopySuffix)
+		path := filepath.Join(dir, name)
+		if info.Dir && !copySuffix.MatchString(name) && !slices.Contains(paths, path) &&
+			storedir.IsOrWasWAL(fsys, filepath.Join(dir, info.Name)) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// checkBeforeOpen judges a log that is no store yet, so that a refusal changes nothing.
+func checkBeforeOpen(fsys vfs.FS, path string) error {
+	// A program that has moved to raft-wal may have left its bolt file behind.
+	if storedir.IsBolt(fsys, path) && len(walsIn(fsys, filepath.Dir(path))) == 0 {
 		contents, err := boltfile.Peek(fsys, path)
 		if err == nil && contents.Term && contents.Entries {
 			return nil
@@ -29,25 +56,26 @@ func checkBeforeOpen(fsys vfs.FS, dir string) error {
 	}
 	err := storedir.Check(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, lowtide.ErrNotStore) {
-		return refuseOtherLogs(fsys, dir)
+		return refuseOtherLogs(fsys, path)
 	}
 	return nil // it is a store, or opening it will say what is wrong
 }
 
-// checkAfterOpen judges a raft.db that is a store.
-func checkAfterOpen(fsys vfs.FS, dir string, store *lowtide.Store) error {
+// checkAfterOpen judges a log that is a store.
+func checkAfterOpen(fsys vfs.FS, path string, store *lowtide.Store) error {
 	stats := store.Stats()
 	history, _ := store.ConfigurationHistory() // which outlives a wipe of the log
 	if termOf(store) > 0 && (stats.LastIndex > 0 || stats.RequestedMark > 0 || len(history) > 0) {
 		return nil
 	}
-	return refuseOtherLogs(fsys, dir)
+	return refuseOtherLogs(fsys, path)
 }
 
-// ownName matches raft.db, and the copies that a migration, a repair or a recovery of it leaves.
-var ownName = regexp.MustCompile(`^raft\.db($|\.(stale-|lowtide-|damaged|before-recover))`)
+// copySuffix matches what a log's name gains in the copies that a migration, a repair or a recovery leaves.
+var copySuffix = regexp.MustCompile(`\.(stale-|lowtide-|damaged|before-).*`)
 
-func refuseOtherLogs(fsys vfs.FS, dir string) error {
+func refuseOtherLogs(fsys vfs.FS, path string) error {
+	dir := filepath.Dir(path)
 	found, err := storedir.Survey(fsys, dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -59,7 +87,7 @@ func refuseOtherLogs(fsys vfs.FS, dir string) error {
 			return fmt.Errorf("%s, and the node would start empty there: start it in the directory above", f)
 		}
 		what := describeLog(fsys, f)
-		if what != "" && !ownName.MatchString(name) {
+		if what != "" && copySuffix.ReplaceAllString(name, "") != filepath.Base(path) {
 			logs = append(logs, what)
 		}
 	}
@@ -68,9 +96,10 @@ func refuseOtherLogs(fsys vfs.FS, dir string) error {
 	}
 	return fmt.Errorf("the node's log must be %s, and it would start without what is in another: %s. "+
 		"If the node has one raft-boltdb file or lowtide store, rename it, or start in the directory where it is raft.db. "+
+		"A raft-wal needs a directory of its own, directly in the node's, and no raft.db beside it. "+
 		"Copy any other log and stable store with migrate.FromStores. "+
 		"Move away what is not this node's",
-		filepath.Join(dir, logName), strings.Join(logs, "; "))
+		path, strings.Join(logs, "; "))
 }
 
 // describeLog is empty for what is not raft's log or stable store. A program may keep its own

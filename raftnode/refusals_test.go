@@ -195,7 +195,9 @@ func TestALogUnderAnotherNameIsRefused(t *testing.T) {
 		{"raft/raft.db", "a lowtide store", store, nil},
 		{"log", "a lowtide store", store, nil},
 		{".", "a lowtide store", store, nil},
-		{"wal", "a raft-wal directory", wal, nil},
+		{"raft/wal", "a raft-wal directory", wal, nil},
+		{"wal.stale-2", "a raft-wal directory", wal, nil},
+		{"wal", "a raft-wal directory", wal, bolt},
 		{".", "a raft-wal directory", wal, nil},
 		{"raft.sqlite", "an SQLite database", func(t *testing.T, path string) {
 			require.NoError(t, os.Mkdir(filepath.Dir(path), 0o700))

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
@@ -21,7 +20,7 @@ import (
 
 // checkTerm refuses a store whose term is behind its log or its snapshots. Such a node has
 // lost its stable store, and could vote twice in one term.
-func (n *Node) checkTerm(dir string) error {
+func (n *Node) checkTerm(path string) error {
 	var last raft.Log
 	if index := n.Store.Stats().LastIndex; index > 0 {
 		if err := n.Store.GetLog(index, &last); err != nil {
@@ -42,7 +41,7 @@ func (n *Node) checkTerm(dir string) error {
 	}
 	return fmt.Errorf("%s: %w. "+
 		"If its term is in a separate stable store, join that and the log with migrate.FromStores. If not: %s",
-		filepath.Join(dir, logName), refusal, errs.Rejoin)
+		path, refusal, errs.Rejoin)
 }
 
 // termOf is zero for a store that has no term.

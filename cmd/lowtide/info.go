@@ -65,7 +65,7 @@ func (a *app) info() *cobra.Command {
 	cmd := a.command("info PATH", "Show the term, the vote, the log's bounds, marks, holds and space",
 		`Show the term, the vote, the log's bounds, marks, holds and space, with a picture
 of the segments. It reads little, so it can miss damage that verify finds.
-PATH may also be a raft-boltdb file or a backup.`,
+PATH may also be a raft-boltdb file, a raft-wal directory or a backup.`,
 		func(ctx context.Context, args []string) error {
 			return read(ctx, a.files(args[0], snapshots), func(src *offline.Source) error { return a.showInfo(ctx, src) })
 		})

@@ -33,6 +33,9 @@ func (a *app) printInfo(r infoReport) {
 	case offline.BoltFormat:
 		rows[0][1] += " (a raft-boltdb file)"
 		space = fmt.Sprintf("%s in the file: %s live", byteSize(r.DiskBytes), byteSize(r.LiveBytes))
+	case offline.WALFormat:
+		rows[0][1] += " (a raft-wal directory)"
+		space = fmt.Sprintf("%s in files: %s live", byteSize(r.DiskBytes), byteSize(r.LiveBytes))
 	case offline.BackupFormat:
 		rows[0][1] += " (a backup)"
 		space = byteSize(r.DiskBytes) + " in the file"
@@ -53,7 +56,7 @@ func (a *app) printInfo(r infoReport) {
 	a.table("", append(rows, []string{"Space", space}, []string{"Disk", freeSize(r.FreeBytes) + " free"}))
 	a.printSegments(r.Segments, r.Damaged)
 	a.printSnapshotList(r.Snapshots)
-	if r.Format == offline.BoltFormat {
+	if r.Format == offline.BoltFormat || r.Format == offline.WALFormat {
 		a.printf("\nTo see whether it can be migrated, without changing anything:\n  lowtide migrate %s --dry-run\n",
 			shellWord(r.Path))
 	}

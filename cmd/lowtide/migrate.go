@@ -39,14 +39,26 @@ type migrateReport struct {
 }
 
 func (a *app) migrate() *cobra.Command {
-	return a.convert("migrate PATH", "Turn a raft-boltdb file into a lowtide store, in place",
-		direction{run: migrate.FromBolt, target: "a lowtide store", back: "export"})
+	var leaveBuckets bool
+	toStore := func(ctx context.Context, path string, opts migrate.Options) error {
+		if a.files(path, "").IsWAL() {
+			return migrate.FromWAL(ctx, path, opts)
+		}
+		opts.LeaveBuckets = leaveBuckets
+		return migrate.FromBolt(ctx, path, opts)
+	}
+	cmd := a.convert("migrate PATH", "Turn a raft-boltdb file or a raft-wal directory into a lowtide store, in place",
+		direction{run: toStore, target: "a lowtide store", back: "export"})
+	cmd.Flags().BoolVar(&leaveBuckets, "leave-buckets", false,
+		"migrate a bolt file that also has the program's own buckets, which stay in the old file")
+	return cmd
 }
 
 func (a *app) export() *cobra.Command {
 	var times string
+	var keys, numbers []string
 	toBolt := func(ctx context.Context, path string, opts migrate.Options) error {
-		opts.TimeFormat = migrate.TimeFormat(times)
+		opts.TimeFormat, opts.Keys, opts.Uint64Keys = migrate.TimeFormat(times), keys, numbers
 		return migrate.ToBolt(ctx, path, opts)
 	}
 	snapshots := new(string)
@@ -60,6 +72,9 @@ With --snapshots, the snapshots that package snapstore compressed or encrypted a
 rewritten in place, in plain, so that raft's own store reads them.`
 	cmd.Flags().StringVar(&times, "time-format", "",
 		"msgpack's time `FORMAT`, old or new (default: the one that was migrated, or old)")
+	cmd.Flags().StringArrayVar(&numbers, "uint64-key", nil,
+		"in a store that came from raft-wal, a `KEY` that the program sets with SetUint64")
+	cmd.Flags().StringArrayVar(&keys, "bytes-key", nil, "likewise, a `KEY` with 8 bytes that it sets with Set")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f := migrate.TimeFormat(times); f != "" && f != migrate.OldTimeFormat && f != migrate.NewTimeFormat {
 			return fmt.Errorf("--time-format is %s, and must be old or new", name(times))
@@ -149,6 +164,11 @@ func (a *app) printConversion(r migrateReport, d direction, key keyFile) {
 		return
 	}
 	a.printf("%s is now %s, with %s.\nThe old one is kept as %s\n", name(r.Path), d.target, content, name(r.Kept))
+	if a.files(r.Kept, "").IsWAL() {
+		a.printf("Once the node has run, putting that back would roll back its vote.\n" +
+			"To go back, see \"Back to raft-wal\" in docs/migrating.md.\n")
+		return
+	}
 	a.printf("Once the node has run, putting that back would roll back its vote. To go back:\n  lowtide %s %s",
 		d.back, shellWord(r.Path))
 	if key != "" {

@@ -44,13 +44,15 @@ type Summary struct {
 	// Foreign names the buckets that raft-boltdb did not make.
 	Foreign []string
 
-	logs, conf bucket // empty in a file so new that it has no buckets
+	logs, conf  bucket // empty in a file so new that it has no buckets
+	transaction uint64 // the latest
 }
 
 // checker walks the trees of one file.
 type checker struct {
 	pages
-	count uint64 // of the pages
+	count       uint64 // of the pages
+	transaction uint64
 }
 
 // tree is one walk, which meets keys in ascending order.
@@ -67,6 +69,7 @@ func check(data []byte) (Summary, error) {
 	if err != nil {
 		return s, err
 	}
+	s.transaction = c.transaction
 	found := 0
 	err = c.bucket(root, func(name, header []byte, isBucket bool) error {
 		visit, into := s.addEntry, &s.logs
@@ -133,6 +136,7 @@ func (c *checker) readMeta() (root []byte, err error) {
 		}
 		c.pageSize, c.count = uint64(native.Uint32(newest[8:])), native.Uint64(newest[40:])
 	}
+	c.transaction = native.Uint64(newest[48:])
 	return newest[16:][:bucketSize], nil
 }
 

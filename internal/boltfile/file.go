@@ -51,7 +51,9 @@ type File struct {
 
 // Open opens the file at path and checks its structure. It gives vfs.ErrLocked
 // if a writer has it or, with exclusive, if anyone has.
-func Open(path string, exclusive bool) (*File, error) {
+func Open(path string, exclusive bool) (*File, error) { return open(path, exclusive, check) }
+
+func open(path string, exclusive bool, check func(data []byte) (Summary, error)) (*File, error) {
 	file, err := vfs.LockFile(path, !exclusive)
 	if err != nil {
 		return nil, err
@@ -87,22 +89,50 @@ func (f *File) Close() error {
 }
 
 // Alone returns an error if the file has left its path, or is open elsewhere as
-// far as the platform can tell. A raft-boltdb that waits for the lock has it open,
-// and would go on with this file after another had taken its name.
+// far as the platform can tell. A bolt that waits for the lock has it open, and would
+// go on with this file after another had taken its name. The lock must be exclusive.
 func (f *File) Alone() error {
 	if err := vfs.InPlace(f.file); err != nil {
 		return err
 	}
-	// A glance, such as a second migration's try for the lock, is soon over.
-	const tries, pause = 200, 10 * time.Millisecond
-	for range tries {
-		if !openElsewhere(f.file) {
-			return nil
-		}
-		time.Sleep(pause)
+	if eventually(func() bool { return !openElsewhere(f.file) }) && f.nobodyWaits() {
+		return vfs.InPlace(f.file)
 	}
 	return fmt.Errorf("%s is open in another process, which may be waiting to use it: stop that process and try again",
 		f.path)
+}
+
+// nobodyWaits is for a process that may not ask who has the file open. It leaves the lock free for
+// several of bolt's tries, and reports whether it has it again with nothing written meanwhile.
+func (f *File) nobodyWaits() bool {
+	const boltsPause = 50 * time.Millisecond
+	relock := offerLock(f.file)
+	if relock == nil {
+		return true
+	}
+	time.Sleep(6 * boltsPause)
+	if !eventually(relock) {
+		return false
+	}
+	var now checker
+	err := f.view(func() (err error) {
+		now.data = f.mapping.Bytes()
+		_, err = now.readMeta()
+		return err
+	})
+	return err == nil && now.transaction == f.transaction
+}
+
+// eventually allows for a glance, such as a second migration's try for the lock, which is soon over.
+func eventually(holds func() bool) bool {
+	const tries, pause = 200, 10 * time.Millisecond
+	for range tries {
+		if holds() {
+			return true
+		}
+		time.Sleep(pause)
+	}
+	return false
 }
 
 func (f *File) damaged(why error) error {

@@ -101,13 +101,13 @@ func decodeManifest(b []byte) (Manifest, error) {
 	if len(b) > 0 {
 		return Manifest{}, errLength
 	}
-	if uint32(format.Flags(n.Flags)&^format.FlagDataKeys) != 0 { // another required flag
+	if uint32(format.Flags(n.Flags)&^(format.FlagDataKeys|format.FlagLittleEndian)) != 0 { // another required flag
 		return Manifest{}, errs.ErrNewerFormat
 	}
 	m := Manifest{
 		Taken: time.Unix(0, n.Taken), Term: n.Term, Commit: n.Commit, First: n.First, Entries: n.Entries,
-		Flags: format.Flags(n.Flags) & format.FlagNewTimeFormat, KeyRing: fields[0], Envelope: fields[2],
-		StateSize: n.StateSize,
+		Flags:   format.Flags(n.Flags) & (format.FlagNewTimeFormat | format.FlagLittleEndian),
+		KeyRing: fields[0], Envelope: fields[2], StateSize: n.StateSize,
 	}
 	if fields[1] != nil {
 		snapshot, err := snapdir.DecodeMeta(fields[1])

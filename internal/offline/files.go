@@ -16,7 +16,7 @@ import (
 // Files says where a node's files are.
 type Files struct {
 	FS vfs.FS
-	// Path is a store, a bolt file or a backup.
+	// Path is a store, a bolt file, raft-wal's directory or a backup.
 	Path string
 	// Stable is the store or the bolt file with raft's term and vote. It is empty if Path has them.
 	Stable string
@@ -57,10 +57,10 @@ func (f Files) checkIsStore() error {
 	return f.pointToStore(err)
 }
 
-// CheckConvertible refuses a path with neither a store nor a bolt file. One that an interrupted
+// CheckConvertible refuses a path with no store, bolt file or raft-wal. One that an interrupted
 // swap has left vacant is the migration's to finish.
 func (f Files) CheckConvertible() error {
-	if storedir.PendingSwap(f.FS, f.Path) != nil || storedir.IsBolt(f.FS, f.Path) {
+	if storedir.PendingSwap(f.FS, f.Path) != nil || f.isOldStore(f.Path) {
 		return nil
 	}
 	err := storedir.Check(f.FS, f.Path)
@@ -70,10 +70,15 @@ func (f Files) CheckConvertible() error {
 	return f.pointToStore(err)
 }
 
+// isOldStore reports whether path is what a migration starts from.
+func (f Files) isOldStore(path string) bool {
+	return storedir.IsBolt(f.FS, path) || storedir.IsWAL(f.FS, path)
+}
+
 // pointToStore adds, to the error for a path that is no store, the one that was
 // probably meant: the store that the path is in, or those in the path.
 func (f Files) pointToStore(err error) error {
-	if !errors.Is(err, errs.ErrNotStore) || storedir.IsBolt(f.FS, f.Path) {
+	if !errors.Is(err, errs.ErrNotStore) || f.isOldStore(f.Path) {
 		return err
 	}
 	if f.IsBackup() {
@@ -89,7 +94,7 @@ func (f Files) pointToStore(err error) error {
 		var stores []string
 		for _, name := range names[:min(len(names), mostTried)] {
 			inside := filepath.Join(f.Path, name)
-			if storedir.Check(f.FS, inside) == nil || storedir.IsBolt(f.FS, inside) {
+			if storedir.Check(f.FS, inside) == nil || f.isOldStore(inside) {
 				stores = append(stores, errs.ShellWord(inside))
 			}
 		}

@@ -82,8 +82,8 @@ func (l *Listing) reachedEnd(now time.Time) bool {
 }
 
 func (l *Listing) pass(ctx context.Context, log *Source) error {
-	if l.Follow && log.Format == BoltFormat {
-		return fmt.Errorf("%s is a bolt file, which cannot be read while its node runs: leave out --follow", l.Path)
+	if l.Follow && (log.Format == BoltFormat || log.Format == WALFormat) {
+		return fmt.Errorf("%s is %s's, and cannot be read while its node runs: leave out --follow", l.Path, log.Format)
 	}
 	if l.Follow && log.Format == BackupFormat {
 		return fmt.Errorf("%s is a backup, which does not grow: leave out --follow", l.Path)

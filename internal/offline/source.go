@@ -25,6 +25,7 @@ type Format string
 const (
 	StoreFormat  Format = "lowtide"
 	BoltFormat   Format = "raft-boltdb"
+	WALFormat    Format = "raft-wal"
 	BackupFormat Format = "backup"
 )
 
@@ -84,6 +85,8 @@ func (f Files) Open(ctx context.Context) (src *Source, err error) {
 	switch {
 	case storedir.IsBolt(f.FS, f.Path):
 		src, err = openBolt(f.Path)
+	case storedir.IsWAL(f.FS, f.Path):
+		src, err = OpenWAL(f.FS, f.Path, false)
 	case f.IsBackup():
 		src, err = f.openBackup(ctx)
 	default:

@@ -76,8 +76,11 @@ func ceilDiv(a, b int64) int64 { return (a + b - 1) / b }
 func (s *Source) space() (space Space, segments []SegmentSpace, err error) {
 	segments = []SegmentSpace{}
 	store, ok := s.reader.(interface{ Segments() []private.Segment })
-	if !ok { // it is one file
+	if !ok {
 		space.DiskBytes, space.LiveBytes = fileSize(s.FS, "", s.Path), s.size
+		if wal, ok := s.reader.(*walReader); ok {
+			space.DiskBytes = wal.diskBytes
+		}
 		space.FreeBytes, err = freeBytes(s.FS, filepath.Dir(vfs.Resolve(s.FS, s.Path)))
 		return space, segments, err
 	}

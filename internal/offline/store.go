@@ -171,7 +171,11 @@ func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := store.Adopt(b.From.Flags, b.From.KeyRing); err != nil {
+	err = store.Adopt(b.From.Flags, b.From.KeyRing)
+	if err == nil && b.From.Flags.Has(format.FlagLittleEndian) {
+		err = storedir.GuardAgainstWAL(fsys, path)
+	}
+	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	return &storeWriter{Store: store, fs: fsys, path: path, holds: b.Holds, history: b.History}, nil

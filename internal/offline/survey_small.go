@@ -111,6 +111,9 @@ func (r *surveyor) adopt(f smallFiles) {
 	if problem != "" {
 		r.report(Place{File: format.MetaName, Problem: problem})
 		r.VoteLost, f.meta.value = true, format.Meta{Ready: true}
+		if r.files.Guarded {
+			r.Flags = format.FlagLittleEndian
+		}
 	} else {
 		r.Flags, r.KeyRing = f.meta.flags, f.meta.value.KeyRing
 	}

@@ -23,6 +23,8 @@ type Files struct {
 	LastNumber format.FileNumber
 	// Any is true if a store was ever completed here.
 	Any bool
+	// Guarded is true if the file that GuardAgainstWAL writes is here.
+	Guarded bool
 }
 
 // List sorts what is in dir by its name.
@@ -38,6 +40,11 @@ func List(fsys vfs.FS, dir string) (Files, error) {
 			files.Any = files.Any || !info.Dir
 		case format.MetaName + format.TempSuffix, format.KeysName + format.TempSuffix, format.HistoryName + format.TempSuffix:
 			files.Temporary = append(files.Temporary, info.Name)
+		case WALMetaName:
+			files.Guarded = info.Size == int64(len(guard))
+			if !files.Guarded {
+				files.Others = append(files.Others, info.Name)
+			}
 		case vfs.LockName:
 		case "lost+found": // the file system's own, if the store is a mount point
 		default:
@@ -56,7 +63,7 @@ func List(fsys vfs.FS, dir string) (Files, error) {
 }
 
 // RaftWAL reports whether raft-wal has opened the directory as one of its own.
-func (f *Files) RaftWAL() bool { return slices.Contains(f.Others, walMetaName) }
+func (f *Files) RaftWAL() bool { return slices.Contains(f.Others, WALMetaName) }
 
 func (f *Files) add(sizes map[format.FileNumber]int64, n format.FileNumber, info vfs.Info) {
 	f.LastNumber = max(f.LastNumber, n)

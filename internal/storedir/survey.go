@@ -32,16 +32,14 @@ const (
 	OtherWAL Kind = "another engine's write-ahead log"
 )
 
-const walMetaName = "wal-meta.db"
-
 // signatures tell an engine's directory by its names: each pattern must match one. The
 // first signature that fits counts.
 var signatures = []struct {
 	kind     Kind
 	patterns []string
 }{
-	{RaftWAL, []string{walMetaName}},
-	{RaftWAL, []string{strings.Repeat("[0-9]", 20) + "-*.wal"}},
+	{RaftWAL, []string{WALMetaName}},
+	{RaftWAL, []string{walSegmentPattern}},
 	{RocksDB, []string{"MANIFEST-[0-9]*", "IDENTITY"}},
 	{Pebble, []string{"MANIFEST-[0-9]*", "OPTIONS-[0-9]*"}},
 	{Pebble, []string{"marker.manifest.*"}},
@@ -185,7 +183,7 @@ func (k Kind) advice() string {
 		return `if the bolt file is the node's log, open it with package raftboltdb or run "lowtide migrate" on it; ` +
 			"if not, give the store a directory of its own"
 	case RaftWAL:
-		return "copy it to a new path with migrate.FromStores"
+		return `run "lowtide migrate" on the raft-wal directory, or call migrate.FromWAL`
 	}
 	return "if that is the node's log, copy it to a new path with migrate.FromStores; " +
 		"if not, give the store a directory of its own"

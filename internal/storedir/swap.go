@@ -25,6 +25,9 @@ const (
 	FlushMoves vfs.Flush = "moves of a swap"
 )
 
+// CopySuffix is what a path gains for the name of its copy.
+const CopySuffix = ".lowtide-new"
+
 // Swap replaces a file or a directory with a copy built beside it. Two names beside the
 // path are in use meanwhile:
 //
@@ -36,8 +39,8 @@ const (
 //
 // A file and a directory trade places in one step where the platform can, so
 // that even a program that knows nothing of plans never finds the path vacant.
-// Otherwise the old one moves out and the copy moves in. Two directories always
-// go that way: after an exchange, nothing would tell which is which.
+// So do raft-wal's directory and a store. Otherwise the old one moves out and the copy moves
+// in. Two stores always go that way: after an exchange, nothing would tell which is which.
 type Swap struct {
 	// Path is what is replaced, with symbolic links followed.
 	Path string
@@ -64,7 +67,7 @@ type Swap struct {
 
 func at(fsys vfs.FS, path string) *Swap {
 	path = vfs.Resolve(fsys, path)
-	return &Swap{Path: path, Copy: path + ".lowtide-new", LastCheck: func() error { return nil }, fs: fsys}
+	return &Swap{Path: path, Copy: path + CopySuffix, LastCheck: func() error { return nil }, fs: fsys}
 }
 
 // BeginSwap starts to replace path, and clears away what an earlier attempt left.
@@ -151,16 +154,20 @@ func (s *Swap) commit(suffix string) (kept string, err error) {
 	if kept, err = KeptName(s.fs, s.Path, suffix); err != nil {
 		return "", err
 	}
-	if err := s.writePlan(plan{Suffix: kept[len(s.Path):], Copy: now.copy}); err != nil {
+	p := plan{Suffix: kept[len(s.Path):], Copy: now.copy}
+	if p.WAL, err = holdsWAL(s.fs, s.Path); err != nil {
 		return "", err
 	}
-	if err := s.move(now, kept); err != nil {
+	if err := s.writePlan(p); err != nil {
+		return "", err
+	}
+	if err := s.move(now, p, kept); err != nil {
 		return "", err
 	}
 	return kept, s.dropPlan()
 }
 
-func (s *Swap) move(now state, kept string) error {
+func (s *Swap) move(now state, p plan, kept string) error {
 	if err := s.LastCheck(); err != nil {
 		return err
 	}
@@ -169,7 +176,7 @@ func (s *Swap) move(now state, kept string) error {
 			return err
 		}
 	}
-	if now.path != now.copy {
+	if now.path != now.copy || p.WAL {
 		if err := s.fs.Exchange(s.Path, s.Copy); err == nil {
 			s.exchanged = true
 			return s.rename(s.Copy, kept)

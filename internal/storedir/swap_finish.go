@@ -97,7 +97,13 @@ func (s *Swap) resume(p plan) error {
 	if err != nil || now.copy == nothing {
 		return err
 	}
-	if now.copy != p.Copy { // exchanged: the old one has the copy's name
+	exchanged := now.copy != p.Copy // and so the old one has the copy's name
+	if p.WAL {
+		if exchanged, err = holdsWAL(s.fs, s.Copy); err != nil {
+			return err
+		}
+	}
+	if exchanged {
 		kept, err := KeptName(s.fs, s.Path, p.Suffix)
 		if err != nil {
 			return err

@@ -14,6 +14,8 @@ type plan struct {
 	Suffix string `json:"suffix"`
 	// Copy is what the copy is, which tells it from the old one after an exchange.
 	Copy kind `json:"copy"`
+	// WAL is true if the old one is raft-wal's directory, which tells it from a store.
+	WAL bool `json:"wal,omitempty"`
 }
 
 const maxPlanSize = 4096
