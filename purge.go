@@ -26,19 +26,25 @@ import (
 //
 // With Options.Keys, Purge also encrypts all that is still plain or under an older data
 // key, and removes every file that held it. That rewrites the log once, beside other
-// calls. If it is interrupted, the work goes on in the background.
+// calls. If it is interrupted, the work goes on in the background. Last, it removes the
+// plain copies beside the store, but for those that Stats.CopiesKept names.
 func (s *Store) Purge(ctx context.Context) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
 	err := s.retention.Purge(ctx)
-	if err != nil || s.resealing == nil || !s.resealing.hurry() {
+	if err != nil || s.resealing == nil {
 		return errs.Wrap(err)
 	}
-	if err := s.retention.RunChore(ctx, func() bool { return false }); err != nil {
-		return errs.Wrap(err)
+	if s.resealing.hurry() {
+		if err := s.retention.RunChore(ctx, func() bool { return false }); err != nil {
+			return errs.Wrap(err)
+		}
+		if err := s.retention.Purge(ctx); err != nil {
+			return errs.Wrap(err)
+		}
 	}
-	return errs.Wrap(s.retention.Purge(ctx))
+	return s.readError(s.removeCopies(ctx, nil))
 }
 
 // Hold keeps the entry at Index, and all later ones, from raft's compaction.

@@ -70,6 +70,9 @@ func (s *Store) setRetention(r Retention) error {
 	if err := s.retention.CheckStart(r.Snapshots); err != nil {
 		return err
 	}
+	if r.Snapshots != nil {
+		s.beside.snapshots.Store(&r.Snapshots)
+	}
 	return s.retention.SetPolicy(retention.Policy(r))
 }
 

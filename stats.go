@@ -58,9 +58,13 @@ type Stats struct {
 	// value, live or deleted.
 	PlainFiles bool `json:"plain_files"`
 	// PlainSnapshots counts the node's snapshots that are known to be plain, and PlainCopies
-	// the plain copies of its state that lowtide has left beside the store.
+	// the plain copies of its state that lowtide has left beside the store. A store
+	// with a key looks for both at least every ten seconds, and a read-only one at Open.
 	PlainSnapshots int `json:"plain_snapshots"`
 	PlainCopies    int `json:"plain_copies"`
+	// CopiesKept names those of the copies that may hold the only good data, and says why. The
+	// store removes the others.
+	CopiesKept string `json:"copies_kept,omitempty"`
 	// KeyFingerprint identifies the key that opens the store, if that is one of StaticKeys.
 	KeyFingerprint string `json:"key_fingerprint,omitempty"`
 	// DataKeys counts the store's data keys. It is zero if the store has no key.
@@ -151,7 +155,7 @@ func (s *Store) addEncryption(stats *Stats, state *logstate.State) {
 	}
 	stats.KeyFingerprint, stats.DataKeys, stats.Rekeying = ring.Fingerprint.String(), ring.DataKeys(), ring.Rekeying
 	stats.PlainFiles = ring.Mixed || stats.DataKeys == 0
-	stats.PlainSnapshots, stats.PlainCopies = int(s.plainBeside.snapshots.Load()), int(s.plainBeside.copies.Load())
+	s.addPlainBeside(stats)
 	stats.Encrypted = !stats.PlainFiles && stats.PlainSnapshots == 0 && stats.PlainCopies == 0
 	stats.PlainEntries, stats.OlderKeyEntries = ring.Left(state)
 }

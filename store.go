@@ -50,8 +50,7 @@ type Store struct {
 	lazyOpener seal.Opener
 	ringAtOpen []byte     // of a read-only store
 	resealing  *resealing // nil unless the store writes and has a key
-	// plainBeside is what the node's directory has that is plain, apart from the store.
-	plainBeside struct{ snapshots, copies atomic.Int64 }
+	beside     beside
 
 	verifying sync.WaitGroup // for Options.VerifyInterval
 	verified  atomic.Pointer[verified]
@@ -90,7 +89,7 @@ func open(path string, opts Options, env private.Env) (*Store, error) {
 	config := opts.journalConfig(path, env)
 	s := &Store{path: config.Dir, logger: config.Logger, metrics: config.Metrics, halt: env.Halt}
 	s.life, s.endLife = context.WithCancel(context.Background())
-	config.Life = s.life
+	config.Life, s.beside.fs = s.life, config.FS
 
 	openParts := s.openForWriting
 	if opts.ReadOnly {
@@ -99,6 +98,9 @@ func open(path string, opts Options, env private.Env) (*Store, error) {
 	if err := openParts(config, opts, env); err != nil {
 		s.endLife()
 		return nil, err
+	}
+	if s.log.Meta().KeyRing() != nil && !env.Keyless && !env.Eager { // a tool's copy has no node around it
+		s.lookBeside()
 	}
 	if !env.Manual {
 		s.startBackground(opts)
@@ -115,6 +117,9 @@ func (s *Store) startBackground(opts Options) {
 		}
 		s.journal.Start(flushAfter)
 		s.retention.Start()
+	}
+	if s.resealing != nil {
+		s.beside.watching.Go(s.watchBeside)
 	}
 	if opts.VerifyInterval > 0 {
 		s.verifying.Go(func() { s.verifyEvery(opts.VerifyInterval) })
@@ -150,7 +155,7 @@ func (s *Store) openForWriting(config journal.Config, opts Options, env private.
 	if err != nil {
 		return err
 	}
-	config.FS, s.dir = dir.FS, dir
+	config.FS, s.dir, s.beside.dir = dir.FS, dir, dir.FS
 	if !dir.FS.FlushesNames() {
 		s.logger.Warn("this file system cannot flush a directory: "+
 			"new files survive a power cut only if it keeps their names by itself", "path", s.path)
@@ -220,6 +225,7 @@ func (s *Store) Close() (err error) {
 func (s *Store) closeParts() error {
 	s.endLife()
 	s.verifying.Wait()
+	s.beside.watching.Wait()
 	if s.readOnly != nil {
 		return s.readOnly.Close()
 	}

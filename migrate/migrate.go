@@ -9,12 +9,14 @@
 //
 // The source is kept as <path>.stale-<last index>. Never put it back once the
 // node has run: that would undo its votes. The way back is ToBolt.
+// With Options.KeyWrapper that source, which is plain, is removed after the swap.
 package migrate
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"time"
 
@@ -98,7 +100,7 @@ func (j *job) run(src *offline.Source, to offline.Output, inPlace bool) (offline
 		return b.Status, err
 	}
 	if inPlace {
-		b.Suffix = fmt.Sprintf(".stale-%d", b.LastIndex)
+		b.Suffix = fmt.Sprint(storedir.StaleSuffix, b.LastIndex)
 	}
 	var err error
 	if j.opts.DryRun {
@@ -156,10 +158,7 @@ func (j *job) fromBolt() error {
 	}
 	j.logger.Info(`migrated to lowtide; putting the old file back would undo votes, so roll back with "lowtide export"`,
 		"path", j.path, "entries", done.Entries, "kept", done.Kept)
-	if j.opts.KeyWrapper != nil {
-		j.logger.Warn("the new store is encrypted, but the old file is still plain: remove it once the node runs",
-			"kept", done.Kept)
-	}
+	j.removePlain(file, done)
 	return nil
 }
 
@@ -185,11 +184,32 @@ func (j *job) fromWAL() error {
 	}
 	j.logger.Info("migrated to lowtide; putting the old directory back would undo votes",
 		"path", j.path, "entries", done.Entries, "kept", done.Kept)
-	if j.opts.KeyWrapper != nil {
-		j.logger.Warn("the new store is encrypted, but the old directory is still plain: remove it once the node runs",
-			"kept", done.Kept)
-	}
+	j.removePlain(src, done)
 	return nil
+}
+
+// removePlain closes the source of an encrypted store, which has been compared with it, and removes
+// it. If that fails or is interrupted, the store's next writer does it.
+func (j *job) removePlain(src io.Closer, done offline.Status) {
+	if j.opts.KeyWrapper == nil {
+		return
+	}
+	_ = src.Close() // it was only read
+	copies, err := storedir.Node{FS: j.fs, Path: j.path, Reached: done.LastIndex}.PlainCopies()
+	for _, c := range copies {
+		switch {
+		case c.Path != done.Kept:
+		case c.KeptBecause != "":
+			err = errors.New(c.KeptBecause)
+		default:
+			err = c.Remove(j.fs)
+		}
+	}
+	if err != nil {
+		j.logger.Warn("the new store is encrypted, but the old one is still plain", "kept", done.Kept, "because", err)
+	} else {
+		j.logger.Info("removed the old store, which was plain", "path", done.Kept)
+	}
 }
 
 func (j *job) toBolt() error {

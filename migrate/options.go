@@ -17,7 +17,8 @@ type Options struct {
 	// SegmentSize is lowtide.Options.SegmentSize, for the store that is made.
 	SegmentSize int64
 	// KeyWrapper is lowtide.Options.Keys. The store that a migration makes is
-	// encrypted with it, and the source stays plain. ToBolt needs it to read an
+	// encrypted with it. FromBolt and FromWAL then remove their plain source, unless it has
+	// other data too. ToBolt needs it to read an
 	// encrypted store, and writes a plain file.
 	KeyWrapper lowtide.KeyWrapper
 	// Logger is told of the start, the end, and what stays behind. With nil, only

@@ -4,6 +4,7 @@
 //
 // The old file is kept as <path>.stale-<last index>. Never put it back, which
 // would undo votes: the way back is "lowtide export" or migrate.ToBolt.
+// With Options.Lowtide.Keys the old file, which is plain, is removed instead.
 package raftboltdb
 
 import (

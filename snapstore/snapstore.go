@@ -23,6 +23,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -109,6 +110,12 @@ func init() {
 			return s.dir
 		}
 		return nil
+	}
+	private.SnapshotsDir = func(store raft.SnapshotStore) string {
+		if s := snapdir.Behind(store); s != nil {
+			return s.Dir()
+		}
+		return ""
 	}
 }
 

@@ -92,7 +92,8 @@ func (a *app) convert(use, short string, d direction) *cobra.Command {
 The copy is built beside PATH and compared with it entry by entry, then swapped in.
 The old one is kept. If the command is interrupted, run it again.
 
-With --key-file the lowtide store is encrypted. A raft-boltdb file is always plain.`,
+With --key-file the lowtide store is encrypted, and the plain one that it replaces is
+removed. A raft-boltdb file is always plain.`,
 		func(ctx context.Context, args []string) error {
 			r := migrateReport{Path: args[0], DryRun: dryRun, AlreadyDone: true}
 			files := a.files(r.Path, "")
@@ -118,6 +119,9 @@ With --key-file the lowtide store is encrypted. A raft-boltdb file is always pla
 			}
 			if err := d.run(ctx, r.Path, opts); err != nil {
 				return key.explain(err)
+			}
+			if _, err := disk.Stat(r.Kept); err != nil && !dryRun {
+				r.Kept = "" // it was plain
 			}
 			// The log has changed, which is reported whatever becomes of the snapshots.
 			if files.Snapshots != "" {
@@ -163,7 +167,13 @@ func (a *app) printConversion(r migrateReport, d direction, key keyFile) {
 			byteSize(r.NeededBytes), freeSize(r.FreeBytes))
 		return
 	}
-	a.printf("%s is now %s, with %s.\nThe old one is kept as %s\n", name(r.Path), d.target, content, name(r.Kept))
+	a.printf("%s is now %s, with %s.\n", name(r.Path), d.target, content)
+	if r.Kept == "" {
+		a.printf("The old one was plain, and has been removed. To go back to raft-boltdb:\n  lowtide %s %s --key-file %s\n",
+			d.back, shellWord(r.Path), shellWord(string(key)))
+		return
+	}
+	a.printf("The old one is kept as %s\n", name(r.Kept))
 	if a.files(r.Kept, "").IsWAL() {
 		a.printf("Once the node has run, putting that back would roll back its vote.\n" +
 			"To go back, see \"Back to raft-wal\" in docs/migrating.md.\n")

@@ -61,7 +61,10 @@ func TestExportDecryptsAndMigrateEncrypts(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, bytes.Contains(bolt, []byte("secret")))
 
-	assert.Contains(t, run(t, exitFine, "migrate", n.path, "--key-file", key).stderr, "the old file is still plain")
+	assert.Contains(t, run(t, exitFine, "migrate", n.path, "--key-file", key).stdout, "was plain, and has been removed")
+	left, err := filepath.Glob(n.path + ".stale-*")
+	require.NoError(t, err)
+	assert.Len(t, left, 1, "the encrypted store that the export set aside")
 	for name, content := range contents(t, n.path) {
 		assert.False(t, bytes.Contains([]byte(content), []byte("secret")), name)
 	}

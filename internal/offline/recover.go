@@ -16,11 +16,12 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // RecoveredSuffix is what the names of the old store, and of the snapshots past the cut, gain.
-const RecoveredSuffix = ".before-recover"
+const RecoveredSuffix = storedir.RecoveredSuffix
 
 // flushAside keeps the snapshots past the cut out of sight before the log is cut.
 // Otherwise raft would start from one, with all that was to be dropped.
@@ -55,7 +56,7 @@ func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, err
 	if err := s.checkOutside(snapshots.Dir, "recover"); err != nil {
 		return Recovery{}, err
 	}
-	aside, err := setAsideBefore(s.FS, snapshots.Dir, asideSuffix(survey))
+	aside, err := setAsideBefore(s.FS, snapshots.Dir, storedir.AsideSuffix(survey.ID))
 	if err != nil {
 		return Recovery{}, err
 	}
@@ -281,7 +282,7 @@ func (r Recovery) Apply(ctx context.Context) (kept string, aside []string, err e
 func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	for _, id := range r.Aside {
 		from := filepath.Join(r.Snapshots.Dir, id)
-		stem := from + asideSuffix(r.From.Survey)
+		stem := from + storedir.AsideSuffix(r.From.Survey.ID)
 		to := stem + snapdir.TempSuffix
 		for n := 2; ; n++ {
 			if _, err := fsys.Stat(to); errors.Is(err, fs.ErrNotExist) {
@@ -298,12 +299,6 @@ func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	}
 	// Also with nothing to rename: an interrupted run may have left its renames unflushed.
 	return paths, fsys.SyncDir(r.Snapshots.Dir, flushAside)
-}
-
-// asideSuffix names the store whose recovery sets a snapshot aside. The store that takes
-// its place has another ID, and so has one that is restored there.
-func asideSuffix(survey *Survey) string {
-	return fmt.Sprintf("%s-%016x", RecoveredSuffix, survey.ID)
 }
 
 // setAsideBefore returns the snapshots that an interrupted recovery of this store has set

@@ -9,11 +9,12 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // DamagedSuffix is what the name of a damaged store gains when a repair sets it aside.
-const DamagedSuffix = ".damaged"
+const DamagedSuffix = storedir.DamagedSuffix
 
 // errRingLost keeps a repair from making a store that would pass ciphertext off as entries.
 var errRingLost = errors.New("the log is encrypted, and both files that had its data key are lost: " +

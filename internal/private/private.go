@@ -34,6 +34,9 @@ var (
 	NewCopy func(path string, opts any, env Env) (*Store, error)
 	// Of returns the inside of an open store.
 	Of func(store raft.LogStore) *Store
+	// SnapshotsDir returns the directory of a snapstore.Store, whose package sets it, and nothing
+	// for any other store or for nil.
+	SnapshotsDir = func(raft.SnapshotStore) string { return "" }
 )
 
 // Env is the world around a store. A zero field means the real thing.

@@ -15,7 +15,7 @@ import (
 	"github.com/lowtide/lowtide/raftboltdb"
 )
 
-func TestMigrationWithKeysLeavesOnlyTheOldFilePlain(t *testing.T) {
+func TestMigrationWithKeysLeavesNothingPlain(t *testing.T) {
 	path, secret := filepath.Join(t.TempDir(), "raft.db"), []byte("a secret")
 	old, err := onBolt(path)
 	require.NoError(t, err)
@@ -29,9 +29,10 @@ func TestMigrationWithKeysLeavesOnlyTheOldFilePlain(t *testing.T) {
 	var entry raft.Log
 	require.NoError(t, migrated.GetLog(1, &entry))
 	require.Equal(t, secret, entry.Data)
-	require.False(t, migrated.Store().Stats().PlainFiles)
+	require.True(t, migrated.Store().Stats().Encrypted)
 	require.NoError(t, migrated.Close())
-	require.Regexp(t, `still plain.*raft\.db\.stale-1`, logged.String())
+	require.Regexp(t, `removed.*raft\.db\.stale-1`, logged.String())
+	require.NoFileExists(t, path+".stale-1")
 
 	files, err := os.ReadDir(path)
 	require.NoError(t, err)

@@ -1,0 +1,136 @@
+package storedir
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/lowtide/lowtide/internal/meta"
+	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// What the name of a store gains when a tool sets it aside. KeptName may add a number.
+const (
+	// StaleSuffix is a migration's, and is followed by the last index.
+	StaleSuffix = ".stale-"
+	// DamagedSuffix is a repair's.
+	DamagedSuffix = ".damaged"
+	// RecoveredSuffix is a recovery's. The snapshots past its cut gain AsideSuffix.
+	RecoveredSuffix = ".before-recover"
+)
+
+// AsideSuffix names the store whose recovery sets a snapshot aside. The store that takes
+// its place has another ID, and so has one that is restored there.
+func AsideSuffix(store uint64) string { return fmt.Sprintf("%s-%016x", RecoveredSuffix, store) }
+
+var (
+	copyPattern  = regexp.MustCompile(`^(?:(?:\.stale-(\d+)|\.damaged|\.before-recover)(?:\.\d+)?|\.lowtide-new)$`)
+	asidePattern = regexp.MustCompile(`^\d+-\d+-\d+\.before-recover-[0-9a-f]{16}(\.\d+)?\.tmp$`)
+)
+
+// Copy is some of a node's state, not encrypted, that a tool has left in its directory.
+type Copy struct {
+	Path string `json:"path"`
+	// KeptBecause says why only the operator may remove it. It is empty if a store that has
+	// been verified makes it useless.
+	KeptBecause string `json:"kept_because,omitempty"`
+}
+
+// Node says where to look for plain state, and what to judge it by.
+type Node struct {
+	FS vfs.FS
+	// Path is the store, and Snapshots the directory of snapshots. That may be missing.
+	Path, Snapshots string
+	// ID is the store's, and Reached the last index that it is known to have had.
+	ID, Reached uint64
+}
+
+// PlainCopies returns the copies beside the store that are plain, or may be.
+func (n Node) PlainCopies() (copies []Copy, err error) {
+	path := vfs.Resolve(n.FS, n.Path)
+	beside, err := n.FS.List(filepath.Dir(path))
+	for _, info := range beside {
+		suffix, ours := strings.CutPrefix(info.Name, filepath.Base(path))
+		match := copyPattern.FindStringSubmatch(suffix)
+		if !ours || match == nil || info.Special || info.Dir && isEncrypted(n.FS, path+suffix) {
+			continue
+		}
+		last, _ := strconv.ParseUint(match[1], 10, 64) // zero if it has none, and the largest if too long
+		copies = append(copies, Copy{Path: path + suffix, KeptBecause: n.whyKeep(path, suffix, info, last)})
+	}
+	return copies, err
+}
+
+func (n Node) whyKeep(path, suffix string, info vfs.Info, last uint64) string {
+	switch {
+	case strings.HasPrefix(suffix, DamagedSuffix):
+		return "it may have entries that the repair could not keep"
+	case last > n.Reached:
+		return fmt.Sprintf("it goes up to index %d, which the store has not reached", last)
+	case SwapPlanned(n.FS, path):
+		return "a tool has not finished replacing the store"
+	case suffix == CopySuffix:
+		return ""
+	case !info.Dir && !hasOnlyRaftsBuckets(n.FS, path+suffix):
+		return "it may have buckets of the program's own"
+	case info.Dir && hasOthersFiles(n.FS, path+suffix):
+		return "it may have files of the program's own"
+	}
+	return ""
+}
+
+func hasOthersFiles(fsys vfs.FS, dir string) bool {
+	others, err := BesideWAL(fsys, dir)
+	return err != nil || len(others) > 0
+}
+
+// isEncrypted reports whether dir is known to be a store with nothing plain in it.
+func isEncrypted(fsys vfs.FS, dir string) bool {
+	files, err := meta.Read(fsys, dir)
+	if err != nil {
+		return false
+	}
+	defer files.Close()
+	ring, err := seal.DecodeKeyRing(files.KeyRing())
+	return err == nil && !ring.Mixed
+}
+
+// PlainSnapshots counts the snapshots, finished or not, that may have plain state. It returns
+// apart those that a recovery has set aside.
+func (n Node) PlainSnapshots() (count int, aside []Copy, err error) {
+	is, err := look(n.FS, n.Snapshots)
+	if is != directory {
+		return 0, nil, err
+	}
+	infos, err := n.FS.List(n.Snapshots)
+	for _, info := range infos {
+		path := filepath.Join(n.Snapshots, info.Name)
+		switch {
+		case !info.Dir || !PlainSnapshot(n.FS, path):
+		case !asidePattern.MatchString(info.Name):
+			count++
+		case strings.Contains(info.Name, AsideSuffix(n.ID)):
+			aside = append(aside, Copy{Path: path, KeptBecause: "the recovery that set it aside has not finished"})
+		default:
+			aside = append(aside, Copy{Path: path})
+		}
+	}
+	return count, aside, err
+}
+
+// Remove removes the copy, unless a process has it locked. What a crash leaves of it, or brings
+// back, is found again.
+func (c Copy) Remove(fsys vfs.FS) error {
+	lock, err := fsys.Lock(c.Path, false)
+	if errors.Is(err, vfs.ErrLocked) {
+		return err
+	}
+	if err == nil {
+		_ = lock.Close() // Windows removes nothing that is locked
+	}
+	return vfs.RemoveAll(fsys, c.Path)
+}
