@@ -51,7 +51,7 @@ func TestFromStoresCopiesARaftWAL(t *testing.T) {
 		require.ErrorIs(t, err, lowtide.ErrKeyNotFound)
 
 		_, err = lowtide.Open(old.path, lowtide.Options{})
-		require.ErrorContains(t, err, "migrate.FromStores")
+		require.ErrorContains(t, err, "migrate.FromWAL")
 		return nil
 	}))
 }

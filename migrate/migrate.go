@@ -56,8 +56,8 @@ func ToBolt(ctx context.Context, path string, opts Options) error {
 }
 
 // FromStores makes a lowtide store at path from any other store, which raft must
-// not be using. It copies the log, the term and the vote, and the keys named in
-// opts. If path holds anything, it gives fs.ErrExist.
+// not be using. It copies the log, the term and the vote, and the keys named in opts. From a
+// lowtide.Store or a raftboltdb.BoltStore it copies every key. If path holds anything, it gives fs.ErrExist.
 func FromStores(ctx context.Context, path string, logs raft.LogStore, stable raft.StableStore, opts Options) error {
 	return wrap(newJob(ctx, path, opts).fromStores(logs, stable))
 }

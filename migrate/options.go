@@ -41,7 +41,7 @@ type Options struct {
 	LeaveBuckets bool
 
 	// Keys and Uint64Keys name the stable keys that FromStores copies besides
-	// raft's own, since a raft.StableStore cannot list them. Uint64Keys are those
+	// raft's own, from a store that cannot list them. Uint64Keys are those
 	// set with SetUint64: stores differ in the bytes that they make of a number.
 	// For that reason ToBolt needs one or the other to name each key with a value of
 	// 8 bytes, if the store came from raft-wal.

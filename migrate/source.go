@@ -1,7 +1,8 @@
 package migrate
 
 import (
-	"reflect"
+	"maps"
+	"slices"
 
 	"github.com/hashicorp/raft"
 
@@ -11,34 +12,34 @@ import (
 	"github.com/lowtide/lowtide/internal/private"
 )
 
-// openStores returns the source of FromStores.
+// openStores returns the source of FromStores. It looks inside this module's own types only:
+// one that embeds them may change entries and keys as it reads them.
 func (j *job) openStores(logs raft.LogStore, stable raft.StableStore) (*offline.Source, error) {
-	if file, ok := logs.(*boltfile.File); ok { // from raftboltdb.MigrateToV2
+	ownLogs, ownStable := private.Backend(logs), private.Backend(stable)
+	if file, ok := ownLogs.(*boltfile.File); ok && ownStable == file {
 		src := offline.BoltSource(file)
 		src.LastCheck = func() error { return nil }
 		return src, nil
 	}
 	stores := offline.RaftStores{
-		Logs: logs, Stable: stable, Read: readerOf(logs), Keys: j.opts.Keys, Uint64Keys: j.opts.Uint64Keys,
+		Logs: logs, Stable: stable, Read: logs.GetLog, Keys: j.opts.Keys, Uint64Keys: j.opts.Uint64Keys,
+	}
+	if store, ok := ownLogs.(*lowtide.Store); ok {
+		stores.Read = private.Of(store).Read // which also finds what GetLog hides from raft
+	}
+	switch own := ownStable.(type) {
+	case *lowtide.Store:
+		files := private.Of(own).Log.Meta()
+		stores.Stable, stores.List, stores.Flags = own, files.Names, files.Flags()
+	case *boltfile.File:
+		stores.Stable = own
+		stores.List = func() ([]string, error) {
+			keys, err := own.Keys()
+			return slices.Collect(maps.Keys(keys)), err
+		}
+	default:
+		j.logger.Warn("a StableStore cannot list its keys, so any but raft's own and these stay behind; "+
+			"FromBolt and FromWAL take them all", "keys", slices.Concat(j.opts.Keys, j.opts.Uint64Keys))
 	}
 	return stores.Open(j.ctx)
-}
-
-// readerOf returns GetLog, or for a lowtide store a read that also finds what that hides from raft.
-func readerOf(logs raft.LogStore) func(uint64, *raft.Log) error {
-	store, _ := logs.(*lowtide.Store)
-	if dropIn, ok := logs.(interface{ Store() *lowtide.Store }); ok && isDropIn(logs) {
-		store = dropIn.Store()
-	}
-	if store == nil {
-		return logs.GetLog
-	}
-	return private.Of(store).Read
-}
-
-// isDropIn reports whether logs is raftboltdb's own type, which imports this package. A type that
-// embeds it may change entries as it reads them.
-func isDropIn(logs raft.LogStore) bool {
-	kind := reflect.TypeOf(logs)
-	return kind.Kind() == reflect.Pointer && kind.Elem().PkgPath() == reflect.TypeFor[lowtide.Store]().PkgPath()+"/raftboltdb"
 }

@@ -159,7 +159,7 @@ func MigrateToV2(source, destination string) (*BoltStore, error) {
 		return nil, fmt.Errorf("%s is a lowtide store already: open it with New", source)
 	}
 	opts := migrate.Options{Logger: defaultLogger()}
-	if err := migrate.FromStores(context.Background(), destination, old.backend, old.backend, opts); err != nil {
+	if err := migrate.FromStores(context.Background(), destination, old, old, opts); err != nil {
 		return nil, err
 	}
 	return NewBoltStore(destination)

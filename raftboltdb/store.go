@@ -13,6 +13,7 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/private"
 )
 
 // ErrKeyNotFound is returned, unwrapped, for a stable key that was never set.
@@ -33,6 +34,15 @@ type backend interface {
 	raft.StableStore
 	io.Closer
 	Sync() error
+}
+
+func init() {
+	private.Backend = func(store any) any {
+		if b, ok := store.(*BoltStore); ok {
+			return b.backend
+		}
+		return store
+	}
 }
 
 // Store returns the lowtide store underneath, for holds, retention and the rest.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 )
 
 // Bolt's pages have no checksums and its cursor trusts them: damage makes it
@@ -86,6 +87,9 @@ func check(data []byte) (Summary, error) {
 		*into = bucket{c.pages, header}
 		return c.bucket(header, visit)
 	})
+	if err == nil && found == 0 && slices.Equal(s.Foreign, []string{walStableBucket, walMetaBucket}) {
+		return s, errWALMeta
+	}
 	// raft-boltdb makes both buckets in its first transaction.
 	if err == nil && found != 2 && found+len(s.Foreign) > 0 {
 		err = errors.New("it lacks a bucket that raft-boltdb makes, and may be another program's")

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -64,7 +65,11 @@ func open(path string, exclusive bool, check func(data []byte) (Summary, error))
 	}
 	f := &File{path: path, file: file, mapping: mapping}
 	err = f.view(func() (err error) {
-		if f.Summary, err = check(mapping.Bytes()); err != nil {
+		f.Summary, err = check(mapping.Bytes())
+		if errors.Is(err, errWALMeta) {
+			return fmt.Errorf("%s is %w, %w: give %s as PATH",
+				path, err, errs.ErrNotStore, errs.ShellWord(filepath.Dir(path)))
+		} else if err != nil {
 			return f.damaged(err)
 		}
 		f.NewTimes = hasNewTime(f.logs.get(indexKey(f.Last)))

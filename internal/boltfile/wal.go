@@ -5,6 +5,10 @@ import (
 	"errors"
 )
 
+const walMetaBucket, walStableBucket = "wal-meta", "stable"
+
+var errWALMeta = errors.New("one of raft-wal's files")
+
 // OpenWALMeta is Open for raft-wal's database, which has the stable keys and no entries. It also
 // returns the JSON that lists the segments, which is nil until raft-wal has made the first.
 func OpenWALMeta(path string, exclusive bool) (f *File, segments []byte, err error) {
@@ -22,7 +26,7 @@ func OpenWALMeta(path string, exclusive bool) (f *File, segments []byte, err err
 		if err != nil {
 			return s, err
 		}
-		meta, stable := buckets["wal-meta"], buckets["stable"]
+		meta, stable := buckets[walMetaBucket], buckets[walStableBucket]
 		if meta.header == nil || stable.header == nil || len(buckets) != 2 {
 			return s, errors.New("its buckets are not the two that raft-wal makes")
 		}

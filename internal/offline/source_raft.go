@@ -21,12 +21,24 @@ type RaftStores struct {
 	Stable raft.StableStore
 	// Read stands in for Logs.GetLog.
 	Read func(index uint64, entry *raft.Log) error
-	// Keys and Uint64Keys name the stable keys besides raft's own, since Stable cannot list them.
+	// List, if set, names every stable key, and Flags are then the stable store's.
+	List  func() ([]string, error)
+	Flags format.Flags
+	// Otherwise Keys and Uint64Keys name the stable keys besides raft's own.
 	Keys, Uint64Keys []string
 }
 
 // Open returns the stores as they are now. Its Entries count the gaps too.
 func (s RaftStores) Open(ctx context.Context) (*Source, error) {
+	s.Flags &= format.FlagLittleEndian
+	if s.List == nil {
+		s.Keys = slices.Concat([]string{format.VoteCandidateKey}, s.Keys)
+		s.Uint64Keys = slices.Concat([]string{format.TermKey, format.VoteTermKey}, s.Uint64Keys)
+		named := slices.Concat(s.Uint64Keys, s.Keys)
+		if flags, ok := s.byteOrder(named); ok { // then it does not matter which are numbers
+			s.Flags, s.List = flags, func() ([]string, error) { return named, nil }
+		}
+	}
 	bounds, keys, err := s.look()
 	if err != nil {
 		return nil, err
@@ -38,8 +50,28 @@ func (s RaftStores) Open(ctx context.Context) (*Source, error) {
 		}
 		return err
 	}
-	r := raftReader{ctx: ctx, read: s.Read, bounds: bounds, keys: keys}
-	return &Source{Bounds: bounds, Entries: bounds.Last - bounds.First + 1, LastCheck: unchanged, reader: r}, nil
+	return &Source{
+		Bounds: bounds, Entries: bounds.Last - bounds.First + 1, Flags: s.Flags, LastCheck: unchanged,
+		reader: raftReader{ctx: ctx, read: s.Read, bounds: bounds, keys: keys},
+	}, nil
+}
+
+// byteOrder returns the flags under which a store makes the same numbers of the same bytes as
+// the stable store does, if one of the keys shows that.
+func (s RaftStores) byteOrder(keys []string) (flags format.Flags, ok bool) {
+	for _, key := range keys {
+		value, _ := s.Stable.Get([]byte(key)) // look reports an error
+		if bytes.Equal(value, format.Turned(value)) {
+			continue
+		}
+		number, err := s.Stable.GetUint64([]byte(key))
+		for _, flags := range []format.Flags{0, format.FlagLittleEndian} {
+			if err == nil && flags.ByteOrder().Uint64(value) == number {
+				return flags, true
+			}
+		}
+	}
+	return 0, false
 }
 
 func (s RaftStores) look() (bounds Range, keys map[string][]byte, err error) {
@@ -49,28 +81,54 @@ func (s RaftStores) look() (bounds Range, keys map[string][]byte, err error) {
 	if bounds.Last, err = s.Logs.LastIndex(); err != nil {
 		return bounds, nil, err
 	}
-	// For a missing key, stores give an error with raft's text, or a zero value.
-	failed := func(err error) bool { return err != nil && err.Error() != errs.ErrKeyNotFound.Error() }
-	keys = map[string][]byte{}
-	for _, key := range slices.Concat([]string{format.VoteCandidateKey}, s.Keys) {
-		value, err := s.Stable.Get([]byte(key))
-		if failed(err) {
-			return bounds, nil, fmt.Errorf("reading key %q: %w", key, err)
-		}
-		if err == nil && value != nil {
-			keys[key] = bytes.Clone(value)
+	names, read := slices.Concat(s.Keys, s.Uint64Keys), s.bytesOrNumber
+	if s.List != nil {
+		read = s.bytes
+		if names, err = s.List(); err != nil {
+			return bounds, nil, err
 		}
 	}
-	for _, key := range slices.Concat([]string{format.TermKey, format.VoteTermKey}, s.Uint64Keys) {
-		value, err := s.Stable.GetUint64([]byte(key))
-		if failed(err) {
+	keys = map[string][]byte{}
+	for _, key := range names {
+		value, err := read(key)
+		if err != nil {
 			return bounds, nil, fmt.Errorf("reading key %q: %w", key, err)
 		}
-		if err == nil {
-			keys[key] = binary.BigEndian.AppendUint64(nil, value)
+		if value != nil {
+			keys[key] = s.Flags.TurnTerm(key, value)
 		}
 	}
 	return bounds, keys, nil
+}
+
+// isMissing is for a key. Stores give an error with raft's text for that, or else a zero value.
+func isMissing(err error) bool { return err != nil && err.Error() == errs.ErrKeyNotFound.Error() }
+
+// bytes returns nil for a missing key.
+func (s RaftStores) bytes(key string) ([]byte, error) {
+	value, err := s.Stable.Get([]byte(key))
+	if isMissing(err) {
+		return nil, nil
+	}
+	return bytes.Clone(value), err
+}
+
+// bytesOrNumber is for a store that keeps numbers apart, or as text. A key that it does not have
+// in the way in which it was named may be there in the other.
+func (s RaftStores) bytesOrNumber(key string) ([]byte, error) {
+	namedNumber := slices.Contains(s.Uint64Keys, key)
+	value, err := s.bytes(key)
+	if !namedNumber && (err != nil || value != nil) {
+		return value, err
+	}
+	number, err := s.Stable.GetUint64([]byte(key))
+	if isMissing(err) {
+		return value, nil
+	}
+	if err == nil && number == 0 && (!namedNumber || value != nil && string(value) != "0") {
+		return value, nil
+	}
+	return binary.BigEndian.AppendUint64(nil, number), err
 }
 
 type raftReader struct {
@@ -87,6 +145,9 @@ func (r raftReader) Walk(within Range, visit func(Entry) error) error {
 		entry := new(raft.Log)
 		err := r.read(index, entry)
 		switch {
+		case errors.Is(err, raft.ErrLogNotFound) && index == r.bounds.First && index > 0:
+			err = fmt.Errorf("the source hides its first entry, %d, as a lowtide store does below a gap: "+
+				"pass the store itself, without a LogCache or another wrapper", index)
 		case errors.Is(err, raft.ErrLogNotFound) && (index < last || last == 0):
 			err = r.ctx.Err()
 		case err != nil:

@@ -39,6 +39,10 @@ var (
 	SnapshotsDir = func(raft.SnapshotStore) string { return "" }
 )
 
+// Backend returns what a raftboltdb.BoltStore stands on, and any other store as it is. That
+// package sets it, since it imports those that ask.
+var Backend = func(store any) any { return store }
+
 // Env is the world around a store. A zero field means the real thing.
 type Env struct {
 	FS     vfs.FS

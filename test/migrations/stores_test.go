@@ -1,15 +1,20 @@
 package migrations
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/private"
@@ -56,6 +61,82 @@ func TestFromStoresCopiesWhatAWritableStoreHidesFromRaft(t *testing.T) {
 		require.NoError(t, migrate.FromStores(t.Context(), path, old, old, migrate.Options{}))
 		s.requireIn(t, openStore(t, path))
 	}
+
+	cache, err := raft.NewLogCache(8, dropIn)
+	require.NoError(t, err)
+	path := newPath(t)
+	require.ErrorContains(t, migrate.FromStores(t.Context(), path, cache, dropIn, migrate.Options{}), "without a LogCache")
+	require.Empty(t, namesAround(t, path))
+}
+
+func TestFromStoresTakesEveryKeyOfAStoreThatItCanList(t *testing.T) {
+	s := plain(5, 10)
+	s.keys["unnamed"], s.keys["empty"], s.keys["misnamed"] = []byte("x"), []byte{}, []byte("no number")
+	readOnly := func(path string) anyStore {
+		store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{ReadOnly: true}})
+		require.NoError(t, err)
+		return store
+	}
+	for _, stable := range []anyStore{openStore(t, s.inStore(t)).Store, readOnly(s.inStore(t)), readOnly(s.inBolt(t))} {
+		var log bytes.Buffer
+		opts := migrate.Options{Uint64Keys: []string{"misnamed"}, Logger: warningsTo(&log)}
+		for _, logs := range []raft.LogStore{stable, s.inMemory(t)} {
+			path := newPath(t)
+			require.NoError(t, migrate.FromStores(t.Context(), path, logs, stable, opts))
+			s.requireIn(t, openStore(t, path))
+		}
+		require.Empty(t, log.String())
+		require.NoError(t, stable.Close())
+	}
+}
+
+func warningsTo(w io.Writer) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, Output: w})
+}
+
+// requireSurvivesTheWrongList names a number as bytes, and bytes as numbers.
+func requireSurvivesTheWrongList(t *testing.T, old raft.StableStore) {
+	t.Helper()
+	require.NoError(t, errors.Join(old.SetUint64([]byte("CurrentTerm"), 7), old.SetUint64([]byte("epoch"), 258),
+		old.Set([]byte("id"), []byte("8 bytes!")), old.Set([]byte("short"), []byte("x"))))
+	var log bytes.Buffer
+	path := newPath(t)
+	opts := migrate.Options{Keys: []string{"epoch"}, Uint64Keys: []string{"id", "short"}, Logger: warningsTo(&log)}
+	require.NoError(t, migrate.FromStores(t.Context(), path, raft.NewInmemStore(), old, opts))
+	require.Contains(t, log.String(), "stay behind")
+	store := openStore(t, path)
+	for key, want := range map[string]uint64{"CurrentTerm": 7, "epoch": 258} {
+		got, err := store.GetUint64([]byte(key))
+		require.NoError(t, err, key)
+		require.Equal(t, want, got, key)
+	}
+	state{keys: map[string][]byte{"id": []byte("8 bytes!"), "short": []byte("x")}}.requireIn(t, store)
+}
+
+func TestFromStoresKeepsTheValueOfAKeyInTheWrongList(t *testing.T) {
+	bolt := openBolt(t, newPath(t))
+	defer bolt.Close()
+	requireSurvivesTheWrongList(t, bolt)
+	requireSurvivesTheWrongList(t, raft.NewInmemStore())
+}
+
+// textNumbers keeps numbers as raft-mdb does.
+type textNumbers struct{ *raft.InmemStore }
+
+func (s textNumbers) GetUint64(key []byte) (uint64, error) {
+	value, err := s.Get(key)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseUint(string(value), 10, 64)
+}
+
+func TestFromStoresReadsNumbersThatAreKeptAsText(t *testing.T) {
+	old, path := textNumbers{raft.NewInmemStore()}, newPath(t)
+	require.NoError(t, errors.Join(old.Set([]byte("CurrentTerm"), []byte("12345678")), old.Set([]byte("zero"), []byte("0"))))
+	require.NoError(t, migrate.FromStores(t.Context(), path, old, old, migrate.Options{Uint64Keys: []string{"zero"}}))
+	want := map[string][]byte{"CurrentTerm": binary.BigEndian.AppendUint64(nil, 12345678), "zero": make([]byte, 8)}
+	state{keys: want}.requireIn(t, openStore(t, path))
 }
 
 func TestFromStoresCopiesAnEmptyStore(t *testing.T) {

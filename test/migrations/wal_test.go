@@ -96,6 +96,20 @@ func TestAnExportOfAMigratedRaftWALTurnsNoNumberIntoAnother(t *testing.T) {
 	s.requireIn(t, openBolt(t, path))
 }
 
+func TestFromStoresKeepsTheNumbersOfARaftWALAndOfItsCopy(t *testing.T) {
+	w := openWAL(t, filepath.Join(t.TempDir(), "wal"))
+	defer w.Close()
+	requireSurvivesTheWrongList(t, w)
+
+	s := steady(5, 10)
+	path, copied := s.inWAL(t), newPath(t)
+	require.NoError(t, fromWAL(t, path, migrate.Options{}))
+	store := openStore(t, path)
+	defer store.Close()
+	require.NoError(t, migrate.FromStores(t.Context(), copied, store.Store, store.Store, migrate.Options{}))
+	s.requireAsInWAL(t, openStore(t, copied))
+}
+
 func TestARaftWALThatIsInUseOrHoldsOtherFilesIsNotMigrated(t *testing.T) {
 	s := steady(5, 10)
 	path := s.inWAL(t)

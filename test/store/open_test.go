@@ -76,7 +76,7 @@ func TestOpenRefusesWhatIsNotAStoreAndLeavesItAlone(t *testing.T) {
 		}, "lowtide migrate"},
 		"a raft-wal directory": {func(path string) error {
 			return errors.Join(os.Mkdir(path, 0o700), os.WriteFile(filepath.Join(path, "wal-meta.db"), []byte("wal"), 0o600))
-		}, "migrate.FromStores"},
+		}, "migrate.FromWAL"},
 		"a short file": {func(path string) error { return os.WriteFile(path, []byte("x"), 0o600) }, "a store is a directory"},
 		"a long file":  {func(path string) error { return os.WriteFile(path, make([]byte, 9000), 0o600) }, "a store is a directory"},
 	} {
