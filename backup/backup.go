@@ -12,6 +12,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,9 @@ import (
 // A snapshot of a snapstore.Store is copied as it is stored, compressed or encrypted. That
 // of any other store is copied as its Open yields it. If the newest snapshot is damaged, an
 // older one serves as long as the log reaches back to it, and the store's Logger is warned.
+//
+// The store must have raft's term. The backup records where the snapshots lie if theirs is a
+// snapstore.Store or a raft.FileSnapshotStore. Any other's are restored beside the store.
 func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raft.SnapshotStore) error {
 	if w == nil || store == nil || snapshots == nil {
 		return wrap(errors.New("a writer, a store and a snapshot store are all needed"))
@@ -47,6 +51,46 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	for _, s := range b.Rejected {
 		private.Of(store).Logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
 	}
+	if errors.Is(err, offline.ErrNoTerm) {
+		err = fmt.Errorf("the store %w: if the node keeps that in another store, use WriteFiles", offline.ErrNoTerm)
+	}
+	return wrap(err)
+}
+
+// Files says where a node keeps its data.
+type Files struct {
+	// Log is the path of the lowtide store that has the log.
+	Log string
+	// Stable is the path of raft's StableStore, if that is another: a lowtide store, or a
+	// raft-boltdb file that no node has open.
+	Stable string
+	// Snapshots is the directory that snapstore.Open or raft.NewFileSnapshotStore is given.
+	Snapshots string
+}
+
+// WriteFiles is the command's backup. It reads a node's files, whether the node is stopped or
+// runs, in this process or another. Unlike Write it may have to start again if the node
+// compacts its log meanwhile, and it passes over a damaged snapshot in silence.
+func WriteFiles(ctx context.Context, w io.Writer, files Files) error {
+	if w == nil || files.Log == "" || files.Snapshots == "" {
+		return wrap(errors.New("a writer, Files.Log and Files.Snapshots are all needed"))
+	}
+	b, err := offline.Files{FS: vfs.OS{}, Path: files.Log, Stable: files.Stable, Snapshots: files.Snapshots}.Backup()
+	if err == nil {
+		err = b.Write(ctx, w)
+	}
+	if errors.Is(err, offline.ErrNoTerm) {
+		err = fmt.Errorf("%s %w: set Files.Stable to the node's StableStore", cmp.Or(files.Stable, files.Log), offline.ErrNoTerm)
+	}
+	return wrap(err)
+}
+
+// Verify reads the backup in r to its end, and checks all of it.
+func Verify(ctx context.Context, r io.Reader) error {
+	if r == nil {
+		return wrap(errors.New("a reader is needed"))
+	}
+	_, err := offline.VerifyBackup(ctx, r)
 	return wrap(err)
 }
 
@@ -63,7 +107,8 @@ type RestoreOptions struct {
 }
 
 // Restore checks the backup in r, and makes the first node of a new cluster from it:
-// a store at dir/raft.db, and dir/snapshots for snapstore.Open(dir) or raft's own store.
+// its files have the names under dir that the old node's had under their common parent,
+// which for most are dir/raft.db and dir/snapshots.
 // It makes dir if need be, and refuses one that holds a node. The files go to dir's owner.
 //
 // The node starts as any other does, and elects itself. It commits every entry that was

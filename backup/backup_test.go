@@ -205,6 +205,7 @@ func TestMemoryDoesNotGrowWithTheNode(t *testing.T) {
 	const part, limit = 48 << 20, 40 << 20
 	dir := t.TempDir()
 	store, snapshots := openStore(t, dir, lowtide.Options{Spares: -1}), openSnapshots(t, dir, snapstore.Options{})
+	require.NoError(t, store.SetUint64([]byte("CurrentTerm"), 2))
 	require.NoError(t, take(snapshots, 1, io.LimitReader(zeros{}, part)))
 	value, batch := make([]byte, 1<<20), make([]*raft.Log, 4096)
 	for i := range part / len(value) {

@@ -27,6 +27,7 @@ func Example() {
 	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{})
 	check(err)
 	defer store.Close()
+	check(store.SetUint64([]byte("CurrentTerm"), 1))
 	check(store.StoreLog(&raft.Log{Index: 1, Term: 1, Data: []byte("a write")}))
 
 	// Any io.Writer will do, such as a file or an upload.

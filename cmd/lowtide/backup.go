@@ -27,10 +27,20 @@ type backupContents struct {
 	Entries   *entries         `json:"entries"`
 	LastIndex uint64           `json:"last_index"`
 	Encrypted bool             `json:"encrypted"`
+	Layout    layout           `json:"layout"`
+}
+
+// layout is where a restore puts each part, within its DIR.
+type layout struct {
+	Log       name `json:"log"`
+	Stable    name `json:"stable,omitempty"`
+	Snapshots name `json:"snapshots"`
 }
 
 func contentsOf(m offline.Manifest) backupContents {
 	c := backupContents{Taken: m.Taken.UTC().Format(time.RFC3339), LastIndex: m.Last(), Encrypted: m.Sealed()}
+	l := m.Layout.Spelled()
+	c.Layout = layout{Log: name(l.Log), Stable: name(l.Stable), Snapshots: name(l.Snapshots)}
 	if s := m.Snapshot; s != nil {
 		c.Snapshot = &checkedSnapshot{ID: s.ID, Index: s.Index, Term: s.Term}
 	}
@@ -63,22 +73,27 @@ func (a *app) backup() *cobra.Command {
 	var snapshots, file string
 	cmd := a.command("backup PATH --snapshots DIR -o FILE", "Back up a node, running or not",
 		`Back up a node, running or not: its newest snapshot, the log after it, and the
-application's stable keys. What is encrypted stays so, and no key is needed.
+application's stable keys, with the names that restore is to give them. What is
+encrypted stays so, and no key is needed.
 
 It gives a whole backup, or fails and leaves no file. An earlier backup at FILE is
 replaced. With "-o -" the backup goes to standard output and the report to standard
 error.`,
 		func(ctx context.Context, args []string) error {
 			collectEarly()
-			r, err := a.runBackup(ctx, a.files(args[0], snapshots), file)
+			stream, err := openStream(file)
+			if err != nil {
+				return err
+			}
+			mayWarn := a.reportBeside(stream)
+			r, err := a.runBackup(ctx, a.files(args[0], snapshots), file, stream)
 			if err != nil {
 				return err
 			}
 			for _, s := range r.RejectedSnapshots {
-				a.warn("the backup does without snapshot %s, so take a new one: %s", name(s.ID), s.Problem)
-			}
-			if file == pipe {
-				a.out.Reset(os.Stderr)
+				if mayWarn {
+					a.warn("the backup does without snapshot %s, so take a new one: %s", name(s.ID), s.Problem)
+				}
 			}
 			return a.report(r, func() {
 				a.printf("Backed up %s to index %d: %s (%s).\n",
@@ -86,9 +101,10 @@ error.`,
 			})
 		})
 	snapshotsFlag(cmd, &snapshots)
+	a.stableFlag(cmd)
 	requireFlag(cmd, &file, "output", "o", "the `FILE` to write, or - for standard output")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if file == pipe && isatty.IsTerminal(os.Stdout.Fd()) {
+		if meansStdout(file) && isatty.IsTerminal(os.Stdout.Fd()) {
 			return errors.New("a backup is not for a terminal: send standard output to a file or a pipe")
 		}
 		return nil
@@ -100,13 +116,14 @@ error.`,
 // passes its data through the same few buffers.
 func collectEarly() { debug.SetGCPercent(25) }
 
-func (a *app) runBackup(ctx context.Context, files offline.Files, file string) (backupReport, error) {
+func (a *app) runBackup(ctx context.Context, files offline.Files, file string, stream *os.File) (backupReport, error) {
 	b, err := files.Backup()
 	if err != nil {
 		return backupReport{}, err
 	}
-	if file == pipe {
-		err = b.Write(ctx, os.Stdout)
+	if stream != nil {
+		err = b.Write(ctx, stream)
+		err = errors.Join(err, endStream(stream))
 	} else {
 		err = files.WriteBackup(ctx, b, file)
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"io"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +14,8 @@ type restoreReport struct {
 	Backup backupContents `json:"backup"`
 	// Path is the new store, and LastIndex the last entry that it has of the backup.
 	Path      string   `json:"path"`
+	Stable    string   `json:"stable,omitempty"`
+	Snapshots string   `json:"snapshots"`
 	LastIndex uint64   `json:"last_index"`
 	Dropped   *entries `json:"dropped"`
 	Term      uint64   `json:"term"`
@@ -24,8 +25,9 @@ type restoreReport struct {
 func (a *app) restore() *cobra.Command {
 	var flags targetFlags
 	cmd := a.command("restore FILE DIR --peers FILE", "Make the first node of a new cluster from a backup",
-		`Check a backup, and make DIR/raft.db and DIR/snapshots from it, for the first node of
-a new cluster. The others join that one empty. A FILE of - is standard input.
+		`Check a backup, and make the first node of a new cluster from it in DIR, with the names
+that the old node's files had. The others join that one empty. A FILE of - is standard
+input.
 
 It refuses a DIR that holds a node, and after an error it leaves nothing behind. If
 it is killed, run it again. What is encrypted stays so, and no key is needed.`,
@@ -42,8 +44,14 @@ it is killed, run it again. What is encrypted stays so, and no key is needed.`,
 			if err != nil {
 				return err
 			}
+			if restored.Term == 0 {
+				a.warn("the backup has no term, so the old node kept its stable store apart. " +
+					"The new node must use the restored store as its StableStore too, or its terms will go backwards")
+			}
+			made := restored.Layout.Under(args[1])
 			r := restoreReport{
-				File: args[0], Backup: contentsOf(restored.Manifest), Path: filepath.Join(args[1], offline.StoreName),
+				File: args[0], Backup: contentsOf(restored.Manifest), Path: made.Path,
+				Stable: made.Stable, Snapshots: made.Snapshots,
 				LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term,
 				Servers: serversOf(flags.Members.Servers),
 			}
@@ -58,6 +66,10 @@ it is killed, run it again. What is encrypted stays so, and no key is needed.`,
 
 func (a *app) printRestore(r restoreReport, target offline.Target) {
 	a.printf("Restored %s to index %d, from the backup of %s.\n", name(r.Path), r.LastIndex, r.Backup.Taken)
+	if r.Stable != "" {
+		a.printf("Its stable store is %s.\n", name(r.Stable))
+	}
+	a.printf("Its snapshots are in %s.\n", name(r.Snapshots))
 	if r.Dropped != nil {
 		a.printf("It leaves out the backup's %s.\n", r.Dropped)
 	}

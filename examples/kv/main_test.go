@@ -20,6 +20,7 @@ import (
 func TestMain(m *testing.M) {
 	const isChild = "KV_TEST_CHILD"
 	if os.Getenv(isChild) != "" {
+		service.StartRaft = startInLayout
 		main()
 		return
 	}

@@ -53,6 +53,8 @@ func stepsOf(t *testing.T, heading string) (steps []string) {
 type outage struct {
 	*cluster
 	tools            string
+	layoutName       string
+	layout           layout
 	homes, addresses map[string]string
 	urls             map[string]string // as of each node's last start
 	variables        []string          // beyond those that every step has
@@ -64,10 +66,11 @@ type outage struct {
 
 var nodeIDs = []string{"n1", "n2", "n3"}
 
-func newOutage(t *testing.T, tools, heading string) *outage {
+func newOutage(t *testing.T, tools, heading, layoutName string) *outage {
 	root := t.TempDir()
 	o := &outage{
 		cluster: newCluster(t, "--trailing-logs=5", steadyLeader), tools: tools, steps: stepsOf(t, heading), taken: map[int]bool{},
+		layoutName: layoutName, layout: layouts[layoutName],
 		homes: map[string]string{}, addresses: map[string]string{}, urls: map[string]string{}, want: map[string]string{},
 	}
 	for i, id := range nodeIDs {
@@ -82,6 +85,8 @@ func newOutage(t *testing.T, tools, heading string) *outage {
 
 func (o *outage) boot(id string, flags ...string) {
 	o.t.Helper()
+	require.NoError(o.t, os.MkdirAll(o.homes[id], 0o700))
+	require.NoError(o.t, os.WriteFile(filepath.Join(o.homes[id], layoutFile), []byte(o.layoutName), 0o600))
 	n := o.start(id, append(flags, "--dir", filepath.Join(o.homes[id], "data"), "--raft", o.addresses[id])...)
 	o.addresses[id], o.urls[id] = n.RaftAddr, n.URL
 }
@@ -163,6 +168,7 @@ func (o *outage) step(id string, n, status int) string {
 
 func (o *outage) shell(id, script string, status int) string {
 	o.t.Helper()
+	script = o.layout.adapt(script)
 	cmd := exec.CommandContext(o.ctx, "sh", "-euc", script)
 	cmd.Dir = o.homes[id]
 	cmd.Env = append(slices.Clip(o.variables), "PATH="+o.tools+":"+os.Getenv("PATH"), "ID="+id, "ADDRESS="+o.addresses[id], "NODE="+o.urls[id])
@@ -183,6 +189,19 @@ func (o *outage) replace(id string) {
 		o.shell(id, script, 0)
 	}
 	o.join(id)
+}
+
+// outlastsARestart is where a new cluster whose terms have gone backwards would fail.
+func (o *outage) outlastsARestart() {
+	o.write("new", 10)
+	for _, id := range nodeIDs {
+		o.snapshot(id)
+	}
+	o.stop(nodeIDs...)
+	for _, id := range nodeIDs {
+		o.shell(id, "lowtide verify data/raft.db --snapshots data", 0)
+		o.boot(id)
+	}
 }
 
 // requireHealthy requires three members that each have the wanted data and no other.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -27,16 +28,25 @@ const (
 func TestRunbooks(t *testing.T) {
 	t.Parallel()
 	tools := buildTools(t)
+	var all sync.WaitGroup
+	defer all.Wait()
+	turns := make(chan struct{}, 6)
 	for heading, follow := range map[string]func(*outage){
 		"A damaged node": damagedNode, "A full disk": fullDisk, "A lost quorum": lostQuorum,
 		"A bad write": badWrite, "The loss of every node": everyNodeLost,
 	} {
-		t.Run(heading, func(t *testing.T) {
-			t.Parallel()
-			o := newOutage(t, tools, heading)
-			follow(o)
-			o.requireHealthy()
-		})
+		for layoutName := range layouts {
+			// The runbooks mostly wait for elections, so more run at once than there are cores.
+			all.Go(func() {
+				turns <- struct{}{}
+				defer func() { <-turns }()
+				t.Run(heading+"/"+layoutName, func(t *testing.T) {
+					o := newOutage(t, tools, heading, layoutName)
+					follow(o)
+					o.requireHealthy()
+				})
+			})
+		}
 	}
 }
 
@@ -49,7 +59,7 @@ func damagedNode(o *outage) {
 	// An entry that the snapshot covers.
 	o.requireHealthy()
 	o.stop("n2")
-	o.damage("n2", "raft.db/*.seg", o.want["covered19"])
+	o.damage("n2", o.layout.log+"/*.seg", o.want["covered19"])
 	assert.Contains(o.t, o.step("n2", 0, statusDamage), "costs entry")
 	assert.Contains(o.t, o.step("n2", 1, statusDamage), "Raft loses nothing")
 	o.step("n2", 2, 0)
@@ -58,7 +68,7 @@ func damagedNode(o *outage) {
 	// One that it does not cover.
 	o.requireHealthy()
 	o.stop("n2")
-	o.damage("n2", "raft.db/*.seg", o.want["later10"])
+	o.damage("n2", o.layout.log+"/*.seg", o.want["later10"])
 	assert.Contains(o.t, o.step("n2", 1, statusDamage), "LOSES DATA")
 	o.step("n2", 3, 0)
 	o.boot("n2")
@@ -68,7 +78,7 @@ func damagedNode(o *outage) {
 	o.requireHealthy()
 	o.snapshot("n3")
 	o.stop("n3")
-	o.damage("n3", "snapshots/*/state.bin", "covered1")
+	o.damage("n3", o.layout.snapshots+"/snapshots/*/state.bin", "covered1")
 	assert.Contains(o.t, o.step("n3", 0, statusDamage), "cannot start")
 	o.replace("n3")
 }
@@ -94,7 +104,7 @@ func fullDisk(o *outage) {
 	// A hold keeps what raft has given up.
 	o.requireHealthy()
 	o.stop("n3")
-	store, err := lowtide.Open(filepath.Join(o.homes["n3"], "data", "raft.db"), lowtide.Options{Retention: lowtide.Retention{Snapshots: raft.NewInmemSnapshotStore()}})
+	store, err := lowtide.Open(filepath.Join(o.homes["n3"], "data", o.layout.log), lowtide.Options{Retention: lowtide.Retention{Snapshots: raft.NewInmemSnapshotStore()}})
 	require.NoError(o.t, err)
 	require.NoError(o.t, store.Hold("changefeed", 2))
 	require.NoError(o.t, store.Close())
@@ -133,6 +143,7 @@ func lostQuorum(o *outage) {
 	o.step("n3", 2, 0)
 	o.boot("n3")
 	o.join("n1", "n2")
+	o.outlastsARestart()
 }
 
 func badWrite(o *outage) {
@@ -175,4 +186,5 @@ func everyNodeLost(o *outage) {
 	o.step("n2", 1, 0)
 	o.boot("n2")
 	o.join("n1", "n3")
+	o.outlastsARestart()
 }

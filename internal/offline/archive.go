@@ -1,8 +1,10 @@
 package offline
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 )
 
 // An archive is the stream of a backup, and docs/format.md gives its bytes. The code for it
@@ -20,12 +22,15 @@ import (
 //     is whole only once Finish has returned nil.
 //  2. A Reader allocates one block ahead of the bytes that have arrived, whatever length
 //     the stream claims.
-//  3. The only file name in a stream is the snapshot's ID, which is three numbers.
+//  3. The only file names in a stream are the snapshot's ID, which is three numbers, and
+//     those of the layout, none of which leads out of a directory.
 
 const (
 	// archiveMagic starts every backup.
-	archiveMagic   = "lowtideB"
-	archiveVersion = 1
+	archiveMagic = "lowtideB"
+	// archiveVersion adds the layout. A node in the usual one is written as version 1, which
+	// every release reads.
+	archiveVersion = 2
 
 	archiveHeaderSize = len(archiveMagic) + 4 + 4
 	blockHeaderSize   = 4 + 4 + 4
@@ -44,6 +49,29 @@ const (
 	kindEnd
 	kindRestart
 )
+
+// notBackup says what a file is that starts with head, and is no backup.
+func notBackup(head []byte) error {
+	if what := recognize(head); what != "" {
+		return fmt.Errorf("%w: %s", ErrNotBackup, what)
+	}
+	return ErrNotBackup
+}
+
+// recognize describes what is often given in a backup's place, or returns nothing.
+func recognize(head []byte) string {
+	if len(head) == 0 {
+		return "it is empty, so whatever was to write it has failed"
+	}
+	for tool, magic := range map[string]string{
+		"gzip": "\x1f\x8b", "zstd": "\x28\xb5\x2f\xfd", "xz": "\xfd7zXZ", "bzip2": "BZh", "lz4": "\x04\x22\x4d\x18",
+	} {
+		if bytes.HasPrefix(head, []byte(magic)) {
+			return fmt.Sprintf(`it is compressed with %s. Pipe it through "%[1]s -dc", and give - in its place`, tool)
+		}
+	}
+	return ""
+}
 
 var le = binary.LittleEndian
 

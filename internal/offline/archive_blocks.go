@@ -13,9 +13,10 @@ import (
 
 // blocks reads the blocks of a stream, one at a time.
 type blocks struct {
-	in   io.Reader
-	read int64
-	sum  uint32
+	in      io.Reader
+	read    int64
+	sum     uint32
+	version uint32
 
 	// Of the block that was read last.
 	offset int64
@@ -51,15 +52,16 @@ func (b *blocks) readHeader() error {
 	case err == nil && start != archiveMagic && stored == withMagic:
 		return b.damage("its header does not check out")
 	case start == "" || !strings.HasPrefix(archiveMagic, start):
-		return ErrNotBackup
+		return notBackup(header[:b.read])
 	case err != nil:
 		return err
 	}
 	b.sum = format.Sum(0, header[:archiveHeaderSize-4])
-	switch found := le.Uint32(header[len(archiveMagic):]); {
-	case b.sum != stored || found == 0:
+	b.version = le.Uint32(header[len(archiveMagic):])
+	switch {
+	case b.sum != stored || b.version == 0:
 		return b.damage("its header does not check out")
-	case found > archiveVersion:
+	case b.version > archiveVersion:
 		return fmt.Errorf("the backup was %w", errs.ErrNewerFormat)
 	}
 	return nil

@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
@@ -17,7 +20,10 @@ import (
 const (
 	maxRing     = 1 << 20
 	maxEnvelope = 1 << 20
-	maxManifest = 64 + 3*4 + maxRing + snapdir.MaxMeta + maxEnvelope
+	maxManifest = 128 + 2*maxRing + snapdir.MaxMeta + maxEnvelope + 3*maxLayoutName
+	// maxMembership bounds a membership entry and a snapshot's description, which take many times
+	// their size to decode. It has room for thousands of servers.
+	maxMembership = 256 << 10
 
 	// maxNumber leaves a restored node room to go on counting indexes and terms.
 	maxNumber = math.MaxInt64
@@ -41,6 +47,30 @@ type Manifest struct {
 	Snapshot  *snapdir.Meta
 	Envelope  []byte
 	StateSize int64
+
+	Layout Layout
+	// StableFlags and StableRing are those of a stable store that lies apart.
+	StableFlags format.Flags
+	StableRing  []byte
+}
+
+var errMembership = fmt.Errorf("it lists too many servers: the limit for a membership is %d KiB", maxMembership>>10)
+
+// checkMembership refuses an entry that is over maxMembership.
+func checkMembership(entry *raft.Log) error {
+	kinds := []raft.LogType{raft.LogConfiguration, raft.LogAddPeerDeprecated, raft.LogRemovePeerDeprecated}
+	if len(entry.Data) > maxMembership && slices.Contains(kinds, entry.Type) {
+		return fmt.Errorf("entry %d: %w", entry.Index, errMembership)
+	}
+	return nil
+}
+
+// version returns the lowest that can hold m.
+func (m Manifest) version() uint32 {
+	if m.Layout == (Layout{}) {
+		return 1
+	}
+	return archiveVersion
 }
 
 // Base returns the index and the term at which the snapshot ends, which are zero
@@ -56,7 +86,7 @@ func (m Manifest) Base() (index, term uint64) {
 func (m Manifest) Last() uint64 { return m.First + m.Entries - 1 }
 
 // Sealed reports whether a node needs a key to start from the backup.
-func (m Manifest) Sealed() bool { return m.KeyRing != nil || m.Envelope != nil }
+func (m Manifest) Sealed() bool { return m.KeyRing != nil || m.Envelope != nil || m.StableRing != nil }
 
 // numbers are the manifest's fields of fixed size.
 type numbers struct {
@@ -72,14 +102,61 @@ func (m Manifest) encode() ([]byte, error) {
 	if err == nil && m.Snapshot != nil {
 		description, err = m.Snapshot.Encode()
 	}
-	for _, field := range [][]byte{m.KeyRing, description, m.Envelope} {
+	if len(description) > maxMembership {
+		return nil, errMembership
+	}
+	fields := [][]byte{m.KeyRing, description, m.Envelope}
+	if m.version() > 1 {
+		fields = append(fields, []byte(m.Layout.Log), []byte(m.Layout.Snapshots), []byte(m.Layout.Stable), m.encodeStable())
+	}
+	for _, field := range fields {
 		b = append(le.AppendUint32(b, uint32(len(field))), field...)
 	}
 	return b, errors.Join(err, m.check())
 }
 
+// stableHead comes before the key ring of a stable store that lies apart.
+type stableHead struct {
+	IsBolt bool
+	Flags  uint64
+}
+
+func (m Manifest) encodeStable() []byte {
+	if m.Layout.Stable == "" {
+		return nil
+	}
+	b, _ := binary.Append(nil, le, stableHead{m.Layout.StableIsBolt, uint64(m.StableFlags)}) // its size is fixed
+	return append(b, m.StableRing...)
+}
+
+// decodeLayout takes the fields that version 2 adds.
+func (m *Manifest) decodeLayout(fields [][]byte) (err error) {
+	m.Layout = Layout{Log: string(fields[0]), Snapshots: string(fields[1]), Stable: string(fields[2])}
+	if m.Layout.Stable == "" {
+		return nil
+	}
+	var head stableHead
+	used, err := binary.Decode(fields[3], le, &head)
+	if err != nil {
+		return errors.New("its stable store is not described")
+	}
+	if len(fields[3]) > used {
+		m.StableRing = fields[3][used:]
+	}
+	m.Layout.StableIsBolt = head.IsBolt
+	m.StableFlags, err = decodeFlags(head.Flags)
+	return err
+}
+
+func decodeFlags(stored uint64) (format.Flags, error) {
+	if uint32(format.Flags(stored)&^(format.FlagDataKeys|format.FlagLittleEndian)) != 0 { // another required flag
+		return 0, errs.ErrNewerFormat
+	}
+	return format.Flags(stored) & (format.FlagNewTimeFormat | format.FlagLittleEndian), nil
+}
+
 // decodeManifest returns errs.ErrNewerFormat, or an error that says what is wrong.
-func decodeManifest(b []byte) (Manifest, error) {
+func decodeManifest(b []byte, version uint32) (Manifest, error) {
 	errLength := errors.New("its length is wrong")
 	var n numbers
 	used, err := binary.Decode(b, le, &n)
@@ -87,7 +164,10 @@ func decodeManifest(b []byte) (Manifest, error) {
 		return Manifest{}, errLength
 	}
 	b = b[used:]
-	var fields [3][]byte
+	fields := make([][]byte, 3, 7)
+	if version > 1 {
+		fields = fields[:7]
+	}
 	for i := range fields {
 		if len(b) < 4 || uint64(le.Uint32(b)) > uint64(len(b)-4) {
 			return Manifest{}, errLength
@@ -101,13 +181,22 @@ func decodeManifest(b []byte) (Manifest, error) {
 	if len(b) > 0 {
 		return Manifest{}, errLength
 	}
-	if uint32(format.Flags(n.Flags)&^(format.FlagDataKeys|format.FlagLittleEndian)) != 0 { // another required flag
-		return Manifest{}, errs.ErrNewerFormat
+	flags, err := decodeFlags(n.Flags)
+	if err != nil {
+		return Manifest{}, err
 	}
 	m := Manifest{
 		Taken: time.Unix(0, n.Taken), Term: n.Term, Commit: n.Commit, First: n.First, Entries: n.Entries,
-		Flags:   format.Flags(n.Flags) & (format.FlagNewTimeFormat | format.FlagLittleEndian),
-		KeyRing: fields[0], Envelope: fields[2], StateSize: n.StateSize,
+		Flags: flags, KeyRing: fields[0], Envelope: fields[2],
+		StateSize: n.StateSize,
+	}
+	if version > 1 {
+		if err := m.decodeLayout(fields[3:]); err != nil {
+			return Manifest{}, err
+		}
+	}
+	if len(fields[1]) > maxMembership {
+		return Manifest{}, errMembership
 	}
 	if fields[1] != nil {
 		snapshot, err := snapdir.DecodeMeta(fields[1])
@@ -135,12 +224,13 @@ func (m Manifest) check() error {
 	case m.Snapshot != nil && !isWellNamed(*m.Snapshot):
 		return errors.New("the snapshot's ID is not its term, its index and a time")
 	}
-	if m.KeyRing != nil {
-		if _, err := seal.DecodeKeyRing(m.KeyRing); err != nil || len(m.KeyRing) > maxRing {
+	for _, ring := range [][]byte{m.KeyRing, m.StableRing} {
+		_, err := seal.DecodeKeyRing(ring)
+		if ring != nil && err != nil || len(ring) > maxRing {
 			return errors.New("the key ring does not decode")
 		}
 	}
-	return nil
+	return m.Layout.check()
 }
 
 // isWellNamed reports whether a snapshot has an ID that a backup can carry.

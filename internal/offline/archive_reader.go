@@ -10,6 +10,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
@@ -18,6 +19,8 @@ import (
 type archiveReader struct {
 	blocks
 	manifest Manifest
+	term     uint64 // of the entry that was read last
+	logKeys  bool   // the keys of the log's store come next, and then those of a stable store apart
 }
 
 // newArchiveReader reads the stream's header.
@@ -41,13 +44,13 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 			return Manifest{}, r.damage("its manifest is too large")
 		}
 	}
-	m, err := decodeManifest(encoded)
+	m, err := decodeManifest(encoded, r.version)
 	if errors.Is(err, errs.ErrNewerFormat) {
 		return Manifest{}, fmt.Errorf("the backup was %w", errs.ErrNewerFormat)
 	} else if err != nil {
 		return Manifest{}, r.damage("its manifest does not check out: %v", err)
 	}
-	r.manifest = m
+	r.manifest, r.term, r.logKeys = m, 0, m.Layout.Stable != ""
 	return m, nil
 }
 
@@ -78,6 +81,12 @@ func (r *archiveReader) decode(record []byte, index uint64, entry *raft.Log) err
 		return r.damage("the term of entry %d is out of range", index)
 	case index == base && entry.Term != baseTerm, index == base+1 && entry.Term < baseTerm:
 		return r.damage("entry %d and the snapshot disagree in term", index)
+	case entry.Term < r.term:
+		return r.damage("%s", logstate.OutOfOrder(index-1, r.term, entry.Term).Cause())
+	}
+	r.term = entry.Term
+	if err := checkMembership(entry); err != nil {
+		return r.damage("%v", err)
 	}
 	return nil
 }
@@ -109,11 +118,24 @@ func (r *archiveReader) item(index uint64) (item []byte, err error) {
 	return r.take(item, kindLog, int(rest))
 }
 
-// Keys visits the stable keys in order. The values are visit's to keep.
+// Keys visits the keys of the stable store in order. The values are visit's to keep.
 func (r *archiveReader) Keys(visit func(key string, value []byte) error) error {
+	if r.logKeys {
+		if err := r.storeKeys(func(string, []byte) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return r.storeKeys(visit)
+}
+
+// storeKeys visits the keys of the next store, which at first is the log's.
+func (r *archiveReader) storeKeys(visit func(key string, value []byte) error) error {
 	for previous := ""; ; {
 		more, err := r.more(kindKeys)
 		if !more {
+			if err == nil && r.logKeys {
+				return r.damage("the keys of its stable store are missing")
+			}
 			return err
 		}
 		lengths, err := r.take(nil, kindKeys, 8)
@@ -121,6 +143,10 @@ func (r *archiveReader) Keys(visit func(key string, value []byte) error) error {
 			return err
 		}
 		keyLength, valueLength := le.Uint32(lengths), le.Uint32(lengths[4:])
+		if r.logKeys && keyLength == 0 && valueLength == 0 {
+			r.logKeys = false
+			return nil
+		}
 		if keyLength > format.MaxKey || valueLength > format.MaxValue+format.SealOverhead {
 			return r.damage("a stable key or its value is too large")
 		}

@@ -231,6 +231,14 @@ func TestTheCodeWritesWhatTheDocumentShows(t *testing.T) {
 		keys:     [][2]string{{"a", "xy"}},
 	}
 	assert.Equal(t, hex.EncodeToString(b.encode(t)), hex.EncodeToString(shown))
+
+	added := hex.EncodeToString(must(b.Manifest.encode()))
+	_, section, _ = strings.Cut(section, "\n### Layout\n")
+	for _, row := range regexp.MustCompile("(?m)^\\| \\d+ \\| [a-z ]+ \\| `([0-9a-f]+)` \\|").FindAllStringSubmatch(section, -1) {
+		added += row[1]
+	}
+	b.Layout = Layout{Log: "l", Snapshots: "s", Stable: "t", StableIsBolt: true}
+	assert.Equal(t, hex.EncodeToString(must(b.Manifest.encode())), added)
 }
 
 // The checksums are made good, or the fuzzer would never get past them.
@@ -238,6 +246,7 @@ func FuzzReader(f *testing.F) {
 	for _, layout := range []snapdir.Layout{{}, {Compress: true, BlockSize: 8}} {
 		f.Add(sample(layout, []byte("the state of a node"), 3, 0).encode(f))
 	}
+	f.Add(apartBackup())
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		var got whole
 		var err error

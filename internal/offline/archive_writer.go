@@ -44,7 +44,7 @@ func (w *archiveWriter) Begin(m Manifest) error {
 	}
 	w.manifest = m
 	if w.written == 0 {
-		header := le.AppendUint32([]byte(archiveMagic), archiveVersion)
+		header := le.AppendUint32([]byte(archiveMagic), m.version())
 		w.sum = format.Sum(0, header)
 		w.write(le.AppendUint32(header, w.sum))
 	} else {
@@ -55,6 +55,9 @@ func (w *archiveWriter) Begin(m Manifest) error {
 
 // Entry adds the next entry, with the time at which it was stored.
 func (w *archiveWriter) Entry(entry *raft.Log, stored time.Time) error {
+	if err := checkMembership(entry); err != nil {
+		return fmt.Errorf("the node cannot be backed up: %w", err)
+	}
 	var clock [clockSize]byte
 	var header format.RecordHeader
 	le.PutUint64(clock[:], uint64(stored.UnixNano()))
@@ -62,7 +65,8 @@ func (w *archiveWriter) Entry(entry *raft.Log, stored time.Time) error {
 	return w.add(kindLog, clock[:], header[:], entry.Data, entry.Extensions)
 }
 
-// Key adds a stable key. Keys come in ascending order.
+// Key adds a stable key. Keys come in ascending order. Where the stable store lies apart, those of
+// the log's store come first, and an empty key ends them.
 func (w *archiveWriter) Key(key string, value []byte) error {
 	lengths := le.AppendUint32(le.AppendUint32(nil, uint32(len(key))), uint32(len(value)))
 	return w.add(kindKeys, lengths, []byte(key), value)

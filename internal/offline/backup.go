@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,9 @@ type Backup struct {
 	open      func() (pinned, error) // for each attempt
 	snapshots snapshotStore
 	progress  Progress // may be nil
+	// files has the directory of the snapshots themselves, as far as that is known.
+	files   Files
+	doubted bool // an attempt has found the term behind
 
 	// Write sets these. Rejected are the damaged snapshots that it passed over.
 	Manifest Manifest
@@ -68,7 +72,19 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 	}
 	defer src.Close()
 	m := Manifest{Taken: time.Now(), Commit: src.Commit, Flags: src.Flags, KeyRing: src.KeyRing}
-	base, err := b.choose(src, &m)
+	listed, err := b.snapshots.list()
+	if err != nil {
+		return err
+	}
+	m.Layout = layoutOf(b.files)
+	if b.files.isApart() { // after the log and the snapshots, so that its term is not behind them
+		if err := src.pinStable(b.files); err != nil {
+			return err
+		}
+		m.StableFlags, m.StableRing = src.Apart.Flags, src.Apart.KeyRing
+		m.Layout.StableIsBolt = src.Apart.Format == BoltFormat
+	}
+	base, err := b.choose(src, listed, &m)
 	if err != nil {
 		return err
 	}
@@ -98,11 +114,7 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 
 // choose returns the snapshot to back up, which is the zero value if there is none, and
 // sets the term and the bounds of the log in m.
-func (b *Backup) choose(src pinned, m *Manifest) (base raft.SnapshotMeta, err error) {
-	listed, err := b.snapshots.list()
-	if err != nil {
-		return base, err
-	}
+func (b *Backup) choose(src pinned, listed []*raft.SnapshotMeta, m *Manifest) (base raft.SnapshotMeta, err error) {
 	node, err := src.node()
 	if err != nil {
 		return base, err
@@ -115,12 +127,19 @@ func (b *Backup) choose(src pinned, m *Manifest) (base raft.SnapshotMeta, err er
 		}
 	}
 	from := logstate.SnapshotOf(&base)
-	if refusal := node.CheckStart(from); refusal != nil {
+	if node.CheckTerm() != nil && !b.doubted {
+		b.doubted = true // a running node may have gone on to another term while its files were opened
+		return base, errs.ErrChanged
+	}
+	if err := b.files.checkHasTerm(node); err != nil {
+		return base, err
+	}
+	if refusal := cmp.Or(node.CheckStart(from), node.CheckTerm()); refusal != nil {
 		var why strings.Builder
 		for _, r := range b.Rejected {
 			fmt.Fprintf(&why, "; snapshot %s: %s", r.ID, r.Problem)
 		}
-		return base, fmt.Errorf("%w, so it cannot be backed up: %s%s", errs.ErrCannotStart, refusal.Cause(), why.String())
+		return base, fmt.Errorf("%w, so it cannot be backed up: %s%s", errs.ErrCannotStart, cause(refusal), why.String())
 	}
 	m.Term = node.Term
 	m.First = base.Index + 1
@@ -153,7 +172,12 @@ func writeStore(w *archiveWriter, m Manifest, src *Source) error {
 		return err
 	}
 	if m.Entries > 0 {
+		var term uint64
 		err := src.walk(Range{First: m.First, Last: m.Last()}, func(entry Entry) error {
+			if entry.Term < term {
+				return logstate.OutOfOrder(entry.Index-1, term, entry.Term)
+			}
+			term = entry.Term
 			err := w.Entry(entry.Log, entry.Stored)
 			if err == nil && entry.Index == m.Last() {
 				return ErrEnough // what follows may be damaged
@@ -164,6 +188,16 @@ func writeStore(w *archiveWriter, m Manifest, src *Source) error {
 			return err
 		}
 	}
+	if err := writeKeys(w, src); err != nil || src.Apart == nil {
+		return err
+	}
+	if err := w.Key("", nil); err != nil {
+		return err
+	}
+	return writeKeys(w, src.Apart)
+}
+
+func writeKeys(w *archiveWriter, src *Source) error {
 	return src.reader.EachKey(func(key string, value []byte) error {
 		if format.IsRaftKey(key) {
 			return nil

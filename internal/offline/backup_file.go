@@ -27,12 +27,13 @@ func (f Files) Backup() (*Backup, error) {
 		return nil, err
 	}
 	open := func() (pinned, error) { return openPinned(f.FS, f.Path) }
-	return &Backup{open: open, snapshots: snapshotsIn(f.FS, snapshots.Dir), progress: f.stage("backing up")}, nil
+	f.Snapshots = snapshots.Dir
+	return &Backup{open: open, snapshots: snapshotsIn(f.FS, snapshots.Dir), progress: f.stage("backing up"), files: f}, nil
 }
 
 // WriteBackup writes b to a file, which goes to the owner of the store.
 func (f Files) WriteBackup(ctx context.Context, b *Backup, file string) error {
-	if f.contains(filepath.Dir(file)) {
+	if dir := filepath.Dir(file); f.contains(dir) || (Files{FS: f.FS, Path: f.Stable}).contains(dir) {
 		return fmt.Errorf("%s is inside the store's directory, and would be lost with it: give -o a file elsewhere", file)
 	}
 	return writeWhole(vfs.Like(f.FS, f.Path), file, func(out io.Writer) error { return b.Write(ctx, out) })

@@ -3,6 +3,7 @@ package offline
 import (
 	"errors"
 	"io"
+	"reflect"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -56,6 +57,19 @@ func snapshotsOf(store raft.SnapshotStore) snapshotStore {
 		}
 		return &state{ReadCloser: file, meta: wellNamed(snapdir.Meta{SnapshotMeta: *meta}), size: meta.Size}, nil
 	}}
+}
+
+// dirOf returns the directory that has a store's snapshots, or nothing if that is not known.
+func dirOf(store raft.SnapshotStore) string {
+	switch store := store.(type) {
+	case *snapdir.Store:
+		return store.Dir()
+	case *raft.FileSnapshotStore: // which has no method that tells
+		if path := reflect.ValueOf(store).Elem().FieldByName("path"); path.Kind() == reflect.String {
+			return path.String()
+		}
+	}
+	return ""
 }
 
 // errUnopened marks the errors of other stores, which do not say whether they mean damage.

@@ -84,6 +84,9 @@ func (f Files) pointToStore(err error) error {
 	if f.IsBackup() {
 		return fmt.Errorf("%w. It is a backup: restore it first", err)
 	}
+	if what := f.recognize(); what != "" {
+		return fmt.Errorf("%w. Nor is it a backup: %s", err, what)
+	}
 	parent := filepath.Dir(f.Path)
 	if storedir.Check(f.FS, parent) == nil {
 		return fmt.Errorf("%w. It is inside one: give %s as PATH", err, errs.ShellWord(parent))

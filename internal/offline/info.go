@@ -56,6 +56,9 @@ func (s *Source) readInfo() (info Info, err error) {
 	info.Keys = map[string]int{}
 	stable := s.StableStore()
 	ring, _ = seal.DecodeKeyRing(stable.KeyRing) // the zero KeyRing has sealed nothing
+	if m := s.manifest; m != nil && m.Layout.Stable != "" {
+		ring, _ = seal.DecodeKeyRing(m.StableRing)
+	}
 	err = stable.reader.EachKey(func(key string, value []byte) error {
 		switch key {
 		case format.TermKey:

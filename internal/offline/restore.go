@@ -43,50 +43,98 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 		return err
 	})
 	if err == nil {
+		s.committing = true
 		_, err = s.swap.Commit("")
 	}
 	if err != nil {
 		return restored, errors.Join(err, s.abandon())
 	}
-	return restored, s.release()
+	_ = s.release() // the node is whole and durable, and a marker that stays is in nobody's way
+	return restored, nil
 }
 
 // fill writes one attempt of the backup to the destination.
 func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, target Target) (*raft.Log, error) {
-	swap, err := s.begin()
-	if err != nil {
+	if err := s.changeTo(m.Layout); err != nil {
+		return nil, err
+	}
+	if err := s.begin(); err != nil {
 		return nil, err
 	}
 	free, err := s.fs.Free(s.snapshots)
+	if err != nil { // it is not there yet
+		free, err = s.fs.Free(filepath.Dir(s.snapshots))
+	}
 	if err == nil && free < m.StateSize {
 		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d",
 			vfs.ErrNoSpace, m.StateSize, filepath.Dir(s.snapshots), free)
 	}
 	plan := restorePlan{Target: target, stream: r, last: m.Last()}
 	b := Build{
-		From: backupSource(m, backupStream{r}), To: StoreOutput{SegmentSize: restoredSegmentSize, lean: true},
+		From: backupSource(m, logStream{backupStream{r}}), To: StoreOutput{SegmentSize: restoredSegmentSize, lean: true},
 		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
 	}
 	index, term := m.Base()
 	base := logstate.Snapshot{Index: index, Term: term}
 	b.Footing = &Footing{From: base, Snapshots: []logstate.Snapshot{base}}
-	if err := b.fill(ctx, swap); err != nil {
+	if s.stable != "" {
+		b.End = func(term uint64) (Ending, error) {
+			ending, err := plan.end(term)
+			b.Footing.Term, ending.Term = ending.Term, 0
+			return ending, err
+		}
+	}
+	if err := b.fill(ctx, s.swap); err != nil {
 		return nil, err
 	}
 	founding := plan.added
+	if s.stable != "" {
+		if err := stableBuild(r, founding.Term).Run(ctx, s.fs, s.stable); err != nil {
+			return nil, err
+		}
+	}
+	snapshots, err := s.makeSnapshots()
+	if err != nil {
+		return nil, err
+	}
 	if m.Snapshot == nil {
 		return founding, r.Finish()
 	}
 	if err := s.note(m.Snapshot.ID); err != nil {
 		return nil, err
 	}
-	return founding, snapdir.Import(s.fs, s.snapshots, *m.Snapshot, m.Envelope, func(file io.Writer) (snapdir.Meta, error) {
+	return founding, snapdir.Import(s.fs, snapshots, *m.Snapshot, m.Envelope, func(file io.Writer) (snapdir.Meta, error) {
 		meta, err := r.State(file)
 		if err != nil {
 			return meta, err
 		}
 		return meta, r.Finish()
 	})
+}
+
+// logStream is a backup's log with the keys of the same store.
+type logStream struct{ backupStream }
+
+func (r logStream) EachKey(visit func(key string, value []byte) error) error {
+	return r.storeKeys(visit)
+}
+
+// stableStream is the keys of a backup's stable store, which lay apart.
+type stableStream struct{ backupStream }
+
+func (stableStream) Walk(Range, func(Entry) error) error { return nil }
+
+// stableBuild makes the stable store that comes next in r.
+func stableBuild(r *archiveReader, term uint64) *Build {
+	m := r.manifest
+	b := &Build{
+		From: &Source{Flags: m.StableFlags, KeyRing: m.StableRing, reader: stableStream{backupStream{r}}},
+		To:   StoreOutput{lean: true}, End: func(uint64) (Ending, error) { return Ending{Term: term}, nil },
+	}
+	if m.Layout.StableIsBolt {
+		b.To = BoltOutput{}
+	}
+	return b
 }
 
 // restorePlan cuts a backup as it arrives, since a stream cannot be searched for the point.
@@ -114,7 +162,8 @@ func (p *restorePlan) end(term uint64) (Ending, error) {
 		return Ending{}, cmp.Or(skipFromKeys(p.stream), refusal) // a later attempt may have the point
 	}
 	_, baseTerm := m.Base()
-	p.added = p.founding(p.last, max(term, baseTerm, m.Term))
+	// One more jump for each entry that is left out gives every point terms of its own.
+	p.added = p.founding(p.last, max(term, baseTerm, m.Term)+(m.Last()-p.last)*termJump)
 	return Ending{Added: p.added, Term: p.added.Term}, nil
 }
 

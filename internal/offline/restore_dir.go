@@ -17,12 +17,13 @@ import (
 //
 //  1. The marker is made. It is the lock, and says that what follows is a restore's.
 //  2. The store is built as a swap's copy. From then on Open refuses the vacant path.
-//  3. The snapshot's ID is noted in the marker, and then the snapshot is written.
+//  3. A stable store that lies apart is made. The snapshot's ID is noted in the marker,
+//     and then the snapshot is written.
 //  4. The copy takes the store's name. That completes the node, and the marker goes.
 //
 // A failed restore undoes these in reverse, and so does the next one after a crash.
 
-// StoreName is the name of the store that Restore makes.
+// StoreName is the name of the store in the usual layout.
 const StoreName = "raft.db"
 
 const markerName = "lowtide-restore"
@@ -39,20 +40,20 @@ const (
 // destination is the directory that a restore fills.
 type destination struct {
 	fs                       vfs.FS
-	store, snapshots, marker string
+	dir, marker              string
+	layout                   Layout
+	store, stable, snapshots string // by the layout
 	lock                     io.Closer
 	made                     []string // the directories that were not there before
 	swap                     *storedir.Swap
+	committing               bool // step 4 has begun
 }
 
 // claim is step 1. After an error the directory is as it was.
 func claim(fsys vfs.FS, dir string) (*destination, error) {
 	dir = vfs.Resolve(fsys, dir)
-	s := &destination{
-		fs:    vfs.Like(vfs.Like(fsys, dir), filepath.Dir(dir)),
-		store: filepath.Join(dir, StoreName), snapshots: filepath.Join(dir, snapdir.Dir),
-		marker: filepath.Join(dir, markerName),
-	}
+	s := &destination{fs: vfs.Like(vfs.Like(fsys, dir), filepath.Dir(dir)), dir: dir, marker: filepath.Join(dir, markerName)}
+	s.use(Layout{})
 	if err := checkDir(fsys, dir); err != nil {
 		return nil, err
 	}
@@ -67,7 +68,10 @@ func claim(fsys vfs.FS, dir string) (*destination, error) {
 		return nil, fmt.Errorf("another restore is at work in %s", dir)
 	}
 	if err == nil {
-		err = s.checkVacant(dir)
+		err = s.useNoted()
+		if err == nil {
+			err = s.checkVacant()
+		}
 		if errors.Is(err, errComplete) {
 			err = errors.Join(err, s.release()) // a crash may have come just before that
 		} else if err != nil {
@@ -125,11 +129,13 @@ func (s *destination) unmake() error {
 
 var errComplete = errors.New("already holds a node")
 
-func (s *destination) checkVacant(dir string) error {
+func (s *destination) checkVacant() error {
+	dir := s.dir
 	if vacant, err := storedir.Vacant(s.fs, s.store); err != nil {
 		return err
 	} else if !vacant || storedir.SwapPlanned(s.fs, s.store) {
-		return fmt.Errorf("%s %w, since it has %s: restore into an empty directory", dir, errComplete, StoreName)
+		return fmt.Errorf("%s %w, since it has %s: restore into an empty directory", dir, errComplete,
+			s.layout.Spelled().Log)
 	}
 	if err := storedir.PendingSwap(s.fs, s.store); err != nil && slices.Contains(s.made, s.marker) {
 		return err // the copy is not a restore's
@@ -162,15 +168,35 @@ func (s *destination) noted() (ids []string, err error) {
 	return ids, err
 }
 
-// begin undoes any earlier attempt, and returns the swap of step 2.
-func (s *destination) begin() (_ *storedir.Swap, err error) {
+// begin undoes any earlier attempt, and starts the swap of step 2.
+func (s *destination) begin() (err error) {
+	if err := s.makeParents(); err != nil {
+		return err
+	}
 	if err := s.undo(); err != nil {
-		return nil, err
+		return err
 	}
-	if s.swap, err = storedir.BeginSwap(s.fs, s.store); err != nil {
-		return nil, err
+	s.swap, err = storedir.BeginSwap(s.fs, s.store)
+	return err
+}
+
+// clear takes back all that this restore or an earlier one has built.
+func (s *destination) clear() error {
+	if s.swap == nil {
+		if err := s.begin(); err != nil {
+			return err
+		}
 	}
-	return s.swap, s.makeDir(s.snapshots)
+	return s.undo()
+}
+
+// makeSnapshots returns the directory for the snapshot, which may be one in the store's copy.
+func (s *destination) makeSnapshots() (string, error) {
+	if !s.layout.nested() {
+		return s.snapshots, s.makeDir(s.snapshots)
+	}
+	dir := filepath.Join(s.swap.Copy, snapdir.Dir)
+	return dir, s.fs.Mkdir(dir)
 }
 
 // note is the first half of step 3.
@@ -192,30 +218,37 @@ func (s *destination) undo() error {
 			err = s.fs.Remove(filepath.Join(s.marker, id))
 		}
 	}
+	if err == nil {
+		err = s.removeStable()
+	}
 	if err != nil || s.swap == nil {
 		return err
 	}
-	if err := s.swap.Abort(); err != nil {
+	swap := s.swap
+	s.swap = nil
+	if err := swap.Abort(); err != nil {
 		return err
 	}
-	return s.fs.SyncDir(filepath.Dir(s.swap.Path), flushUndone)
+	return s.fs.SyncDir(filepath.Dir(swap.Path), flushUndone)
 }
 
 // abandon ends a restore that failed. What it cannot remove stays marked.
 func (s *destination) abandon() error {
-	// A commit can fail after its rename, and the node is then whole.
 	vacant, err := storedir.Vacant(s.fs, s.store)
 	if err == nil && s.swap != nil && !vacant {
 		_, err = s.fs.Stat(s.swap.Copy)
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) && !s.committing { // another has made a node here meanwhile
 			return errors.Join(s.swap.Abort(), s.release())
 		}
-	}
-	if err == nil && s.swap == nil {
-		_, err = s.begin() // so that an earlier restore's copy goes too
+		if errors.Is(err, fs.ErrNotExist) { // the commit failed after its rename
+			err = s.fs.Rename(s.swap.Path, s.swap.Copy)
+			if err == nil {
+				err = s.fs.SyncDir(filepath.Dir(s.swap.Path), flushUndone)
+			}
+		}
 	}
 	if err == nil {
-		err = s.undo()
+		err = s.clear()
 	}
 	if err != nil {
 		return errors.Join(err, s.lock.Close())
@@ -228,9 +261,16 @@ func (s *destination) release() error {
 	if err := s.lock.Close(); err != nil {
 		return err
 	}
-	entries, err := s.fs.List(s.marker)
-	for _, entry := range entries {
-		err = errors.Join(err, s.fs.Remove(filepath.Join(s.marker, entry.Name)))
+	// The notes of snapshots go first, since only the layout tells that their node is complete.
+	noted, err := s.noted()
+	for _, id := range noted {
+		err = errors.Join(err, s.fs.Remove(filepath.Join(s.marker, id)))
+	}
+	if err == nil && s.layout != (Layout{}) {
+		err = s.fs.SyncDir(s.marker, flushLayout)
+	}
+	if err == nil {
+		err = vfs.Unlink(s.fs, filepath.Join(s.marker, layoutNote))
 	}
 	if err != nil {
 		return err

@@ -104,6 +104,20 @@ func (f Files) IsBackup() bool {
 	return !errors.Is(err, ErrNotBackup)
 }
 
+// recognize describes the file at the path, if it is of a kind that is often given in a backup's place.
+func (f Files) recognize() string {
+	file, err := vfs.OpenRegular(f.FS, f.Path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	head, err := io.ReadAll(io.NewSectionReader(file, 0, int64(archiveHeaderSize)))
+	if err != nil {
+		return ""
+	}
+	return recognize(head)
+}
+
 // openBackup checks all of the file first, since only its end shows which attempt counts.
 func (f Files) openBackup(ctx context.Context) (*Source, error) {
 	file, err := vfs.OpenRegular(f.FS, f.Path)

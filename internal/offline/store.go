@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -15,6 +16,7 @@ import (
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -115,7 +117,29 @@ func openPinned(fsys vfs.FS, path string) (pinned, error) {
 }
 
 // node returns what the pinned log and the present term say about the node.
-func (p pinned) node() (logstate.Node, error) { return p.store.Log.Node(p.stored.State) }
+func (p pinned) node() (logstate.Node, error) {
+	node, err := p.store.Log.Node(p.stored.State)
+	if err == nil && p.Apart != nil {
+		node.Term, node.HasTerm, err = p.Apart.term()
+	}
+	return node, err
+}
+
+// pinStable adds the stable store that lies apart, to be read one value at a time.
+func (p pinned) pinStable(f Files) (err error) {
+	stable := Files{FS: f.FS, Path: f.Stable}
+	if storedir.IsBolt(f.FS, f.Stable) {
+		p.Apart, err = stable.openStableBolt(false)
+	} else if err = stable.checkIsStore(); err == nil {
+		var apart pinned
+		apart, err = openPinned(f.FS, f.Stable)
+		p.Apart = apart.Source
+	}
+	if err == nil {
+		p.closers = append(p.closers, p.Apart)
+	}
+	return err
+}
 
 type pinnedReader struct{ *private.Stored }
 
@@ -132,7 +156,12 @@ func (r pinnedReader) Close() error {
 
 // BackupOf returns a backup of a node that runs in this process.
 func BackupOf(store *private.Store, snapshots raft.SnapshotStore) *Backup {
-	return &Backup{open: func() (pinned, error) { return pin(store) }, snapshots: snapshotsOf(snapshots)}
+	path := store.Log.Path()
+	dir := cmp.Or(dirOf(snapshots), filepath.Join(filepath.Dir(path), snapdir.Dir))
+	return &Backup{
+		open: func() (pinned, error) { return pin(store) }, snapshots: snapshotsOf(snapshots),
+		files: Files{FS: vfs.OS{}, Path: path, Snapshots: dir},
+	}
 }
 
 // StoreOutput makes a Build's copy a lowtide store.

@@ -26,6 +26,9 @@ const (
 	drainTimeout      = 5 * time.Second
 )
 
+// StartRaft is a variable so that the runbooks can be tested on other layouts of the files.
+var StartRaft = raftnode.Start
+
 type node struct {
 	id     raft.ServerID
 	url    string // where clients reach this node
@@ -69,17 +72,14 @@ func run(ctx context.Context, cfg config, out io.Writer) (err error) {
 		logger: logger,
 	}
 	opts := raftnode.Options{Keys: keys, Store: cfg.store}
-	n.raft, err = raftnode.Start(cfg.dir, cfg.raftConfig(logger.Named("raft")), n.fsm, transport, opts)
+	n.raft, err = StartRaft(cfg.dir, cfg.raftConfig(logger.Named("raft")), n.fsm, transport, opts)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, n.raft.Store.Err(), n.raft.Close()) }()
 	defer n.handOver()
 
-	isMember, err := raft.HasExistingState(n.raft.Store, n.raft.Store, n.raft.Snapshots)
-	if err != nil {
-		return err
-	}
+	isMember := n.raft.CurrentTerm() > 0 || n.raft.LastIndex() > 0
 	if !isMember {
 		if err := n.enterCluster(ctx, cfg, transport.LocalAddr()); err != nil {
 			return err
