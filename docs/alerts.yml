@@ -74,6 +74,12 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The disk is slow to flush.
+      # The runbook for scheduled backups writes this metric.
+      - alert: LowtideBackupOld
+        expr: time() - lowtide_backup_time_seconds > 3 * 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: The last good backup is over 3 hours old.
       - alert: LowtideTornWrite
         expr: raft_lowtide_droppedTailBytes > 0
         labels: {severity: note}

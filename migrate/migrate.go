@@ -96,6 +96,7 @@ func (j *job) run(src *offline.Source, to offline.Output, inPlace bool) (offline
 		src.Flags &^= format.FlagNewTimeFormat
 	}
 	b := offline.Build{From: src, To: to, Keep: offline.WholeLog, Grain: time.Minute, Report: j.report}
+	b.Holds, b.History = src.Holds, src.EarlierHistory()
 	if err := b.Measure(j.ctx, j.opts.DryRun); err != nil {
 		return b.Status, err
 	}
@@ -142,13 +143,8 @@ func (j *job) fromBolt() error {
 	if err := file.Alone(); err != nil {
 		return err
 	}
-	if len(file.Foreign) > 0 && !j.opts.LeaveBuckets {
-		return fmt.Errorf("%s also has buckets that raft-boltdb did not make, and a store has no place for them: %q. "+
-			"Move their data elsewhere, or leave them behind in the old file with the option LeaveBuckets "+
-			"or \"lowtide migrate %s --leave-buckets\"", j.path, file.Foreign, errs.ShellWord(j.path))
-	}
-	if len(file.Foreign) > 0 {
-		j.logger.Warn("buckets that raft-boltdb did not make stay behind in the old file", "buckets", file.Foreign)
+	if err := j.checkBuckets(j.path, file); err != nil {
+		return err
 	}
 	src := offline.BoltSource(file)
 	src.LastCheck = file.Alone
@@ -159,6 +155,19 @@ func (j *job) fromBolt() error {
 	j.logger.Info(`migrated to lowtide; putting the old file back would undo votes, so roll back with "lowtide export"`,
 		"path", j.path, "entries", done.Entries, "kept", done.Kept)
 	j.removePlain(file, done)
+	return nil
+}
+
+// checkBuckets refuses a file with buckets of the program's own, unless they may stay behind.
+func (j *job) checkBuckets(path string, file *boltfile.File) error {
+	if len(file.Foreign) > 0 && !j.opts.LeaveBuckets {
+		return fmt.Errorf("%s also has buckets that raft-boltdb did not make, and a store has no place for them: %q. "+
+			"Move their data elsewhere, or leave them behind in the old file with the option LeaveBuckets "+
+			"or \"lowtide migrate %s --leave-buckets\"", path, file.Foreign, errs.ShellWord(path))
+	}
+	if len(file.Foreign) > 0 {
+		j.logger.Warn("buckets that raft-boltdb did not make stay behind in the old file", "buckets", file.Foreign)
+	}
 	return nil
 }
 

@@ -96,6 +96,7 @@ func refuseOtherLogs(fsys vfs.FS, path string) error {
 	}
 	return fmt.Errorf("the node's log must be %s, and it would start without what is in another: %s. "+
 		"If the node has one raft-boltdb file or lowtide store, rename it, or start in the directory where it is raft.db. "+
+		`If it has a log and a stable store, first merge them: "lowtide migrate LOG --stable STORE". `+
 		"A raft-wal needs a directory of its own, directly in the node's, and no raft.db beside it. "+
 		"Copy any other log and stable store with migrate.FromStores. "+
 		"Move away what is not this node's",

@@ -221,6 +221,7 @@ func TestALogUnderAnotherNameIsRefused(t *testing.T) {
 			for range 2 {
 				err := refusal(t, dir, newTransport(), raftnode.Options{})
 				require.ErrorContains(t, err, filepath.Join(dir, test.name)+" is "+test.is)
+				require.ErrorContains(t, err, "lowtide migrate LOG --stable STORE")
 			}
 			if _, wasStore := before[filepath.Join(dir, "raft.db", "meta")]; !wasStore {
 				require.Equal(t, before, files(t, dir))

@@ -40,8 +40,8 @@ func (n *Node) checkTerm(path string) error {
 		return nil
 	}
 	return fmt.Errorf("%s: %w. "+
-		"If its term is in a separate stable store, join that and the log with migrate.FromStores. If not: %s",
-		path, refusal, errs.Rejoin)
+		`If its term is in a separate stable store, merge them: "lowtide migrate %s --stable STORE". If not: %s`,
+		path, refusal, errs.ShellWord(path), errs.Rejoin)
 }
 
 // termOf is zero for a store that has no term.

@@ -104,3 +104,14 @@ func TestACompressedBackupAndAnEmptyFileAreCalledWhatTheyAre(t *testing.T) {
 		assert.Contains(t, run(t, exitError, "restore", file, vacant(t).dir, "--peers", onlySelf(t)).stderr, what)
 	}
 }
+
+func TestTwoStoresBecomeOneWithTheirHolds(t *testing.T) {
+	n, stable := twoStores(t, nodeTerm)
+	logs, err := lowtide.Open(n.path, lowtide.Options{Retention: lowtide.Retention{Snapshots: n.snapshots()}})
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(logs.Hold("feed", 50), logs.Close()))
+	assert.Contains(t, run(t, exitFine, "migrate", n.path, "--stable", stable).stdout, "rename it to raft.db")
+	assert.Len(t, run(t, exitFine, "info", n.path, "--json").json()["holds"], 1)
+	run(t, exitFine, "verify", n.path, "--snapshots", n.dir)
+	assert.EqualValues(t, lastIndex, n.startRaft(n.open()))
+}

@@ -41,14 +41,19 @@ type migrateReport struct {
 func (a *app) migrate() *cobra.Command {
 	var leaveBuckets bool
 	toStore := func(ctx context.Context, path string, opts migrate.Options) error {
+		opts.LeaveBuckets = leaveBuckets
+		if a.stable != "" {
+			return migrate.Merge(ctx, path, storePath(a.stable), opts)
+		}
 		if a.files(path, "").IsWAL() {
 			return migrate.FromWAL(ctx, path, opts)
 		}
-		opts.LeaveBuckets = leaveBuckets
 		return migrate.FromBolt(ctx, path, opts)
 	}
 	cmd := a.convert("migrate PATH", "Turn a raft-boltdb file or a raft-wal directory into a lowtide store, in place",
 		direction{run: toStore, target: "a lowtide store", back: "export"})
+	a.stableFlag(cmd)
+	cmd.Long += "\n\nWith --stable, PATH becomes one store with the log and all keys of that stable store."
 	cmd.Flags().BoolVar(&leaveBuckets, "leave-buckets", false,
 		"migrate a bolt file that also has the program's own buckets, which stay in the old file")
 	return cmd
@@ -168,6 +173,14 @@ func (a *app) printConversion(r migrateReport, d direction, key keyFile) {
 		return
 	}
 	a.printf("%s is now %s, with %s.\n", name(r.Path), d.target, content)
+	if a.stable != "" {
+		a.printf("Give it to raft as both stores, or for raftnode rename it to raft.db.\n"+
+			"Once the node has run so, going back to %s would roll back its vote: delete that.\n", name(a.stable))
+		if r.Kept != "" {
+			a.printf("The old log is kept as %s\n", name(r.Kept))
+		}
+		return
+	}
 	if r.Kept == "" {
 		a.printf("The old one was plain, and has been removed. To go back to raft-boltdb:\n  lowtide %s %s --key-file %s\n",
 			d.back, shellWord(r.Path), shellWord(string(key)))

@@ -147,3 +147,14 @@ tests:
         exp_alerts:
           - exp_labels: {instance: ill, severity: note}
             exp_annotations: {summary: "Open dropped a write that a crash had cut short."}
+  - interval: 1m
+    input_series:
+      - {series: 'lowtide_backup_time_seconds{instance="ill"}', values: 0x210}
+      - {series: 'lowtide_backup_time_seconds{instance="well"}', values: 0x60 3600x60 7200x90}
+    alert_rule_test:
+      - {alertname: LowtideBackupOld, eval_time: 179m}
+      - alertname: LowtideBackupOld
+        eval_time: 182m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: ticket}
+            exp_annotations: {summary: "The last good backup is over 3 hours old."}
