@@ -52,6 +52,7 @@ backup, which needs no --snapshots.`,
 			})
 		})
 	snapshotsFlag(cmd, &snapshots)
+	a.stableFlag(cmd)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		if a.files(args[0], "").IsBackup() { // it has its own snapshot
 			cmd.Flag("snapshots").Changed = true
