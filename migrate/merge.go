@@ -49,9 +49,12 @@ func (j *job) merge(stablePath string) error {
 	}
 	j.logger.Info("merged the stable store into the log; going back to it would undo votes",
 		"path", j.path, "stable", stablePath, "kept", done.Kept)
-	if j.opts.KeyWrapper != nil && (logs.KeyRing == nil || stable.KeyRing == nil) {
-		j.logger.Warn("the new store is encrypted, but the old ones are as they were: remove them once the node runs",
-			"stable", stablePath, "kept", done.Kept)
+	if logs.KeyRing == nil {
+		j.removePlain(logs, done)
+	}
+	if j.opts.KeyWrapper != nil && stable.KeyRing == nil {
+		j.logger.Warn("the new store is encrypted, but the stable store is still plain: remove it once the node runs",
+			"stable", stablePath)
 	}
 	return nil
 }

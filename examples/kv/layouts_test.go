@@ -43,7 +43,7 @@ func (l layout) adapt(script string) string {
 }
 
 // startInLayout stands in for raftnode.Start. In any layout but raftnode's own it starts raft
-// as most programs do, with the stores and no more.
+// by the separate calls.
 func startInLayout(dir string, config *raft.Config, fsm raft.FSM, transport raft.Transport,
 	opts raftnode.Options) (*raftnode.Node, error) {
 	name, _ := os.ReadFile(filepath.Join(dir, "..", layoutFile)) // most tests have none
@@ -64,6 +64,9 @@ func startInLayout(dir string, config *raft.Config, fsm raft.FSM, transport raft
 	if err != nil {
 		return nil, err
 	}
-	r, err := raft.NewRaft(config, fsm, logs, stable, snapshots, transport)
-	return &raftnode.Node{Raft: r, Store: logs, Snapshots: snapshots}, err
+	r, err := raft.NewRaft(config, fsm, logs, stable, snapshots, logs.Transport(transport, opts.Transport))
+	if err != nil {
+		return nil, err
+	}
+	return &raftnode.Node{Raft: r, Store: logs, Snapshots: snapshots}, logs.AttachRaft(r)
 }
