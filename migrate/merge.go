@@ -43,13 +43,15 @@ func (j *job) merge(stablePath string) error {
 	if err != nil || merged && logs.Format == offline.StoreFormat {
 		return err
 	}
+	wasPlain := logs.KeyRing == nil
+	logs.KeyRing = nil // it is read in plain, and the result gets a ring of its own
 	done, err := j.run(logs, j.newStore(), true)
 	if err != nil || j.opts.DryRun {
 		return err
 	}
 	j.logger.Info("merged the stable store into the log; going back to it would undo votes",
 		"path", j.path, "stable", stablePath, "kept", done.Kept)
-	if logs.KeyRing == nil {
+	if wasPlain {
 		j.removePlain(logs, done)
 	}
 	if j.opts.KeyWrapper != nil && stable.KeyRing == nil {
