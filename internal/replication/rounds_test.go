@@ -119,6 +119,21 @@ func TestTheNextRoundWaitsForTheClientsOfTheLast(t *testing.T) {
 	}
 }
 
+func TestARequestThatCannotBeExtendedWaitsForNobody(t *testing.T) {
+	withRig(t, Options{}, func(t *testing.T, r *rig) {
+		r.lead()
+		r.attached.Load().covered = true
+		r.write(2, 3)
+		r.send("a", request(1, 2))
+		time.Sleep(8 * ms)
+		r.disk.flush(3, nil)
+
+		r.write(4)
+		r.send("a", request(3, 1))
+		require.EqualValues(t, 4, lastCovered(&r.inner.last))
+	})
+}
+
 func TestARequestIsExtendedOnlyWithBegunRoundsAndForAMemberThatIsInStep(t *testing.T) {
 	for name, c := range map[string]struct {
 		to             raft.ServerID
