@@ -69,6 +69,9 @@ func (s *Store) append(batch logstate.Batch) error {
 	if err := s.replication.CheckAppend(batch.Entries[0].Index); err != nil {
 		return err
 	}
+	if err := s.retention.CheckTerm(batch.Entries); err != nil {
+		return err
+	}
 	if !s.retention.AtRest(batch.Entries[0].Index) {
 		return s.retention.Append(batch)
 	}

@@ -52,13 +52,15 @@ type Cluster interface {
 
 // Keeper applies a policy and the holds to one store's log, and cleans the store.
 type Keeper struct {
-	config   Config
-	journal  *journal.Journal
-	policy   atomic.Pointer[Policy]
-	raft     atomic.Pointer[raft.Raft]
-	keptBy   atomic.Pointer[Reason]
-	belief   atomic.Pointer[belief]
-	requests requests
+	config  Config
+	journal *journal.Journal
+	policy  atomic.Pointer[Policy]
+	raft    atomic.Pointer[raft.Raft]
+	keptBy  atomic.Pointer[Reason]
+	belief  atomic.Pointer[belief]
+	// checkedTerm is that of the last batch which passed CheckTerm.
+	checkedTerm atomic.Uint64
+	requests    requests
 
 	lastAtOpen uint64 // the log's last index
 

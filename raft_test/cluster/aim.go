@@ -139,6 +139,24 @@ func (p *process) suspect(cause breach, entries ...*raft.Log) {
 	}
 }
 
+// noteForgottenMembers looks whether a node without the wrapper has just installed a snapshot that
+// changes of members follow in its log. Raft then goes back to the snapshot's members.
+func (p *process) noteForgottenMembers() {
+	if p.spec.wrapper != nil || !p.alive() {
+		return
+	}
+	p.inspectors.Add(1)
+	defer p.inspectors.Add(-1)
+	_, last := p.bounds()
+	for index := p.raft.AppliedIndex() + 1; index <= last; index++ {
+		var entry raft.Log
+		if p.store.GetLog(index, &entry) == nil && entry.Type == raft.LogConfiguration {
+			p.notef("forgets the members at %d", index)
+			p.ledger.setForgetful(p.id, true)
+		}
+	}
+}
+
 // noteStaleRead is suspect for an entry that a LogCache gives raft, though the store has dropped it.
 func (p *process) noteStaleRead(index uint64) {
 	if errors.Is(p.store.GetLog(index, new(raft.Log)), raft.ErrLogNotFound) {

@@ -54,6 +54,7 @@ func (l *logLayer) IsMonotonic() bool {
 	if raftCaller() == "installSnapshot" {
 		p.installs.Add(1)
 		p.notef("has installed snapshot %d", p.newestSnapshot().index)
+		p.noteForgottenMembers()
 		l.wipeNext.Store(true)
 		if other := p.cutAtInstall.Load(); other != nil {
 			p.cutFor(cutBeforeWipe)
@@ -106,7 +107,13 @@ func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 	if first.Term != p.stoodIn.Load() && raftCaller() == "dispatchLogs" {
 		p.notef("appends as leader in term %d, though it last stood in term %d", first.Term, p.stoodIn.Load())
 		p.count(forged)
-		p.suspect(divergedByHeartbeat, entries...)
+		// A store that has the term and the vote must refuse a write.
+		if p.spec.separateStable || p.spec.store == onBolt || first.Type != raft.LogCommand {
+			p.suspect(divergedByHeartbeat, entries...)
+		}
+	}
+	if first.Type == raft.LogNoop && raftCaller() == "dispatchLogs" {
+		p.ledger.noteLeader(p.id)
 	}
 	p.aimAtAppend(first)
 	_, end := p.bounds()
@@ -119,6 +126,9 @@ func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 	if err != nil {
 		p.count(failedAppend)
 		return err
+	}
+	if membersIn(entries) != "" {
+		p.ledger.setForgetful(p.id, false)
 	}
 	// A later snapshot would hide the hole, so the node has to show now whether it can start.
 	if first.Index > end+1 && p.alive() && first.Index > p.newestSnapshot().index+1 {

@@ -28,13 +28,16 @@ type ledger struct {
 	acknowledged map[uint64]bool
 	highest      uint64            // the last index at which a write was applied
 	suspects     map[record]breach // see process.suspect
-	split        bool              // state machines differ, so nothing more can be checked
+	// forgetful are the nodes that have forgotten a change of members. usurped is set once one has led.
+	forgetful map[raft.ServerID]bool
+	usurped   bool
+	split     bool // state machines differ, so nothing more can be checked
 }
 
 func newLedger(j *journal) *ledger {
 	return &ledger{
 		journal: j, byIndex: map[uint64]uint64{}, yielded: map[uint64]uint64{},
-		acknowledged: map[uint64]bool{}, suspects: map[record]breach{},
+		acknowledged: map[uint64]bool{}, suspects: map[record]breach{}, forgetful: map[raft.ServerID]bool{},
 	}
 }
 
@@ -58,6 +61,9 @@ func (l *ledger) observe(id raft.ServerID, steps []record, from int) {
 		} else if steps[i] != l.sequence[i] {
 			l.split = true
 			cause := causeOfSplit(l.suspects, steps[i], l.sequence[i])
+			if cause == diverged && l.usurped {
+				cause = divergedByMembers
+			}
 			l.journal.failf(cause, "step %d is %+v on %s, and was %+v before", i, steps[i], id, l.sequence[i])
 			if write := l.sequence[i].Write; cause == diverged && l.acknowledged[write] && steps[i].Index >= l.sequence[i].Index {
 				l.journal.failf(lostWrite, "%s has passed over write %d", id, write)
@@ -81,6 +87,18 @@ func (l *ledger) suspect(entry *raft.Log, cause breach) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.suspects[record{entry.Index, writeIn(entry)}] = cause
+}
+
+func (l *ledger) setForgetful(id raft.ServerID, forgetful bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.forgetful[id] = forgetful
+}
+
+func (l *ledger) noteLeader(id raft.ServerID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.usurped = l.usurped || l.forgetful[id]
 }
 
 func (l *ledger) isSplit() bool {

@@ -159,10 +159,19 @@ func writeAfterTheSuccessorsHeartbeat(c *cluster) {
 	c.converge()
 }
 
-// A store alone sees a new term and then an entry of that term, as it does on any follower.
-func TestHeartbeatRaceOnAStoreAloneIsCountedApart(t *testing.T) {
-	s := voters(3, onLowtide)
+func TestStoreAloneRefusesAWriteInItsSuccessorsTerm(t *testing.T) {
+	s, struck := voters(3, onLowtide), 0
 	s.fastHeartbeats = true
+	for s.seed = 1; s.seed <= 20 && struck < 2; s.seed++ { // A's loop may wake first, to check its lease
+		struck += play(t, s, writeAfterTheSuccessorsHeartbeat).counted(forged)
+	}
+	require.NotZero(t, struck, "the race never struck")
+}
+
+// Without the term and the vote, a store cannot tell the write from one that a tool makes.
+func TestHeartbeatRaceBesideASeparateStableStoreIsCountedApart(t *testing.T) {
+	s := voters(3, onLowtide)
+	s.fastHeartbeats, s.nodes[0].separateStable = true, true
 	for s.seed = 1; s.seed <= 20; s.seed++ { // A's loop may wake first, to check its lease
 		j := simulate(t, s, live(), writeAfterTheSuccessorsHeartbeat)
 		if j.outcome() != fineOutcome {

@@ -32,6 +32,10 @@ const (
 	// divergedUnseen follows a deletion that failed above the store.
 	divergedUnseen breach = "state machines differ, after a failure that the store did not see"
 
+	// divergedByMembers follows the election of a node without the wrapper that has forgotten a change of
+	// members, by installing a snapshot that it was already past. Its store is not told which snapshot that was.
+	divergedByMembers breach = "state machines differ, after a node led with members that it had gone back to"
+
 	// boltsOwn is what a sheltered node on raft-boltdb suffers, or causes, through
 	// what its log has or lacks below its snapshot.
 	boltsOwn breach = "raft-boltdb's log disagrees with its snapshot"
@@ -47,6 +51,7 @@ var (
 	unsafeOutcome  = &outcome{"diverged, or lost a write", []breach{diverged, lostWrite}}
 	ruinedOutcome  = &outcome{"a node cannot start", []breach{cannotStart}}
 	racedOutcome   = &outcome{"apart: raft's heartbeat race", []breach{divergedByHeartbeat}}
+	forgotOutcome  = &outcome{"apart: a leader that had forgotten members", []breach{divergedByMembers}}
 	misreadOutcome = &outcome{"apart: a follower's failed read", []breach{divergedByRead}}
 	unseenOutcome  = &outcome{"apart: a deletion that failed above the store", []breach{divergedUnseen}}
 	brokenOutcome  = &outcome{"another check failed", []breach{brokenHold, unflushed, deluded, misread, nodeFailed}}
@@ -59,7 +64,7 @@ var (
 
 // outcomes has the worst first.
 var outcomes = []*outcome{
-	unsafeOutcome, ruinedOutcome, racedOutcome, misreadOutcome, unseenOutcome, brokenOutcome,
+	unsafeOutcome, ruinedOutcome, racedOutcome, forgotOutcome, misreadOutcome, unseenOutcome, brokenOutcome,
 	panicOutcome, stuckOutcome, delayedOutcome, boltsOutcome, fineOutcome,
 }
 
