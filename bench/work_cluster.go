@@ -40,12 +40,13 @@ func (s scale) loadGroups() []loadGroup {
 			burstLoad("burst", "Bursts, ", 64, 30).besideBolt(),
 			burstLoad("burst", "Bursts, ", 512, 4).besideBolt(),
 			steadyLoad(1), steadyLoad(8), steadyLoad(64), steadyLoad(512),
-			openLoad(1000), openLoad(10_000),
+			openLoad("open", "Open loop, ", 1000), openLoad("open", "Open loop, ", 10_000),
 			{name: "feed", label: "From a lone write's answer to a follower", rounds: 12, turn: followLoneWrite, report: clusterTables.addFeed},
 			{name: "large-48", label: "48 clients × 10 of 16 KiB", rounds: 6, turn: writing(inBursts(48, 10), 16*kib), report: clusterTables.addRate},
 		}},
 		{setup{nodes: 3, history: history, roundTrip: 20 * time.Millisecond}, []load{
 			burstLoad("far", far, 1, 8).over(3), burstLoad("far", far, 64, 8).over(3), burstLoad("far", far, 512, 4).over(3),
+			openLoad("far-open", far+"open loop, ", 1000).over(3),
 		}},
 		{setup{nodes: 5, history: history}, []load{
 			burstLoad("five", "Five nodes, ", 1, 30).over(4),
@@ -81,9 +82,9 @@ func steadyLoad(clients int) load {
 	}
 }
 
-func openLoad(perSecond int) load {
+func openLoad(name, label string, perSecond int) load {
 	return load{
-		name: fmt.Sprintf("open-%d", perSecond), label: "Open loop, " + count(perSecond) + " a second",
+		name: fmt.Sprintf("%s-%d", name, perSecond), label: label + count(perSecond) + " a second",
 		rounds: 6, turn: writing(atRate(perSecond), smallEntry), report: clusterTables.addOpen,
 	}
 }

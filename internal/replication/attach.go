@@ -90,6 +90,9 @@ func (n *Node) Attach(a *Attachment, supersede func(index, term uint64) error) e
 		}
 		return nil
 	}
+	if a.covered {
+		n.logger.Warn("another transport lies between raft and Store.Transport, so requests stay at raft's own size: put it beneath")
+	}
 	// Raft wipes the log when it installs a snapshot, but not when it starts from one.
 	own := a.snapshot()
 	if err := supersede(own.index, own.term); err != nil {

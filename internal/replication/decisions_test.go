@@ -108,6 +108,22 @@ func TestHeard(t *testing.T) {
 	}
 }
 
+func TestQuorumHas(t *testing.T) {
+	fs := followers{byID: map[raft.ServerID]*follower{"near": {matched: 9}, "far": {matched: 5}, "learner": {matched: 9}}}
+	learner := raft.Server{ID: "learner", Suffrage: raft.Nonvoter}
+	for name, c := range map[string]struct {
+		servers []raft.Server
+		want    uint64
+	}{
+		"one follower of two":    {[]raft.Server{voter("self"), voter("near"), voter("far")}, 9},
+		"two of four":            {[]raft.Server{voter("self"), voter("near"), voter("far"), voter("silent"), voter("dead")}, 5},
+		"a non-voter is no help": {[]raft.Server{voter("self"), learner, voter("far")}, 5},
+		"a leader that has left": {[]raft.Server{voter("near"), voter("far")}, 5},
+	} {
+		assert.Equal(t, c.want, fs.quorumHas("self", c.servers), name)
+	}
+}
+
 func TestProgressBelongsToOneTerm(t *testing.T) {
 	var fs followers
 	fs.get(2, "a", now).matched = 5

@@ -224,7 +224,8 @@ func TestOnAFastDiskARoundWaitsOnlyForClientsThatHaveBeenPrompt(t *testing.T) {
 				require.True(t, r.overlaps(entryAt(last)))
 				r.begin(r.newestRound())
 				r.disk.flush(int64(last), nil)
-				r.endRound(request(last-1, 1), took)
+				r.followers.get(term, "a", time.Now()).matched = last
+				r.endRound(r.attached.Load(), request(last-1, 1), took)
 			}
 			start := time.Now()
 			r.board(request(last, 0), nil)
