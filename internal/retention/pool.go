@@ -2,9 +2,12 @@ package retention
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // PoolConfig sets a pool's limits.
@@ -56,6 +59,7 @@ type Pool struct {
 	passEnded sync.Cond
 	waiting   []*member
 	workers   int
+	pace      *rate.Limiter
 	pause     *time.Timer // not nil until the pace permits the next removal
 	closed    bool
 	stats     PoolStats
@@ -64,6 +68,7 @@ type Pool struct {
 // NewPool returns a pool with no member.
 func NewPool(config PoolConfig) *Pool {
 	p := &Pool{config: config, snapshots: make(chan struct{}, config.Snapshots)}
+	p.pace = rate.NewLimiter(rate.Limit(config.BytesPerSecond), 0)
 	p.passEnded.L = &p.mu
 	return p
 }
@@ -146,8 +151,13 @@ func (p *Pool) allow(bytes int64) bool {
 	if p.pause != nil {
 		return false
 	}
-	seconds := min(float64(bytes)/float64(p.config.BytesPerSecond), maxPause.Seconds())
-	p.pause = time.AfterFunc(time.Duration(seconds*float64(time.Second)), func() {
+	// A file goes at once, and the pause after it pays for it. The limiter takes no charge above
+	// its burst, and a burst that stayed would let an idle pool remove that much with no pause.
+	now, charge := time.Now(), int(min(bytes, math.MaxInt32))
+	p.pace.SetBurstAt(now, charge)
+	delay := p.pace.ReserveN(now, charge).DelayFrom(now)
+	p.pace.SetBurstAt(now, 0)
+	p.pause = time.AfterFunc(delay, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.pause = nil
@@ -155,9 +165,6 @@ func (p *Pool) allow(bytes int64) bool {
 	})
 	return true
 }
-
-// maxPause keeps an absurd pace from overflowing a duration.
-const maxPause = 365 * 24 * time.Hour
 
 const maxTurn = 10 * time.Minute
 

@@ -126,6 +126,18 @@ func TestRemovalsKeepToThePaceWithoutHoldingAWorker(t *testing.T) {
 	})
 }
 
+func TestIdleTimeEarnsNoRemovals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPool(1, 100)
+		for _, bytes := range []int64{1 << 30, 300, 100} {
+			time.Sleep(time.Hour)
+			require.True(t, p.allow(bytes))
+			time.Sleep(time.Duration(bytes)*time.Second/100 - time.Millisecond)
+			require.False(t, p.allow(1), "before %d bytes are paid for", bytes)
+		}
+	})
+}
+
 func TestLeaveWaitsForThePassAndEndsAllOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, d := newPool(1, 0), newDiary()
