@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 )
 
 // figures holds a row's numbers by column. Most columns are contenders.
@@ -173,15 +175,7 @@ func number(v float64, unit string) string {
 }
 
 // count shows a whole number with commas.
-func count(n int) string {
-	if n < 0 {
-		return "-" + count(-n)
-	}
-	if n < 1000 {
-		return strconv.Itoa(n)
-	}
-	return fmt.Sprintf("%s,%03d", count(n/1000), n%1000)
-}
+func count(n int) string { return humanize.Comma(int64(n)) }
 
 func printHeader(w io.Writer, host machine, s scale) {
 	fmt.Fprintf(w, "## Results\n\n%s. %s.\n\n", host.hardware(), host.software())
