@@ -3,7 +3,7 @@
 // A flush is fastest on blocks that were written before, because the file
 // system then has nothing of its own to record. So the allocator keeps spares:
 // files of dead segments, or else files that it fills with zeros while the disk
-// has time. A commit never waits for one. It also holds back two reserves, so
+// has time. An append never waits for one. It also holds back two reserves, so
 // that a deletion never needs new space.
 //
 // The working lock comes before mu, and only the former is held across I/O.

@@ -8,12 +8,12 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// fillStep is how many zeros are written and flushed at a time. A commit that
+// fillStep is how many zeros are written and flushed at a time. An append that
 // arrives meanwhile waits behind no more than this.
 const fillStep = 1 << 20
 
 // Want says that the writer will soon call Take. Unless a spare is there, the
-// allocator makes one, but not for a writer that is in a hurry: its commits would
+// allocator makes one, but not for a writer that is in a hurry: its appends would
 // queue behind the zeros, and it does better to write its own.
 func (a *Allocator) Want() {
 	a.mu.Lock()

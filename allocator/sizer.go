@@ -16,7 +16,7 @@ const (
 	slow  = time.Minute
 )
 
-// Growth ends once a segment holds so many commits that rolls are rare, and the
+// Growth ends once a segment holds so many appends that rolls are rare, and the
 // log has few segments. Larger files would only be more to fill before dead ones
 // come back.
 const (

@@ -10,7 +10,7 @@ type chunk struct {
 }
 
 // chunks are encoded slots and hints on the heap. They grow without being
-// copied, so no commit pays for the slots before it, and readers of those are
+// copied, so no append pays for the slots before it, and readers of those are
 // not disturbed.
 type chunks []*chunk
 

@@ -28,8 +28,8 @@ func FuzzReadClosing(f *testing.F) {
 		header := format.IndexHeader{Salt: salt, Length: length, Count: 1, Chain: 9, CheckpointLength: claimed}
 		f.Add(append(append(header.Append(nil), make([]byte, format.SlotSize+format.HintSize)...), "state"...), true)
 	}
-	f.Fuzz(func(t *testing.T, file []byte, sealed bool) {
-		if file = bytes.Clone(file); sealed && len(file) >= format.IndexHeaderSize {
+	f.Fuzz(func(t *testing.T, file []byte, resummed bool) {
+		if file = bytes.Clone(file); resummed && len(file) >= format.IndexHeaderSize {
 			reseal(file)
 		}
 		disk := simdisk.New()

@@ -3,7 +3,7 @@
 //
 // Each segment has a Table with one fixed-size slot for every record written to
 // it, live or dead. A Map says which slots are live, as a sorted tree of
-// extents. Neither is on the commit's path to the disk: a table is rebuilt from
+// extents. Neither is on an append's path to the disk: a table is rebuilt from
 // its segment whenever its file is missing, stale or damaged, and a map comes
 // from a checkpoint and the frames after it.
 //

@@ -20,8 +20,8 @@ const (
 	entries   = 6
 )
 
-// sealed returns a saved table of entries 1 to 6, each in a frame of its own.
-func sealed(t *testing.T, closing Closing) *fixture {
+// finished returns a saved table of entries 1 to 6, each in a frame of its own.
+func finished(t *testing.T, closing Closing) *fixture {
 	f := newFixture(t)
 	for index := range uint64(entries) {
 		f.store(int64(index+1), index+1)
@@ -59,7 +59,7 @@ func (f *fixture) check() error {
 }
 
 func TestASavedTableIsReadFromItsFile(t *testing.T) {
-	f := sealed(t, Closing{})
+	f := finished(t, Closing{})
 	require.Nil(t, f.table.source.Load().heap)
 	require.Equal(t, f.table.Segment.Size+format.HintOffset(entries, entries), f.table.DiskBytes())
 	f.reopen()
@@ -96,7 +96,7 @@ func TestATableMendsItself(t *testing.T) {
 	for harmName, harm := range harms {
 		for useName, use := range uses {
 			t.Run(harmName+"/"+useName, func(t *testing.T) {
-				f := sealed(t, Closing{})
+				f := finished(t, Closing{})
 				good := f.indexFile()
 				require.NoError(t, harm(f))
 				f.reopen()
@@ -125,7 +125,7 @@ func TestAFileSavedBeforeLaterFramesIsStale(t *testing.T) {
 }
 
 func TestARebuildThatStopsShortIsDamage(t *testing.T) {
-	f := sealed(t, Closing{})
+	f := finished(t, Closing{})
 	slot, err := f.table.Slot(3)
 	require.NoError(t, err)
 	require.NoError(t, f.disk.Flip(f.table.Segment.Path, int64(slot.Offset)))
@@ -149,7 +149,7 @@ func TestARebuildThatStopsShortIsDamage(t *testing.T) {
 }
 
 func TestARebuildIsTriedAgainAfterAnIOError(t *testing.T) {
-	f := sealed(t, Closing{})
+	f := finished(t, Closing{})
 	f.reopen()
 	f.disk.SetHook(func(simdisk.Op) simdisk.Fault { return simdisk.Fault{Err: simdisk.ErrIO} })
 	_, err := read(&f.log, 1)
@@ -168,7 +168,7 @@ func TestSlotsStayOnTheHeapWhenTheDiskIsFull(t *testing.T) {
 }
 
 func TestClosingIsReadBackOnlyWhenWholeAndCurrent(t *testing.T) {
-	f := sealed(t, Closing{Checkpoint: []byte("state"), Chain: 9})
+	f := finished(t, Closing{Checkpoint: []byte("state"), Chain: 9})
 	seg, length := f.table.Segment, f.table.Ref().Length
 	closing, ok := ReadClosing(seg, length)
 	require.True(t, ok)
@@ -190,7 +190,7 @@ func TestClosingIsReadBackOnlyWhenWholeAndCurrent(t *testing.T) {
 }
 
 func TestReadsGoOnWhileTheSlotsMove(t *testing.T) {
-	f := sealed(t, Closing{})
+	f := finished(t, Closing{})
 	log := f.log
 	var readers sync.WaitGroup
 	for range 3 {
@@ -211,7 +211,7 @@ func TestReadsGoOnWhileTheSlotsMove(t *testing.T) {
 }
 
 func TestARemovedTableLeavesOnlyItsSegment(t *testing.T) {
-	f := sealed(t, Closing{})
+	f := finished(t, Closing{})
 	f.disk.SetStrict(true)
 	f.requireReadable(entries)
 	require.NoError(t, f.table.Remove())

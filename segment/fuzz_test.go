@@ -60,7 +60,7 @@ func resealRecords(b []byte, at int64) (digest uint32) {
 	return digest
 }
 
-// forge returns a segment whose header claims size and whose frames are sealed,
+// forge returns a segment whose header claims size and whose frames have right checksums,
 // except that the byte at flip, if there is one, is then inverted.
 func forge(t *testing.T, frames []byte, size int64, flip uint16) *fixture {
 	header := testHeader(size)
@@ -114,7 +114,7 @@ func FuzzScan(f *testing.F) {
 }
 
 // FuzzReplay checks that whatever a replay accepts can be resumed, and is all
-// there after another commit and a power cut.
+// there after another append and a power cut.
 func FuzzReplay(f *testing.F) {
 	frames := seedFrames(f)
 	for _, flip := range []uint16{0xffff, 10, 130, 200, 290, 400} {

@@ -7,7 +7,7 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// pieceSize bounds the memory that a commit needs. A smaller frame is one write.
+// pieceSize bounds the memory that writing a frame needs. A smaller frame is one write.
 const pieceSize = 4 << 20
 
 // buffers are shared so that a quiet store holds none.

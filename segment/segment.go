@@ -1,4 +1,4 @@
-// Package segment is the data DB: the files that hold the log, the commit path
+// Package segment is the data DB: the files that hold the log, the write path
 // into them, and their recovery.
 //
 // A segment is a header and a chain of frames, the first of them a checkpoint.

@@ -13,7 +13,7 @@ import (
 const FillBelow = 128 << 10
 
 // fillAfter is how many zeros a frame of the given size carries when it reaches new
-// blocks. Its commit waits for them, so they must be rare or few.
+// blocks. Its flush waits for them, so they must be rare or few.
 func fillAfter(frame int64) int64 {
 	switch {
 	case frame <= 8<<10:

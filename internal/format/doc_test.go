@@ -19,7 +19,7 @@ func documented(t *testing.T) map[string][]byte {
 	page, err := os.ReadFile("../../docs/format.md")
 	require.NoError(t, err)
 	examples, heading := map[string][]byte{}, ""
-	ofTheLog, _, _ := strings.Cut(string(page), "\n## Snapshots\n") // package snapfile checks the rest
+	ofTheLog, _, _ := strings.Cut(string(page), "\n## Snapshots\n") // package snapdir checks the rest
 	for line := range strings.Lines(ofTheLog) {
 		if title, ok := strings.CutPrefix(line, "### "); ok {
 			heading = strings.TrimSpace(title)

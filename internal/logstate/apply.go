@@ -1,7 +1,7 @@
 // Package logstate says what the log is after each of its frames.
 //
 // [Summary.Apply] is the one place that knows what a frame means. A write, the
-// replay after a crash and the salvage of a damaged store all call it, so they
+// replay after a crash and the survey of a damaged store all call it, so they
 // cannot disagree. A [State] is the result for an open store. It is immutable once
 // it is shared, so the package has no lock.
 //
@@ -31,7 +31,7 @@ type Summary struct {
 }
 
 // Entries is the set of live entries that frames change. An open store keeps it as
-// an index, and salvage as spans that may be in doubt.
+// an index, and a survey as spans that may be in doubt.
 type Entries interface {
 	// Bounds returns the lowest and the highest index. ok is false for an empty log.
 	Bounds() (first, last uint64, ok bool)

@@ -11,7 +11,7 @@
 //     the first time that happens, under format.FlagValues.
 //
 // The first two are each a [Pair] and are kept in memory. The keys file says
-// how much of which values file counts, so each change of a key commits with one
+// how much of which values file counts, so each change of a key takes effect with one
 // update of a small file. A read never waits for a flush, and neither a vote nor a
 // hold waits for the values file.
 //

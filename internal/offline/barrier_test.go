@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestSalvageAndTheStoreAgreeOnTheBarrier(t *testing.T) {
+func TestASurveyAndTheStoreAgreeOnTheBarrier(t *testing.T) {
 	w := newWorld(t, 1)
 	w.append(1, 10, 10)
 	w.append(20, 11, 10)

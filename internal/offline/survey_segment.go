@@ -113,7 +113,7 @@ var kindNames = map[format.Kind]string{
 	format.KindDeletion: "a deletion", format.KindMove: "a batch of moved entries",
 }
 
-// record is a slot of a sealed segment. With a cause it cannot be read.
+// record is a slot of a finished segment. With a cause it cannot be read.
 type record struct {
 	format.Slot
 	cause *Damage

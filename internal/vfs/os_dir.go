@@ -31,7 +31,7 @@ func (h *handle) relative(name string) (rel string, inside bool) {
 	}
 	dir, base := filepath.Split(name)
 	if len(dir) == len(h.path)+1 && strings.HasPrefix(dir, h.path) && filepath.IsLocal(base) {
-		return base, true // the usual case, which every commit has, without cleaning two paths
+		return base, true // the usual case, which every append has, without cleaning two paths
 	}
 	rel, err := filepath.Rel(h.path, name)
 	return rel, err == nil && filepath.IsLocal(rel)

@@ -238,7 +238,7 @@ func (w *world) env() storetest.Env {
 }
 
 // checkReadOnly confirms that a reader, which cannot mend anything, finds a
-// state that the writer may find, and that salvage finds the same.
+// state that the writer may find, and that a survey finds the same.
 func (w *world) checkReadOnly() (err error) {
 	w.disk.SetHook(func(op simdisk.Op) simdisk.Fault {
 		if op.Kind.Changes() {

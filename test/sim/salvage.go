@@ -15,7 +15,7 @@ import (
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
-// checkSalvage confirms that salvage finds in an undamaged store exactly what the store
+// checkSalvage confirms that a survey finds in an undamaged store exactly what the store
 // itself does. store is read-only, and on the same crashed disk.
 func (w *world) checkSalvage(store *storetest.Store) error {
 	if w.damaged != "" {
@@ -44,15 +44,15 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 	case err != nil:
 		return err
 	case len(survey.Damage) > 0:
-		return fmt.Errorf("salvage finds damage that the store does not: %+v", *survey.Damage[0])
+		return fmt.Errorf("a survey finds damage that the store does not: %+v", *survey.Damage[0])
 	case !reflect.DeepEqual(own, salvaged):
-		return fmt.Errorf("salvage finds other entries than the store: %v, not %d-%d", survey.Runs(), pin.Log.First(), pin.Log.Last())
+		return fmt.Errorf("a survey finds other entries than the store: %v, not %d-%d", survey.Runs(), pin.Log.First(), pin.Log.Last())
 	case survey.Marks != pin.Marks || survey.Commit != pin.Commit:
-		return fmt.Errorf("salvage finds the marks %+v and commit index %d, and the store %+v and %d", survey.Marks, survey.Commit, pin.Marks, pin.Commit)
+		return fmt.Errorf("a survey finds the marks %+v and commit index %d, and the store %+v and %d", survey.Marks, survey.Commit, pin.Marks, pin.Commit)
 	case !w.model.historyLost && len(history)+len(survey.History.Items) > 0 && !reflect.DeepEqual(history, survey.History.Items):
-		return errors.New("salvage finds another history than the store")
+		return errors.New("a survey finds another history than the store")
 	case !slices.Equal(survey.Holds, store.Inside.Log.Meta().Holds()):
-		return fmt.Errorf("salvage finds the holds %v, and the store %v", survey.Holds, store.Holds())
+		return fmt.Errorf("a survey finds the holds %v, and the store %v", survey.Holds, store.Holds())
 	}
 	return nil
 }

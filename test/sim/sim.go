@@ -46,7 +46,7 @@ type Result struct {
 	Refusals    int // calls that a full disk refused
 	EraseChecks int
 	SealChecks  int // times that an encrypted store's files were searched for plain bytes
-	Salvages    int // crash states that salvage read too
+	Salvages    int // crash states that a survey read too
 	// Digest sums up every file operation, to show that two runs were the same.
 	Digest uint32
 }
