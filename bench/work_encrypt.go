@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/lowtide/lowtide"
@@ -12,6 +13,7 @@ const plainName = "lowtide, plain"
 func init() {
 	register("encrypted-append", 68, onlyLowtide(appendEncrypted))
 	register("encrypted-read", 69, onlyLowtide(readEncrypted))
+	register("encrypted-background", 70, onlyLowtide(appendWhileEncrypting))
 }
 
 // encryptedEngines returns lowtide with and without a key, and those of peers that are wanted.
@@ -94,5 +96,54 @@ func readEncrypted(e *env) error {
 	t.add("Allocations per call", allocs)
 	t.atLeast(must, "vs the better peer", mean.overPeers(), 3)
 	t.atMost(goal, "allocations per call", allocs.get(lowtideName), 1.01, "")
+	return nil
+}
+
+// appendWhileEncrypting times commits on a log that was plain and has just been given a key, and on one
+// that always had it. Each is open only for its turns, since the background work would slow the other's.
+func appendWhileEncrypting(e *env) error {
+	const meanwhile, done = "while encrypting", "all encrypted"
+	engines, err := e.encryptedEngines()
+	if err != nil {
+		return err
+	}
+	n, commits := e.size(4*logEntries), e.size(4000)
+	var contenders []contender
+	sealed := figures{}
+	for i, name := range []string{done, meanwhile} {
+		l, err := e.newLog(engines[i])
+		if err == nil {
+			err = errors.Join(e.fill(l, n, smallEntry), l.shut())
+		}
+		if err != nil {
+			return err
+		}
+		l.engine = engines[0]
+		contenders = append(contenders, contender{name: name, turn: func(s *sample) error {
+			if err := l.reopen(); err != nil {
+				return err
+			}
+			plain, next := l.stats().PlainEntries, l.appender(shape{1, smallEntry})
+			for range commits {
+				if err := errors.Join(e.ctx.Err(), s.time(next)); err != nil {
+					return err
+				}
+			}
+			sealed[name] += float64(plain - l.stats().PlainEntries)
+			return l.shut()
+		}})
+	}
+	ss, err := e.interleave(e.size(8), contenders)
+	if err != nil {
+		return err
+	}
+	t := e.table("Commits beside background encryption", fmt.Sprintf(
+		"µs per durable append of one entry of 256 B, on a log of %s such entries.", count(n)), meanwhile, done)
+	p99 := ss.figures((*sample).p99)
+	t.addTimes("Median", ss.figures((*sample).median))
+	t.addTimes("p99", p99)
+	t.addTimes("p99.9", ss.figures(func(s *sample) float64 { return s.quantile(0.999) }))
+	t.add("Entries encrypted meanwhile", sealed)
+	t.atMost(goal, "p99, in that of a log that is all encrypted", p99.get(meanwhile)/p99.get(done), 1.25, "×")
 	return nil
 }

@@ -61,10 +61,12 @@ func (k *Keeper) RunChore(ctx context.Context, enough func() bool) (err error) {
 	for err == nil && k.choreDue() && !enough() {
 		err = ctx.Err()
 		if err == nil {
-			_, err = k.step(unlimited)
+			_, err = k.step(unlimited, false)
 		}
 	}
-	k.wakeChore()
+	if k.choreDue() {
+		k.chore.member.Wake() // the background goes on with it
+	}
 	return err
 }
 
@@ -73,13 +75,14 @@ func (k *Keeper) pooledStep(permit Permit) result {
 	appends := k.chore.appends.Load()
 	switch {
 	case !k.choreDue():
+		k.chore.failure.Store("")
 		return result{Quiet: true}
 	case !permit.InWindow || k.noSpace.Load():
 		return result{}
 	case !rested(appends-k.chore.appendsThen, time.Since(k.chore.lastStep), k.journal.Idle()):
 		return result{After: restPoll}
 	}
-	outcome, err := k.step(permit)
+	outcome, err := k.step(permit, true)
 	switch {
 	case k.journal.Writable() != nil:
 		outcome.Quiet = true
@@ -98,8 +101,9 @@ func (k *Keeper) pooledStep(permit Permit) result {
 }
 
 // step removes the files that the chore has emptied, so that the log never needs room twice, and
-// takes its next step. It is Quiet if there was none to take, or the pace refused.
-func (k *Keeper) step(permit Permit) (outcome result, err error) {
+// takes its next step. It is Quiet if there was none to take, or the pace refused. If it is patient,
+// it takes none while a pin keeps such a file.
+func (k *Keeper) step(permit Permit, patient bool) (outcome result, err error) {
 	k.passMu.Lock()
 	defer k.passMu.Unlock()
 	if err := k.journal.Writable(); err != nil || !k.choreDue() {
@@ -115,7 +119,11 @@ func (k *Keeper) step(permit Permit) (outcome result, err error) {
 		})
 		k.freedBytes.Add(uint64(outcome.Freed))
 	}
-	if err == nil && !outcome.Quiet {
+	switch {
+	case err != nil || outcome.Quiet:
+	case patient && k.journal.Head().HasDead():
+		err = errStillInUse
+	default:
 		err = k.journal.StopIfFailed(chore.Step())
 	}
 	files.StopRecycling(chore.Erases())

@@ -29,7 +29,7 @@ func (k *Keeper) Purge(ctx context.Context) error {
 func (k *Keeper) Tick() error {
 	_, err := k.pass(k.config.Life, unlimited, false)
 	if err == nil {
-		_, err = k.step(unlimited)
+		_, err = k.step(unlimited, true)
 	}
 	return err
 }

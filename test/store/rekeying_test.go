@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -94,18 +95,19 @@ func TestAPlainStoreIsEncryptedWithNoCallAtTheCleanersPace(t *testing.T) {
 
 func TestBackgroundEncryptionWaitsForABackupAndThenFinishes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk, _ := diskWith(t, nil, 300)
+		disk, _ := diskWith(t, nil, 3000)
 		window := lowtide.Window{Start: time.Hour, End: 3 * time.Hour, Location: time.UTC}
 		store := running(t, disk, keysOf(t, 1), lowtide.NewCleaner(lowtide.CleanerOptions{Window: window}))
 		backup, err := store.Inside.Stored()
 		require.NoError(t, err)
 		idleFor(time.Minute)
-		require.EqualValues(t, 300, store.Stats().PlainEntries, "outside the window")
+		require.EqualValues(t, 3000, store.Stats().PlainEntries, "outside the window")
 
 		idleFor(time.Hour)
 		stats := store.Stats()
-		require.Equal(t, []any{uint64(0), true, false, ""}, []any{stats.PlainEntries, stats.PlainFiles, stats.Encrypted, stats.PassFailure})
-		require.NoError(t, backup.Walk(1, 300, func(entry *raft.Log, _ time.Time) error {
+		require.InDelta(t, 2000, stats.PlainEntries, 200, "one step, since more would need room for the log twice")
+		require.Equal(t, []any{true, false, ""}, []any{stats.PlainFiles, stats.Encrypted, stats.PassFailure})
+		require.NoError(t, backup.Walk(1, 3000, func(entry *raft.Log, _ time.Time) error {
 			require.Equal(t, entryAt(entry.Index, 1000), entry)
 			return nil
 		}))
@@ -205,6 +207,20 @@ func TestAServicesOlderDataKeyGoesWithItsLastEntry(t *testing.T) {
 		require.Equal(t, 1, store.Stats().DataKeys)
 		requireEntries(t, store.Store, 101, 110, 1000)
 		requireValue(t, store.Store, "a", "<old>")
+	})
+}
+
+func TestTheBackgroundFinishesAPurgeThatFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keys := opaque(keysOf(t, 1))
+		disk, _ := diskWith(t, keys, 300)
+		store := running(t, disk, keys, nil)
+		idleFor(time.Hour)
+		disk.SetCapacity(disk.Used())
+		require.ErrorIs(t, store.Purge(t.Context()), lowtide.ErrNoSpace)
+		disk.SetCapacity(1 << 30)
+		idleFor(time.Hour)
+		require.Equal(t, []any{1, false}, []any{store.Stats().DataKeys, store.Stats().Rekeying})
 	})
 }
 
@@ -314,5 +330,26 @@ func TestWriteDataKeysFixture(t *testing.T) {
 		store := openIn(t, dataKeysFixture, withKeys(keysOf(t, n, n-1)), storetest.Env{Manual: true})
 		key := string('0' + n)
 		require.NoError(t, errors.Join(store.StoreLog(entryAt(uint64(n), 20)), store.Set([]byte(key), []byte("value "+key)), store.Close()))
+	}
+}
+
+// The time for each truncation must not grow with their number.
+func BenchmarkEncryptingALogThatWasOftenTruncated(b *testing.B) {
+	for _, truncations := range []uint64{5_000, 50_000} {
+		b.Run(fmt.Sprint(truncations), func(b *testing.B) {
+			for range b.N {
+				b.StopTimer()
+				path, opts := storePath(b), lowtide.Options{Sync: lowtide.SyncNever}
+				store := openStore(b, path, opts)
+				for index := uint64(1); index <= truncations; index++ {
+					require.NoError(b, errors.Join(store.StoreLogs(entriesAt(index, index+1, 100)), store.DeleteRange(index+1, index+1)))
+				}
+				require.NoError(b, store.Close())
+				opts.Keys = keysOf(b, 1)
+				b.StartTimer()
+				store = openStore(b, path, opts)
+				require.NoError(b, errors.Join(store.Purge(b.Context()), store.Close()))
+			}
+		})
 	}
 }
