@@ -1,12 +1,18 @@
 package private
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/seal"
 )
 
@@ -46,6 +52,56 @@ func (s *Store) Stored() (*Stored, error) {
 		return nil, err
 	}
 	return stored, nil
+}
+
+// Stream is Pin.Stream for raft's log, and also follows the entries that a writer in another process
+// moves, as it does all of them when it encrypts. If its log still has the last pinned entry in the
+// same term, raft guarantees that the entries before that are the same too.
+func (s *Stored) Stream(from uint64, visit func(entry *raft.Log, stored time.Time) error) error {
+	var last raft.Log
+	_, lastErr := s.Read(s.Log.Last(), &last)
+	for pin := s.Pin; ; {
+		var stop error
+		err := pin.Stream(from, func(entry *raft.Log, stored time.Time) error {
+			from = entry.Index + 1
+			stop = visit(entry, stored)
+			if stop == nil && lastErr == nil && from-1 == last.Index {
+				return io.EOF // a later log goes on
+			}
+			return stop
+		})
+		switch {
+		case stop != nil:
+			return stop
+		case errors.Is(err, io.EOF) && lastErr == nil && from-1 == last.Index:
+			return nil
+		case !errors.Is(err, errs.ErrChanged) || lastErr != nil:
+			return err
+		}
+		later := s.laterPin(from, &last)
+		if later == nil || later.State == pin.State {
+			return err
+		}
+		pin = later
+	}
+}
+
+// laterPin returns the present log if it has the pinned entries from from on, or else nil.
+func (s *Stored) laterPin(from uint64, last *raft.Log) *journal.Pin {
+	var now raft.Log
+	var checked *logstate.State
+	err := s.store.Log.Try(func(state *logstate.State) (err error) {
+		checked = state
+		_, err = state.Read(last.Index, &now)
+		return err
+	})
+	pin := s.store.Log.Pin()
+	pin.Release() // it binds no other process
+	if err != nil || pin.State != checked || now.Term != last.Term ||
+		pin.Marks.Barrier != s.Marks.Barrier || pin.Log.First() > max(from, s.Log.First()) {
+		return nil
+	}
+	return pin
 }
 
 // EachKey visits the stable keys in order, with one value in memory at a time. They are

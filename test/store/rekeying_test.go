@@ -275,6 +275,44 @@ func TestReaderBesideAWriterThatTakesANewDataKey(t *testing.T) {
 	require.ErrorIs(t, err, errs.ErrChanged, "a copy would lack the new data key")
 }
 
+func TestACopyFromAnotherProcessFollowsTheEntriesAsTheyAreEncrypted(t *testing.T) {
+	replaced := entryAt(400, 1000)
+	replaced.Term = 2
+	for name, c := range map[string]struct {
+		meanwhile func(*storetest.Store) error
+		want      error
+	}{
+		"the log grows":            {func(s *storetest.Store) error { return s.StoreLog(entryAt(401, 1000)) }, nil},
+		"its end is replaced":      {func(s *storetest.Store) error { return s.StoreLog(replaced) }, errs.ErrChanged},
+		"unread entries are freed": {func(s *storetest.Store) error { return s.DeleteRange(201, 390) }, errs.ErrChanged},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := plainStore(t)
+			writer := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{Manual: true})
+			reader, err := private.Open(path, lowtide.Options{ReadOnly: true, MaxMappedBytes: 1}, private.Env{Keyless: true})
+			require.NoError(t, err)
+			defer reader.Close()
+			stored, err := reader.Stored()
+			require.NoError(t, err)
+			sealer, err := seal.Unlock(stored.KeyRing, keysOf(t, 1))
+			require.NoError(t, err)
+
+			next := uint64(201)
+			err = stored.Stream(0, func(entry *raft.Log, _ time.Time) error {
+				if next == 201 {
+					require.NoError(t, errors.Join(c.meanwhile(writer), writer.Purge(t.Context())))
+				}
+				require.NoError(t, sealer.OpenEntry(entry))
+				require.Equal(t, entryAt(next, 1000), entry)
+				next++
+				return nil
+			})
+			require.ErrorIs(t, err, c.want)
+			require.Equal(t, c.want == nil, next == 401)
+		})
+	}
+}
+
 func TestAnOldCopyOfMetaDoesNotLoseTheNewestDataKey(t *testing.T) {
 	path, keys := storePath(t), opaque(keysOf(t, 1))
 	require.NoError(t, openStore(t, path, withKeys(keys)).Close())
