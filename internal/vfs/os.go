@@ -61,6 +61,7 @@ func CreateFile(fsys FS, name string) (*os.File, error) {
 }
 
 func (o OS) create(name string) (*os.File, error) {
+	o.owner = o.dir.ownerFor(name, o.owner)
 	file, err := o.dir.open(name, os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil || o.owner == nil {
 		return file, err
@@ -141,6 +142,7 @@ func (o OS) List(dir string) ([]Info, error) {
 
 // Mkdir implements FS.
 func (o OS) Mkdir(name string) error {
+	o.owner = o.dir.ownerFor(name, o.owner)
 	if err := o.dir.mkdir(name); err != nil || o.owner == nil {
 		return pathError("mkdir", name, err)
 	}

@@ -3,6 +3,7 @@
 package vfs
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -36,6 +37,22 @@ func (h *handle) ownerOf(model string) *owner {
 	return o
 }
 
+// ownerFor returns whose the new file called name is, given what Like has said, which may be nil.
+// A directory that is setgid and that its group may write is meant to be shared with that group,
+// as a volume with Kubernetes' fsGroup is. What belongs to another group stays as private as it was.
+func (h *handle) ownerFor(name string, like *owner) *owner {
+	const shared = unix.S_ISGID | unix.S_IWGRP
+	dir, err := h.status(filepath.Dir(name), 0)
+	if err != nil || dir.Mode&shared != shared {
+		return like
+	}
+	o := *cmp.Or(like, &owner{user: os.Geteuid(), group: int(dir.Gid), mode: privateFile})
+	if o.group == int(dir.Gid) {
+		o.mode |= 0o060
+	}
+	return &o
+}
+
 // give hands a new file or directory to the owner.
 func (o *owner) give(file *os.File) error {
 	var st unix.Stat_t
@@ -53,6 +70,9 @@ func (o *owner) give(file *os.File) error {
 	if mode != privateFile {
 		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 			mode |= mode & 0o444 >> 2 // whoever may read it may search it
+			if st.Mode&unix.S_ISGID != 0 {
+				mode |= fs.ModeSetgid
+			}
 		}
 		if err := file.Chmod(mode); err != nil && !mayNot(err) {
 			return err

@@ -8,6 +8,8 @@ type owner struct{}
 
 func (*handle) ownerOf(string) *owner { return nil }
 
+func (*handle) ownerFor(string, *owner) *owner { return nil }
+
 func (*owner) give(*os.File) error { return nil }
 
 const openNewDirectory = openDirectory

@@ -69,7 +69,7 @@ type Info struct {
 // FS is a file system. A missing name gives fs.ErrNotExist and a taken one
 // fs.ErrExist. Errors name their file.
 type FS interface {
-	// Open opens a file. New files have mode 0600, unless Like says otherwise.
+	// Open opens a file. New files have mode 0600, unless Like or a shared directory says otherwise.
 	Open(name string, mode Mode) (File, error)
 	// Map maps the whole of a file for reading. It keeps no descriptor open.
 	// Not every platform or file system can.

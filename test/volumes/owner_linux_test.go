@@ -9,9 +9,11 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/migrate"
+	"github.com/lowtide/lowtide/snapstore"
 )
 
 // Two users who share a group.
@@ -141,4 +143,61 @@ func TestAnEmptyFileThatACrashOfRootLeftStopsNothing(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(path, name), nil, 0o600))
 	}
 	as(t, service, func() { useFully(t, asLowtide, path, 6, 2*perSegment) })
+}
+
+// sharedPath returns a path in a directory like the one that Kubernetes' fsGroup makes.
+func sharedPath(t *testing.T) string {
+	path := servicePath(t)
+	require.NoError(t, os.Chown(filepath.Dir(path), 0, group))
+	require.NoError(t, os.Chmod(filepath.Dir(path), 0o775|fs.ModeSetgid))
+	return path
+}
+
+func TestAnotherUserOfASetgidDirectoryCanStartTheNode(t *testing.T) {
+	path := sharedPath(t)
+	for i, user := range []int{service, colleague, service} {
+		as(t, user, func() {
+			last := uint64(i+1) * 2 * perSegment
+			useFully(t, asLowtide, path, last-2*perSegment+1, last)
+			asLowtide.requireHolds(t, path, 1, last)
+
+			snapshots, err := snapstore.Open(filepath.Dir(path), snapstore.Options{Retain: 1})
+			require.NoError(t, err)
+			defer snapshots.Close()
+			listed, err := snapshots.List()
+			require.NoError(t, err)
+			require.Len(t, listed, min(i, 1))
+			for _, other := range listed {
+				_, state, err := snapshots.Open(other.ID)
+				require.NoError(t, err)
+				require.NoError(t, state.Close())
+			}
+			sink, err := snapshots.Create(1, last, 1, raft.Configuration{}, 1, nil)
+			require.NoError(t, err)
+			require.NoError(t, sink.Close())
+		})
+	}
+}
+
+func TestWhatAToolMakesInASetgidDirectoryIsShared(t *testing.T) {
+	eachDirection(t, func(t *testing.T, d direction) {
+		path := sharedPath(t)
+		as(t, service, func() {
+			d.from.fill(t, path, 1, perSegment)
+			require.NoError(t, d.run(t.Context(), path, migrate.Options{}))
+		})
+		as(t, colleague, func() { useFully(t, d.to, path, perSegment+1, 2*perSegment) })
+	})
+}
+
+func TestOnlyADirectoryThatIsBothSetgidAndGroupWritableIsShared(t *testing.T) {
+	for _, mode := range []fs.FileMode{0o775, 0o755 | fs.ModeSetgid} {
+		path := sharedPath(t)
+		require.NoError(t, os.Chmod(filepath.Dir(path), mode))
+		useFully(t, asLowtide, path, 1, 5)
+		eachFile(t, path, func(name string, info fs.FileInfo) error {
+			require.Zero(t, info.Mode()&0o077, name)
+			return nil
+		})
+	}
 }
