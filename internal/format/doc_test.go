@@ -50,6 +50,7 @@ func TestTheCodeWritesWhatTheDocumentShows(t *testing.T) {
 		"End of keys, with a values file": encoded(Keys{Values: sampleValuesRef})[len(encoded(Keys{})):],
 		"Value record":                    append(encodeValueHead(sampleValueHead), "xyz"...),
 		"Payload of conf":                 encoded(sampleHistory),
+		"Payload of clock":                encoded(Corrections{{From: 0x3132333435363738, Offset: -1e9}}),
 	})
 }
 

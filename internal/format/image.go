@@ -11,6 +11,7 @@ const (
 	MetaMagic    Magic = "lowtideM"
 	KeysMagic    Magic = "lowtideK"
 	HistoryMagic Magic = "lowtideC"
+	ClockMagic   Magic = "lowtideT"
 )
 
 // ImageHeader starts each of the two images in a small file.

@@ -11,6 +11,7 @@ const (
 	MetaName    = "meta"
 	KeysName    = "keys"
 	HistoryName = "conf"
+	ClockName   = "clock"
 	// TempSuffix marks a small file that is still being made.
 	TempSuffix = ".tmp"
 )

@@ -17,13 +17,19 @@ type clock struct {
 
 // Now returns the store's clock, in nanoseconds since 1970.
 func (j *Journal) Now() int64 {
+	now, _ := j.readClocks()
+	return now
+}
+
+// readClocks returns the store's clock and the wall clock, at one instant.
+func (j *Journal) readClocks() (now, wall int64) {
 	c := &j.clock
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := j.config.Now()
 	c.nanos += max(0, int64(t.Sub(c.last)))
 	c.last = t
-	return c.nanos
+	return c.nanos, t.UnixNano()
 }
 
 // Idle is the time since the last append, or since Open.

@@ -61,8 +61,10 @@ type Journal struct {
 	staged  atomic.Uint64 // the commit index for the next batch
 	nonce   uint64
 	clock   clock
-	indexer *vfs.Task
-	flusher flusher
+
+	corrector corrector
+	indexer   *vfs.Task
+	flusher   flusher
 
 	writing, flushing stopwatch
 
@@ -154,6 +156,9 @@ func (j *Journal) recordCleanEndLocked() error {
 	}
 	if j.Err() != nil || head.Active == nil {
 		return nil
+	}
+	if head.Clock >= j.corrector.opened { // a step since the last append re-dates the entries of this Open
+		j.correctLocked()
 	}
 	if err := j.write.confdb.Save(head.History); err != nil {
 		return err

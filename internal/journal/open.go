@@ -20,6 +20,10 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j.write.mu, j.flusher.done.L = vfs.NewFairMutex(), &j.flusher.mu
 	j.indexer = vfs.NewTask(j.SaveIndexes)
 
+	corrections, err := files.Corrections()
+	if err != nil {
+		return nil, err
+	}
 	found, err := readLog(j.dir, files, j.indexer.Kick)
 	if err != nil {
 		return nil, err
@@ -39,6 +43,7 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j.Allocator = allocator.New(config.Config, limits, found.unused(), found.files.LastNumber)
 	j.flusher.durable, j.clock.last = head.End, config.Now()
 	j.clock.nanos = max(head.Clock, j.clock.last.UnixNano())
+	j.corrector = corrector{saved: corrections, opened: max(head.Clock+1, j.clock.nanos)}
 	j.lastAppend.Store(j.Now())
 	j.staged.Store(head.Commit)
 	j.dir.Mappings.Spare.Keep(config.FS)

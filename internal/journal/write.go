@@ -88,7 +88,7 @@ func (tx Tx) Append(b logstate.Batch) error {
 	if err := j.growReservesLocked(b.Extents(head)); err != nil {
 		return err
 	}
-	now := j.Now()
+	now := j.correctLocked()
 	j.lastAppend.Store(now)
 	clock := max(head.Clock, min(now, b.NotAfter))
 	return j.writeLocked(segment.Op{Kind: format.KindBatch, Entries: b.Entries, Clock: clock, Commit: j.staged.Load()})

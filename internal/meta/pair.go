@@ -24,13 +24,14 @@ type PairSpec struct {
 	HoldsKey bool
 }
 
-// SpecOf returns the PairSpec of a store's small file: format.MetaName, KeysName or HistoryName.
+// SpecOf returns the PairSpec of a store's small file: format.MetaName, KeysName, HistoryName or ClockName.
 func SpecOf(fs vfs.FS, dir, name string) PairSpec {
 	return PairSpec{FS: fs, Path: filepath.Join(dir, name), Magic: magics[name]}
 }
 
 var magics = map[string]format.Magic{
 	format.MetaName: format.MetaMagic, format.KeysName: format.KeysMagic, format.HistoryName: format.HistoryMagic,
+	format.ClockName: format.ClockMagic,
 }
 
 // Pair is a small file of two whole images of one payload, open for updates. It is written

@@ -38,14 +38,15 @@ func List(fsys vfs.FS, dir string) (Files, error) {
 		switch info.Name {
 		case format.MetaName, format.KeysName, format.HistoryName, format.OddValuesName, format.EvenValuesName:
 			files.Any = files.Any || !info.Dir
-		case format.MetaName + format.TempSuffix, format.KeysName + format.TempSuffix, format.HistoryName + format.TempSuffix:
+		case format.MetaName + format.TempSuffix, format.KeysName + format.TempSuffix, format.HistoryName + format.TempSuffix,
+			format.ClockName + format.TempSuffix:
 			files.Temporary = append(files.Temporary, info.Name)
 		case WALMetaName:
 			files.Guarded = info.Size == int64(len(guard))
 			if !files.Guarded {
 				files.Others = append(files.Others, info.Name)
 			}
-		case vfs.LockName:
+		case vfs.LockName, format.ClockName:
 		case "lost+found": // the file system's own, if the store is a mount point
 		default:
 			if n, ok := format.ParseSegmentName(info.Name); ok {
