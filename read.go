@@ -75,19 +75,6 @@ func (s *Store) get(key string) ([]byte, error) {
 	return s.openValue(opener, key, value)
 }
 
-// allKeys returns every stable key with its value. Only tools need that much memory at once.
-func (s *Store) allKeys() (map[string][]byte, error) {
-	opener := s.opener()
-	all, err := s.log.Meta().All()
-	for key, value := range all {
-		all[key], err = s.openValue(opener, key, value)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return all, err
-}
-
 func (s *Store) openValue(opener seal.Opener, key string, stored []byte) ([]byte, error) {
 	if opener == nil {
 		return stored, nil

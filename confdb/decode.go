@@ -49,6 +49,18 @@ func DecodePeers(data []byte) (configuration raft.Configuration, ok bool) {
 	return configuration, true
 }
 
+// EncodePeers returns the list of voters that raft keeps in a snapshot for its older protocols.
+func EncodePeers(configuration raft.Configuration) (data []byte) {
+	var peers [][]byte
+	for _, server := range configuration.Servers {
+		if server.Suffrage == raft.Voter {
+			peers = append(peers, []byte(server.Address))
+		}
+	}
+	codec.NewEncoderBytes(&data, new(codec.MsgpackHandle)).MustEncode(peers)
+	return data
+}
+
 // decode stands in for raft's decoder, which panics on bad input and reads from
 // a stream, so that it allocates whatever a length claims.
 func decode[T any](data []byte, into *T) bool {

@@ -107,7 +107,7 @@ Exit status: 0 fine, 1 error, 2 usage, 3 damage found, or logs that differ.`,
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "report in JSON")
 	root.AddCommand(
 		a.info(), a.dump(), a.diff(), a.hash(), a.verify(), a.repair(), a.peers(), a.release(),
-		a.backup(), a.restore(), a.recover(), a.migrate(), a.export(), a.bench(),
+		a.backup(), a.extract(), a.restore(), a.recover(), a.readdress(), a.migrate(), a.export(), a.bench(),
 	)
 	return root
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -27,8 +28,26 @@ import (
 
 const maxPeersFile = 1 << 20
 
-// parsePeers returns the membership in a file. It has exactly one voter.
-func parsePeers(file io.Reader) (raft.Configuration, error) {
+// voters is how many a peers file may have.
+type voters bool
+
+const oneVoter, anyVoters voters = true, false
+
+func readPeersFile(path string, allowed voters) (raft.Configuration, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return raft.Configuration{}, err
+	}
+	defer file.Close()
+	members, err := parsePeers(file, allowed)
+	if err != nil {
+		return members, fmt.Errorf("%s: %w", path, err)
+	}
+	return members, nil
+}
+
+// parsePeers returns the membership in a file.
+func parsePeers(file io.Reader, allowed voters) (raft.Configuration, error) {
 	raw, err := io.ReadAll(io.LimitReader(file, maxPeersFile+1))
 	if err != nil {
 		return raft.Configuration{}, err
@@ -40,7 +59,7 @@ func parsePeers(file io.Reader) (raft.Configuration, error) {
 		return raft.Configuration{}, err
 	}
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimLeft(text, "\ufeff"))
-	p := &peersParser{text: []byte(text)}
+	p := &peersParser{text: []byte(text), allowed: allowed}
 	if err := p.parse(); err != nil {
 		return raft.Configuration{}, err
 	}
@@ -52,6 +71,7 @@ type peersParser struct {
 	decoder *json.Decoder
 	servers []raft.Server
 	voter   raft.ServerID
+	allowed voters
 }
 
 // mistake returns an error for the character at offset.
@@ -97,7 +117,7 @@ func (p *peersParser) parse() error {
 		}
 	}
 	_, at = p.token()
-	if p.voter == "" {
+	if p.voter == "" && p.allowed == oneVoter {
 		return p.mistake(at, "the list has no voter: it needs the node that starts the new cluster")
 	}
 	return nil
@@ -184,7 +204,7 @@ func (p *peersParser) add(server raft.Server, at int) error {
 		}
 	}
 	if server.Suffrage == raft.Voter {
-		if p.voter != "" {
+		if p.voter != "" && p.allowed == oneVoter {
 			return p.mistake(at, "%q is a second voter, after %q. Only one is allowed, because two nodes "+
 				"that are recovered apart could hold different entries under one index and term. "+
 				"Keep one, and add the others, empty, once it leads", server.ID, p.voter)

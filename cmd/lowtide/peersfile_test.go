@@ -44,7 +44,7 @@ func TestEveryEncodingGivesWhatRaftReadsFromACleanFile(t *testing.T) {
 		want, err := read(path)
 		require.NoError(t, err)
 		for _, form := range asSaved(text) {
-			got, err := parsePeers(strings.NewReader(form))
+			got, err := parsePeers(strings.NewReader(form), oneVoter)
 			require.NoError(t, err, "%q", form)
 			assert.Equal(t, want, got)
 		}
@@ -73,15 +73,15 @@ func TestAMistakeNamesItsPlace(t *testing.T) {
 		" \n":                                          "the file is empty",
 	} {
 		for _, form := range asSaved(text) {
-			_, err := parsePeers(strings.NewReader(form))
+			_, err := parsePeers(strings.NewReader(form), oneVoter)
 			assert.ErrorContains(t, err, want, "%q", form)
 		}
 	}
-	_, err := parsePeers(strings.NewReader("[\"n\xe9\"]"))
+	_, err := parsePeers(strings.NewReader("[\"n\xe9\"]"), oneVoter)
 	assert.ErrorContains(t, err, "line 1, column 4: this is neither UTF-8 nor UTF-16")
-	_, err = parsePeers(strings.NewReader(inUTF16(cleanPeers, binary.LittleEndian)))
+	_, err = parsePeers(strings.NewReader(inUTF16(cleanPeers, binary.LittleEndian)), oneVoter)
 	assert.ErrorContains(t, err, "line 1, column 2: this seems to be UTF-16 with no byte-order mark")
-	_, err = parsePeers(strings.NewReader(strings.Repeat(" ", maxPeersFile+1)))
+	_, err = parsePeers(strings.NewReader(strings.Repeat(" ", maxPeersFile+1)), oneVoter)
 	assert.ErrorContains(t, err, "too large")
 }
 
@@ -90,7 +90,7 @@ func FuzzPeersFile(f *testing.F) {
 		f.Add(form)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		members, err := parsePeers(strings.NewReader(text))
+		members, err := parsePeers(strings.NewReader(text), oneVoter)
 		voters := 0
 		for _, server := range members.Servers {
 			if require.True(t, server.ID != "" && server.Address != ""); server.Suffrage == raft.Voter {

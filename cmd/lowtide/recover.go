@@ -14,6 +14,7 @@ type recoverFlags struct {
 	targetFlags
 	snapshots string
 	apply     bool
+	newID     bool
 }
 
 type recoverReport struct {
@@ -61,6 +62,7 @@ PATH.before-recover. If the command is interrupted, run it again.`,
 	snapshotsFlag(cmd, &flags.snapshots)
 	a.stableFlag(cmd)
 	flags.add(cmd, "allow a recovery that drops entries")
+	cmd.Flags().BoolVar(&flags.newID, "new-id", false, "allow a voter whose ID the cluster never had")
 	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry the recovery out")
 	return cmd
 }
@@ -69,6 +71,7 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	if err := flags.readPeers(); err != nil {
 		return r, err
 	}
+	collectEarly()
 	old, err := examine(ctx, a.files(path, flags.snapshots), flags.apply)
 	if err != nil {
 		return r, err
@@ -82,6 +85,11 @@ func (a *app) runRecover(ctx context.Context, path string, flags *recoverFlags) 
 	plan, err := old.PlanRecovery(ctx, flags.Target)
 	if err != nil {
 		return r, err
+	}
+	if !flags.newID {
+		if err := old.CheckKnown(ctx, flags.Voter().ID, plan.Snapshots.Listed); err != nil {
+			return r, err
+		}
 	}
 	a.warnUnlessBeside(old, plan.Snapshots)
 	r = describeRecovery(path, plan, plan.Snapshots.Rejected)
@@ -118,6 +126,9 @@ func (f *recoverFlags) next(r recoverReport, node string) string {
 	next := fmt.Sprintf("lowtide recover %s --peers %s", node, shellWord(f.peers))
 	if f.ToIndex != 0 || !f.ToTime.IsZero() {
 		next += fmt.Sprint(" --to-index ", r.LastIndex)
+	}
+	if f.newID {
+		next += " --new-id"
 	}
 	if r.Drops != nil {
 		return next + " --apply --accept-data-loss"

@@ -2,8 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -34,16 +32,9 @@ func (f *targetFlags) add(cmd *cobra.Command, acceptUsage string) {
 	}
 }
 
-func (f *targetFlags) readPeers() error {
-	file, err := os.Open(f.peers)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if f.Members, err = parsePeers(file); err != nil {
-		return fmt.Errorf("%s: %w", f.peers, err)
-	}
-	return nil
+func (f *targetFlags) readPeers() (err error) {
+	f.Members, err = readPeersFile(f.peers, oneVoter)
+	return err
 }
 
 // printNewCluster says what follows a restore or a recovery.

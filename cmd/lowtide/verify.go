@@ -165,12 +165,12 @@ func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 }
 
 func (a *app) verifyStore(ctx context.Context, files offline.Files) (r verifyReport, err error) {
-	src, err := files.OpenSurveyed(ctx)
+	src, err := files.OpenToVerify(ctx)
 	if err != nil {
 		return r, err
 	}
 	defer src.Close()
-	survey := src.Survey
+	survey := cmp.Or(src.Survey, new(offline.Survey))
 	r = verifyReport{
 		Path: files.Path, Entries: src.Entries, Damage: damageOf(src), Notes: append([]string{}, survey.Notes...),
 		OtherFiles: append([]string{}, survey.OtherFiles...), raftWAL: survey.RaftWAL, compacted: src.Bounds.First > 1,

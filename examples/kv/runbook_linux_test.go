@@ -34,6 +34,7 @@ func TestRunbooks(t *testing.T) {
 	for heading, follow := range map[string]func(*outage){
 		"A damaged node": damagedNode, "A full disk": fullDisk, "A lost quorum": lostQuorum,
 		"A bad write": badWrite, "The loss of every node": everyNodeLost, "Scheduled backups": scheduledBackups,
+		"New addresses": newAddresses,
 	} {
 		for layoutName := range layouts {
 			// The runbooks mostly wait for elections, so more run at once than there are cores.

@@ -199,13 +199,34 @@ func (f *File) Walk(from uint64, visit func(*raft.Log) error) error {
 // Keys returns every stable key with a copy of its value.
 func (f *File) Keys() (map[string][]byte, error) {
 	keys := map[string][]byte{}
-	err := f.view(func() error {
-		for key, value := range f.conf.from(nil) {
-			keys[string(key)] = bytes.Clone(value)
-		}
+	err := f.EachKey(func(key string, value []byte) error {
+		keys[key] = value
 		return nil
 	})
 	return keys, err
+}
+
+// EachKey visits the stable keys in order, each with a copy of its value.
+func (f *File) EachKey(visit func(key string, value []byte) error) error {
+	var keys []string
+	var values [][]byte // in the mapping, so only view may touch them
+	err := f.view(func() error {
+		for key, value := range f.conf.from(nil) {
+			keys, values = append(keys, string(key)), append(values, value)
+		}
+		return nil
+	})
+	for i := 0; i < len(keys) && err == nil; i++ {
+		var own []byte
+		err = f.view(func() error {
+			own = bytes.Clone(values[i])
+			return nil
+		})
+		if err == nil {
+			err = visit(keys[i], own)
+		}
+	}
+	return err
 }
 
 // Stats counts each read as a transaction, which is all that bolt reports of a file

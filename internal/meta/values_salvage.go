@@ -1,7 +1,6 @@
 package meta
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,14 +11,23 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 )
 
+// Salvaged is what can be read of a values file. It keeps no value in memory.
+type Salvaged struct{ *valueTable }
+
+// Bytes is the size of the records that were kept.
+func (s Salvaged) Bytes() int64 { return s.live }
+
+// NoneSalvaged has no key.
+func NoneSalvaged() Salvaged { return Salvaged{newTable(ValuesFile{})} }
+
 // SalvageValues returns the keys in f whose newest value can be read and is provably the
 // newest, and the damage that costs the others. newer has the keys with a later
 // value elsewhere, which are left out.
 //
 // A damaged value costs its key. A damaged key may have been any key, so it puts
 // every record before it in doubt, and only those after it are kept.
-func SalvageValues(f ValuesFile, newer map[string][]byte) (map[string][]byte, []*errs.CorruptError, error) {
-	s := salvager{sound: map[string][]byte{}, spoiled: map[string]*errs.CorruptError{}, newer: newer}
+func SalvageValues(f ValuesFile, newer map[string][]byte) (Salvaged, []*errs.CorruptError, error) {
+	s := salvager{sound: newTable(f), spoiled: map[string]*errs.CorruptError{}, newer: newer}
 	err := f.read(readAhead, func(r *reader) error {
 		for offset := int64(0); offset < f.Length; {
 			step, err := s.take(r, offset)
@@ -31,19 +39,19 @@ func SalvageValues(f ValuesFile, newer map[string][]byte) (map[string][]byte, []
 		return nil
 	})
 	if fatal, ok := errors.AsType[*errs.CorruptError](err); ok {
-		return nil, append(s.damage, fatal), nil
+		return NoneSalvaged(), append(s.damage, fatal), nil
 	}
 	if err != nil {
-		return nil, nil, err
+		return NoneSalvaged(), nil, err
 	}
 	damage := slices.AppendSeq(s.damage, maps.Values(s.spoiled))
 	slices.SortFunc(damage, func(a, b *errs.CorruptError) int { return cmp.Compare(a.Offset, b.Offset) })
-	return s.sound, damage, nil
+	return Salvaged{s.sound}, damage, nil
 }
 
 type salvager struct {
 	newer   map[string][]byte
-	sound   map[string][]byte
+	sound   *valueTable
 	spoiled map[string]*errs.CorruptError // the keys whose latest value so far is damaged
 	damage  []*errs.CorruptError          // to keys
 	astray  bool                          // no record has checked out since the last of those
@@ -55,7 +63,7 @@ func (s *salvager) take(r *reader, offset int64) (step int64, err error) {
 	if errors.Is(err, format.ErrInvalid) {
 		if !s.astray {
 			s.astray, s.damage = true, append(s.damage, errs.Corrupt(r.Path(), offset, badHead))
-			clear(s.sound)
+			s.sound = newTable(r.ValuesFile)
 		}
 		return 1, nil
 	}
@@ -66,14 +74,14 @@ func (s *salvager) take(r *reader, offset int64) (step int64, err error) {
 	if _, dead := s.newer[head.Key]; dead {
 		return head.Size(), nil
 	}
-	switch value, err := r.value(offset, head); {
+	switch _, err := r.value(offset, head); {
 	case err == nil:
-		s.sound[head.Key] = bytes.Clone(value)
+		s.sound.put(head.Key, place{offset, head.Size()})
 		delete(s.spoiled, head.Key)
 	case errors.Is(err, format.ErrInvalid):
 		why := fmt.Sprintf("the value of key %+q does not check out", head.Key)
 		s.spoiled[head.Key] = errs.Corrupt(r.Path(), offset, why)
-		delete(s.sound, head.Key)
+		s.sound.forget(head.Key)
 	default:
 		return 0, err
 	}

@@ -78,7 +78,7 @@ func TestAFlippedByteIsAnErrorAndNeverAnOlderValue(t *testing.T) {
 			require.Len(t, disk.Files("/"), 1)
 		}
 
-		kept, damage, err := SalvageValues(table.ValuesFile, nil)
+		kept, damage, err := salvage(table.ValuesFile, nil)
 		require.NoError(t, err)
 		want := pairs{}
 		for _, key := range map[bool][]string{true: afterHead, false: afterValue}[inHead][record] {
@@ -105,7 +105,7 @@ func TestAnotherFileInItsPlaceIsDamage(t *testing.T) {
 		require.ErrorIs(t, err, errs.ErrCorrupt, name)
 		_, _, err = table.Get("b")
 		require.ErrorIs(t, err, errs.ErrCorrupt, name)
-		kept, damage, err := SalvageValues(table.ValuesFile, nil)
+		kept, damage, err := salvage(table.ValuesFile, nil)
 		require.NoError(t, err)
 		require.Empty(t, kept, name)
 		require.Len(t, damage, 1, name)
@@ -125,7 +125,7 @@ func TestADamagedValueThatIsReplacedCostsNothing(t *testing.T) {
 	disk, table := sample(t)
 	require.NoError(t, disk.Flip(table.Path(), table.Length-1))
 	replaced := pairs{"d": []byte("mended")}
-	kept, damage, err := SalvageValues(table.ValuesFile, replaced)
+	kept, damage, err := salvage(table.ValuesFile, replaced)
 	require.NoError(t, err)
 	require.Empty(t, damage)
 	require.Equal(t, []string{"a", "b", "c"}, slices.Sorted(maps.Keys(kept)))
@@ -149,7 +149,7 @@ func FuzzFile(f *testing.F) {
 		var readErr, salvageErr error
 		heaptest.Bounded(t, len(data), func() {
 			found, readErr = readAll(file)
-			kept, damage, salvageErr = SalvageValues(file, nil)
+			kept, damage, salvageErr = salvage(file, nil)
 		})
 		require.NoError(t, salvageErr)
 		if len(damage) > 0 {
@@ -159,4 +159,16 @@ func FuzzFile(f *testing.F) {
 		require.NoError(t, readErr)
 		require.Equal(t, found, kept)
 	})
+}
+
+// salvage is SalvageValues with the values read.
+func salvage(f ValuesFile, newer pairs) (pairs, []*errs.CorruptError, error) {
+	salvaged, damage, err := SalvageValues(f, newer)
+	kept := pairs{}
+	for _, key := range salvaged.Keys() {
+		if err == nil {
+			kept[key], _, err = salvaged.Get(key)
+		}
+	}
+	return kept, damage, err
 }

@@ -46,6 +46,11 @@ func writeWhole(fsys vfs.FS, path string, write func(io.Writer) error) error {
 		return err
 	}
 	partial := filepath.Join(filepath.Dir(path), ".lowtide-"+rand.Text()[:8]+".partial")
+	return writeThrough(fsys, partial, path, write)
+}
+
+// writeThrough makes a file under the name partial, and renames it to path once it is durable.
+func writeThrough(fsys vfs.FS, partial, path string, write func(io.Writer) error) error {
 	file, err := fsys.Open(partial, vfs.Create|vfs.Eager)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		return fmt.Errorf("no file can be made in %s: %w", filepath.Dir(path), failure.Err)

@@ -36,13 +36,16 @@ type Build struct {
 	Keep Range
 	// Edit, if set, sees each of those entries. It may change one, or leave it out.
 	Edit func(Entry) (keep bool, err error)
+	// Look, if set, sees each entry that Measure reads.
+	Look func(Entry)
 	// End, if set, is called after the last entry, with the highest term that Edit was shown.
 	End func(term uint64) (Ending, error)
 	// Entries that were stored within Grain all count as stored when the last of them was.
 	Grain time.Duration
 
-	// Holds are the new store's. History, if set, is its history from before the kept entries.
+	// Holds and Marks are the new store's. History, if set, is its history from before the kept entries.
 	Holds   []format.Hold
+	Marks   format.Marks
 	History *confdb.History
 
 	// Footing, if set, makes the comparison also judge whether a node would start on the copy.
@@ -65,6 +68,8 @@ type Ending struct {
 	Added *raft.Log
 	// Term is the least that the node's term may be.
 	Term uint64
+	// Candidate, if set, replaces that of the vote.
+	Candidate string
 }
 
 // Stage is a part of a Build.
@@ -126,6 +131,9 @@ func (b *Build) Measure(ctx context.Context, readAll bool) error {
 			}
 			b.LastIndex, largest = entry.Index, max(largest, int64(dataSize(entry.Log)))
 			b.NeededBytes += b.To.room(dataSize(entry.Log))
+			if b.Look != nil {
+				b.Look(entry)
+			}
 			return nil
 		})
 		if err != nil {
@@ -191,7 +199,7 @@ func (b *Build) fill(ctx context.Context, s *storedir.Swap) error {
 	written := &digest{seed: maphash.MakeSeed()}
 	ending, err := b.copyEntries(ctx, w, written)
 	if err == nil {
-		err = b.copyKeys(w, written, ending.Term)
+		err = b.copyKeys(w, written, ending)
 	}
 	if err != nil {
 		return errors.Join(err, w.Close())
@@ -255,9 +263,9 @@ func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (end
 	return ending, cmp.Or(err, batches.stop())
 }
 
-// copyKeys copies the stable keys about a megabyte at a time, and raises the term to least.
+// copyKeys copies the stable keys about a megabyte at a time, and changes raft's as ending says.
 // Raft's own go last and together, since a vote is two of them.
-func (b *Build) copyKeys(w writer, written *digest, least uint64) error {
+func (b *Build) copyKeys(w writer, written *digest, ending Ending) error {
 	set := func(keys map[string][]byte) error {
 		for key, value := range keys {
 			written.addKey(key, value)
@@ -282,8 +290,11 @@ func (b *Build) copyKeys(w writer, written *digest, least uint64) error {
 	if err != nil {
 		return err
 	}
-	if number(rafts[format.TermKey]) < least {
-		rafts[format.TermKey] = binary.BigEndian.AppendUint64(nil, least)
+	if number(rafts[format.TermKey]) < ending.Term {
+		rafts[format.TermKey] = binary.BigEndian.AppendUint64(nil, ending.Term)
+	}
+	if ending.Candidate != "" {
+		rafts[format.VoteCandidateKey] = []byte(ending.Candidate)
 	}
 	maps.Copy(pending, rafts)
 	return set(pending)

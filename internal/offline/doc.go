@@ -6,9 +6,10 @@
 // file, a backup, or any raft.LogStore (source_*.go).
 //
 // A [Build] copies a Source, through a cut and an edit, into a new store, reads that back,
-// and swaps it in. A migration, a [Repair], a [Recovery] and a [Restore] are plans for it.
+// and swaps it in. A migration, a [Repair], a [Recovery], a [Restore] and a [Readdress]
+// are plans for it.
 //
-//  1. Nothing here opens a store for writing where it lies.
+//  1. Nothing here opens a log for writing where it lies. Only a hold or a vote changes in place.
 //  2. A copy takes a node's path only after it has read back as it was written.
 //  3. A Build never reads around damage. Only a plan's cut leaves entries out.
 package offline

@@ -87,6 +87,23 @@ func (s *Source) Memberships(ctx context.Context, present Membership, snapshots 
 	return withNew(history, present), nil // the stored history leaves out a huge entry
 }
 
+// CheckKnown refuses an ID that no known membership has. It is most likely a slip, after which the node never leads.
+func (s *Source) CheckKnown(ctx context.Context, id raft.ServerID, snapshots []Snapshot) error {
+	present, _, err := s.Members(ctx, snapshots)
+	if err != nil || len(present.Servers) == 0 {
+		return err
+	}
+	history, err := s.Memberships(ctx, present, snapshots)
+	hasID := func(m Membership) bool {
+		return slices.ContainsFunc(m.Servers, func(server raft.Server) bool { return server.ID == id })
+	}
+	if err != nil || slices.ContainsFunc(history, hasID) {
+		return err
+	}
+	return fmt.Errorf("the cluster never had the ID %q, and a node leads only under its own. The members are %s. "+
+		"If the node is to start as %q from now on, add --new-id", id, listIDs(present.Servers), id)
+}
+
 // withNew adds m at its index, unless the history has those members there already.
 func withNew(history []Membership, m Membership) []Membership {
 	at := len(history)

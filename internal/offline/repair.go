@@ -77,11 +77,11 @@ func (r Repair) build(suffix string) *Build {
 // leastRoom is the least that a copy of some entries and all keys takes. A repair is tried even
 // where it may not fit.
 func (s *Survey) leastRoom(keep Range) int64 {
-	need := int64(smallFilesRoom)
+	need := smallFilesRoom + s.values.Bytes()
 	for key, value := range s.Keys {
 		need += format.ValueHeaderSize + int64(len(key)+len(value))
 	}
-	for _, sp := range s.spans {
+	for _, sp := range s.spans.all {
 		for _, slot := range sp.slotsWithin(keep) {
 			need += int64(slot.Size) + format.IndexedSize + format.FrameHeaderSize
 		}

@@ -50,6 +50,7 @@ type Source struct {
 	LastCheck func() error
 
 	reader   reader
+	terms    termRuns  // set once all of a log has been read, other than by a survey
 	manifest *Manifest // of a backup
 	// size is that of the entries as they are stored, and largest that of the largest. Either
 	// is zero if only a walk can tell.
@@ -68,7 +69,7 @@ type reader interface {
 // Entry is an entry of a Source. It lasts only as long as its visit.
 type Entry struct {
 	*raft.Log
-	// Stored is by the store's clock. A format without one has the leader's time, or none.
+	// Stored is by the store's clock, with its corrections. A format without one has the leader's time, or none.
 	Stored time.Time
 	// Doubtful is true if a frame that is lost may have deleted the entry.
 	Doubtful bool
@@ -214,6 +215,20 @@ func (s *Source) walk(within Range, visit func(Entry) error) error {
 func eachOf(keys map[string][]byte, visit func(key string, value []byte) error) error {
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if err := visit(key, keys[key]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachRead is EachKey for values that are read one at a time.
+func eachRead(keys []string, read func(key string) ([]byte, error), visit func(key string, value []byte) error) error {
+	for _, key := range keys {
+		value, err := read(key)
+		if err == nil {
+			err = visit(key, value)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -40,11 +40,7 @@ func (r boltReader) Walk(within Range, visit func(Entry) error) error {
 }
 
 func (r boltReader) EachKey(visit func(key string, value []byte) error) error {
-	keys, err := r.file.Keys()
-	if err != nil {
-		return err
-	}
-	return eachOf(keys, visit)
+	return r.file.EachKey(visit)
 }
 
 // BoltOutput makes a Build's copy a raft-boltdb file, in the time format of the source's flags.

@@ -81,11 +81,7 @@ func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err err
 // node returns what the survey and the snapshots, listed after it, say about the node. It gives
 // ErrNoTerm unless damage explains why there is none.
 func (s *Source) node(snapshots *Snapshots) (_ logstate.Node, err error) {
-	var runs []Range
-	for _, run := range s.Survey.Runs() {
-		runs = append(runs, run.Range)
-	}
-	node := s.Node(runs, s.Survey.TermAt)
+	node := s.logNode()
 	for _, listed := range snapshots.Listed {
 		node.Snapshots = append(node.Snapshots, listed.Last())
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/seal"
@@ -50,7 +51,12 @@ func openStore(fsys vfs.FS, path string, keys seal.Wrapper, asStored bool) (*Sou
 	if err != nil {
 		return nil, err
 	}
-	src, files := stateSource(store.Log.Visible(), storeReader{store}), store.Log.Meta()
+	files := store.Log.Meta()
+	corrections, err := files.Corrections()
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	src := stateSource(store.Log.Visible(), storeReader{store, corrections})
 	src.Holds, src.Flags, src.KeyRing = files.Holds(), files.Flags(), files.KeyRing()
 	src.closers = []io.Closer{store}
 	return src, nil
@@ -64,20 +70,23 @@ func stateSource(state *logstate.State, r reader) *Source {
 }
 
 // storeReader reads an open store as it is at each call.
-type storeReader struct{ *private.Store }
+type storeReader struct {
+	*private.Store
+	corrections format.Corrections
+}
 
 func (r storeReader) Walk(within Range, visit func(Entry) error) error {
 	return r.Store.Walk(within.First, within.Last, func(entry *raft.Log, stored time.Time) error {
-		return visit(Entry{Log: entry, Stored: stored})
+		return visit(Entry{Log: entry, Stored: r.corrections.Real(stored)})
 	})
 }
 
 func (r storeReader) EachKey(visit func(key string, value []byte) error) error {
-	keys, err := r.Keys()
+	keys, err := r.Log.Meta().Names()
 	if err != nil {
 		return err
 	}
-	return eachOf(keys, visit)
+	return eachRead(keys, r.Value, visit)
 }
 
 // pinned is the Source of one state of a store, in its stored form. It passes a log of any size
@@ -89,11 +98,15 @@ type pinned struct {
 }
 
 func pin(store *private.Store) (pinned, error) {
+	corrections, err := store.Log.Meta().Corrections()
+	if err != nil {
+		return pinned{}, err
+	}
 	stored, err := store.Stored()
 	if err != nil {
 		return pinned{}, err
 	}
-	r := pinnedReader{stored}
+	r := pinnedReader{stored, corrections}
 	src := stateSource(stored.State, r)
 	src.Flags, src.KeyRing, src.size = stored.Flags, stored.KeyRing, stored.Log.Weight()
 	src.closers = []io.Closer{r}
@@ -141,11 +154,14 @@ func (p pinned) pinStable(f Files) (err error) {
 	return err
 }
 
-type pinnedReader struct{ *private.Stored }
+type pinnedReader struct {
+	*private.Stored
+	corrections format.Corrections
+}
 
 func (r pinnedReader) Walk(within Range, visit func(Entry) error) error {
 	return r.Stream(within.First, func(entry *raft.Log, stored time.Time) error {
-		return visit(Entry{Log: entry, Stored: stored})
+		return visit(Entry{Log: entry, Stored: r.corrections.Real(stored)})
 	})
 }
 
@@ -207,7 +223,7 @@ func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) 
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	return &storeWriter{Store: store, fs: fsys, path: path, holds: b.Holds, history: b.History}, nil
+	return &storeWriter{Store: store, fs: fsys, path: path, holds: b.Holds, marks: b.Marks, history: b.History}, nil
 }
 
 func (o StoreOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
@@ -226,6 +242,7 @@ type storeWriter struct {
 	fs      vfs.FS
 	path    string
 	holds   []format.Hold
+	marks   format.Marks
 	history *confdb.History
 }
 
@@ -244,7 +261,11 @@ func (w *storeWriter) append(b *batch) error {
 func (w *storeWriter) setKeys(keys map[string][]byte) error { return w.SetKeys(keys) }
 
 func (w *storeWriter) finish() (err error) {
-	if len(w.holds) > 0 {
+	if w.marks != (format.Marks{}) {
+		onlyMarks := format.Deletion{From: 1, To: 0, Marks: w.marks}
+		err = w.Journal.WriteAndAwait(func(tx journal.Tx) error { return tx.Delete(onlyMarks) })
+	}
+	if err == nil && len(w.holds) > 0 {
 		err = w.Journal.Meta().SetHolds(w.holds)
 	}
 	err = errors.Join(err, w.Close())

@@ -3,14 +3,18 @@ package offline
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -61,12 +65,13 @@ type Survey struct {
 	// VoteLost is true if raft's term and vote are gone or may be out of date, and
 	// KeysLost if the other keys and the holds are gone.
 	VoteLost, KeysLost bool
-	// SomeKeysLost is true if the values file is damaged. Keys then has only those
+	// SomeKeysLost is true if the values file is damaged. EachKey then gives only those
 	// whose newest value is known.
 	SomeKeysLost bool
-	Keys         map[string][]byte
-	Holds        []format.Hold
-	Flags        format.Flags
+	// Keys are those of the small files, and so include the term. EachKey gives the rest too.
+	Keys  map[string][]byte
+	Holds []format.Hold
+	Flags format.Flags
 	// KeyRing is the key ring of an encrypted store, whose entries and values are given in
 	// their stored form.
 	KeyRing []byte
@@ -74,9 +79,11 @@ type Survey struct {
 	// Summary is as far as the frames that can be read decide it.
 	logstate.Summary
 
-	spans    spans
-	segments []*scanned
-	openDir  vfs.Dir
+	values      meta.Salvaged
+	corrections format.Corrections
+	spans       spans
+	segments    []*scanned
+	openDir     vfs.Dir
 }
 
 // maxLooks bounds the surveys of a store whose writer keeps freeing files.
@@ -113,7 +120,8 @@ func readSettled(ctx context.Context, fs vfs.FS, path string, progress Progress)
 		}
 		if looks == maxLooks {
 			r.Damage = slices.DeleteFunc(r.Damage, isNew)
-			r.spans = slices.DeleteFunc(r.spans, func(sp span) bool { return sp.cause != nil && isNew(sp.cause) })
+			isNewlyLost := func(sp span) bool { return sp.cause != nil && isNew(sp.cause) }
+			r.spans.all = slices.DeleteFunc(r.spans.all, isNewlyLost)
 			return r.Survey, nil
 		}
 		for _, d := range r.Damage {
@@ -144,7 +152,7 @@ type Run struct {
 
 // Runs returns the log in order, with neighbours of one kind joined.
 func (s *Survey) Runs() (runs []Run) {
-	for _, sp := range s.spans {
+	for _, sp := range s.spans.all {
 		if n := len(runs) - 1; n >= 0 && runs[n].Last+1 == sp.First && runs[n].Sound == (sp.cause == nil) {
 			runs[n].Last = sp.Last
 		} else {
@@ -156,7 +164,7 @@ func (s *Survey) Runs() (runs []Run) {
 
 // Readable returns the bounds of the entries that Walk visits, and their number.
 func (s *Survey) Readable() (bounds Range, entries uint64) {
-	for _, sp := range s.spans {
+	for _, sp := range s.spans.all {
 		if len(sp.slots) == 0 {
 			continue
 		}
@@ -170,9 +178,10 @@ func (s *Survey) Readable() (bounds Range, entries uint64) {
 
 // Walk visits the readable entries within a range, in order.
 func (s *Survey) Walk(within Range, visit func(Entry) error) error {
-	for _, sp := range s.spans {
+	for _, sp := range s.spans.all {
 		for _, slot := range sp.slotsWithin(within) {
-			entry := Entry{Log: new(raft.Log), Stored: time.Unix(0, slot.Clock), Doubtful: sp.cause != nil}
+			stored := s.corrections.Real(time.Unix(0, slot.Clock))
+			entry := Entry{Log: new(raft.Log), Stored: stored, Doubtful: sp.cause != nil}
 			if err := sp.scanned.Read(slot, entry.Log); err != nil {
 				return err
 			}
@@ -197,7 +206,7 @@ func (s *Survey) TermAt(index uint64) (term uint64, ok bool) {
 // readable entries.
 func (s *Survey) Segments() (segments []private.Segment) {
 	extents := map[*scanned][]format.ExtentRef{}
-	for _, sp := range s.spans {
+	for _, sp := range s.spans.all {
 		if n := uint32(len(sp.slots)); n > 0 {
 			extents[sp.scanned] = append(extents[sp.scanned],
 				format.ExtentRef{Slot: sp.slot, Count: n, First: sp.First, Last: sp.Last})
@@ -214,7 +223,20 @@ func (s *Survey) Segments() (segments []private.Segment) {
 
 // EachKey visits the stable keys that are known, in order.
 func (s *Survey) EachKey(visit func(key string, value []byte) error) error {
-	return eachOf(s.Keys, visit)
+	keys := slices.AppendSeq(s.values.Keys(), maps.Keys(s.Keys))
+	slices.Sort(keys)
+	return eachRead(slices.Compact(keys), s.value, visit)
+}
+
+func (s *Survey) value(key string) ([]byte, error) {
+	if value, found := s.Keys[key]; found {
+		return value, nil
+	}
+	value, _, err := s.values.Get(key)
+	if errors.Is(err, errs.ErrCorrupt) { // it checked out, so a running node has replaced the file
+		return nil, fmt.Errorf("%s: %w", s.values.Path(), errs.ErrChanged)
+	}
+	return value, err
 }
 
 // Costs says what is lost with a damaged small file, or nothing.

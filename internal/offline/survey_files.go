@@ -12,6 +12,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
@@ -35,7 +36,7 @@ type surveyor struct {
 
 func newSurveyor(ctx context.Context, fs vfs.FS, path string, progress Progress) *surveyor {
 	return &surveyor{
-		Survey: &Survey{Keys: map[string][]byte{}}, ctx: ctx, progress: progress,
+		Survey: &Survey{Keys: map[string][]byte{}, values: meta.NoneSalvaged()}, ctx: ctx, progress: progress,
 		dir: segment.Dir{FS: fs, Path: path, Mappings: vfs.NewMapCache(fs, maxMappedBytes)},
 	}
 }
@@ -53,6 +54,10 @@ func (r *surveyor) read() error {
 	}
 	r.identify(small)
 	r.adopt(small)
+	r.corrections, err = meta.ReadCorrections(r.dir.FS, r.dir.Path, r.ID)
+	if isFatal(err) {
+		return err
+	}
 	if err := r.checkMetaIsCurrent(); err != nil {
 		return err
 	}
@@ -169,22 +174,24 @@ func (r *surveyor) checkMetaIsCurrent() error {
 func (r *surveyor) listDamage() {
 	r.spans.charge()
 	live := map[*scanned]bool{}
-	for _, sp := range r.spans {
+	for _, sp := range r.spans.all {
 		live[sp.scanned] = true
 	}
+	var inSegments []*Damage
 	costs := func(d *Damage) bool { return len(d.Unreadable)+len(d.Doubtful) > 0 }
 	slices.SortStableFunc(r.segments, func(a, b *scanned) int { return cmp.Compare(a.Seq, b.Seq) })
 	for _, src := range r.segments {
 		if !src.active && !live[src] && !slices.ContainsFunc(src.damage, costs) {
 			src.damage = nil
 		}
-		for _, d := range src.damage {
+		if len(src.damage) > 0 {
 			// A file of another store is listed already, without what it costs.
 			r.Damage = slices.DeleteFunc(r.Damage,
-				func(o *Damage) bool { return o.File == d.File && o.Problem == ofAnotherStore })
-			r.Damage = append(r.Damage, d)
+				func(o *Damage) bool { return o.File == src.File.SegmentName() && o.Problem == ofAnotherStore })
+			inSegments = append(inSegments, src.damage...)
 		}
 	}
+	r.Damage = append(r.Damage, inSegments...)
 }
 
 func (r *surveyor) path(name string) string { return filepath.Join(r.dir.Path, name) }

@@ -239,7 +239,7 @@ func (r *surveyor) placeBadRecords(p *segment.Piece) bool {
 		}
 	}
 	last := first + uint64(n-1)
-	appends := len(r.spans) > 0 && !r.spans.isOpen() && first == r.spans[len(r.spans)-1].Last+1
+	appends := len(r.spans.all) > 0 && !r.spans.isOpen() && first == r.spans.all[len(r.spans.all)-1].Last+1
 	agrees := n > 1 && p.Slots[0].Index == first && p.Slots[n-1].Index == last
 	if last < first || !appends && !agrees {
 		return false

@@ -1,9 +1,11 @@
 package offline
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"slices"
+	"sort"
 
 	"github.com/hashicorp/raft"
 
@@ -123,7 +125,8 @@ type record struct {
 // are known. Before the first hole they are numbered from its start, and after the
 // last from its end. Only the index file can place the rest.
 func (r *surveyor) readSealed(src *scanned) ([]record, error) {
-	var head, tail []record
+	var head []record
+	tail := make([]record, 0, min(int64(src.ref.Count), src.fileSize/format.RecordHeaderSize))
 	var hole *Damage
 	err := r.scan(src, segment.Reach{Flushed: src.ref.Length}, func(p *segment.Piece, cause *Damage) error {
 		if p.IsHole() {
@@ -149,7 +152,10 @@ func (r *surveyor) readSealed(src *scanned) ([]record, error) {
 		head, tail, between = nil, nil, int(src.ref.Count)
 		hole = src.report(src.ref.Length, "it has not as many records as the checkpoint says")
 	}
-	records := slices.Concat(head, slices.Repeat([]record{{cause: hole}}, between), tail)
+	records := tail
+	if hole != nil {
+		records = slices.Concat(head, slices.Repeat([]record{{cause: hole}}, between), tail)
+	}
 	if len(src.damage) > 0 && src.whole == nil {
 		return records, r.consultIndex(src, records)
 	}
@@ -167,6 +173,9 @@ func (r *surveyor) consultIndex(src *scanned, records []record) error {
 	}
 	defer file.Close()
 	raw := make([]byte, format.SlotSize)
+	places := slices.Clone(src.damage)
+	slices.SortStableFunc(places, func(a, b *Damage) int { return cmp.Compare(a.Offset, b.Offset) })
+	places = slices.CompactFunc(places, func(a, b *Damage) bool { return a.Offset == b.Offset })
 	for n := range records {
 		if records[n].cause == nil {
 			continue
@@ -182,19 +191,18 @@ func (r *surveyor) consultIndex(src *scanned, records []record) error {
 			return err
 		} else if err == nil {
 			records[n] = record{Slot: slot}
-		} else if d := src.damageBefore(int64(slot.Offset)); d != nil {
+		} else if d := damageBefore(places, int64(slot.Offset)); d != nil {
 			records[n].cause = d
 		}
 	}
 	return nil
 }
 
-// damageBefore returns the nearest damaged place at or before offset, or nil.
-func (src *scanned) damageBefore(offset int64) (nearest *Damage) {
-	for _, d := range src.damage {
-		if d.Offset <= offset && (nearest == nil || d.Offset > nearest.Offset) {
-			nearest = d
-		}
+// damageBefore returns the last of some ascending places that is at or before offset, or nil.
+func damageBefore(places []*Damage, offset int64) *Damage {
+	after := sort.Search(len(places), func(i int) bool { return places[i].Offset > offset })
+	if after == 0 {
+		return nil
 	}
-	return nearest
+	return places[after-1]
 }

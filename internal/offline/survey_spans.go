@@ -28,17 +28,22 @@ func (sp span) part(first, last uint64) span {
 	return sp
 }
 
-// spans is the log. They ascend and do not overlap.
-type spans []span
+// spans is the log.
+type spans struct {
+	all []span // they ascend and do not overlap
+	// doubted is the index below which a further doubt changes nothing.
+	doubted uint64
+}
 
 // isOpen reports whether the end of the log is unknown.
-func (l spans) isOpen() bool {
-	return len(l) > 0 && l[len(l)-1].Last == Unknown && len(l[len(l)-1].slots) == 0
+func (l *spans) isOpen() bool {
+	n := len(l.all)
+	return n > 0 && l.all[n-1].Last == Unknown && len(l.all[n-1].slots) == 0
 }
 
 // remove takes out a range, and returns where it was.
 func (l *spans) remove(r Range) int {
-	all := *l
+	all := l.all
 	from := sort.Search(len(all), func(i int) bool { return all[i].Last >= r.First })
 	to := sort.Search(len(all), func(i int) bool { return all[i].First > r.Last })
 	if from >= to {
@@ -52,15 +57,16 @@ func (l *spans) remove(r Range) int {
 	if high := all[to-1]; high.Last > r.Last {
 		rest = append(rest, high.part(r.Last+1, high.Last))
 	}
-	*l = slices.Replace(all, from, to, rest...)
+	l.all = slices.Replace(all, from, to, rest...)
 	return at
 }
 
 // put replaces what the log has at sp's indexes. It does not keep sp's slots.
 func (l *spans) put(sp span) {
+	l.doubted = min(l.doubted, sp.First)
 	at := l.remove(sp.Range)
 	if at > 0 {
-		before := &(*l)[at-1]
+		before := &l.all[at-1]
 		if before.Last+1 == sp.First && before.cause == sp.cause && before.scanned == sp.scanned &&
 			(len(before.slots) == 0) == (len(sp.slots) == 0) && before.slot+uint32(len(before.slots)) == sp.slot {
 			before.Last, before.slots = sp.Last, append(before.slots, sp.slots...)
@@ -68,7 +74,7 @@ func (l *spans) put(sp span) {
 		}
 	}
 	sp.slots = slices.Clone(sp.slots)
-	*l = slices.Insert(*l, at, sp)
+	l.all = slices.Insert(l.all, at, sp)
 }
 
 // keep adds the sound entry in slot n of src.
@@ -82,22 +88,26 @@ func (l *spans) lose(r Range, cause *Damage) { l.put(span{Range: r, cause: cause
 // doubt accounts for frames that may have done anything: removed any entry, and
 // added any from floor on.
 func (l *spans) doubt(cause *Damage, floor uint64) {
-	for i := range *l {
+	from := sort.Search(len(l.all), func(i int) bool { return l.all[i].Last >= l.doubted })
+	for i := from; i < len(l.all); i++ {
 		// A segment that is gone is no damage if the lost frames emptied it.
-		if sp := &(*l)[i]; sp.cause == nil || sp.cause.absent && len(sp.slots) == 0 && sp.Last != Unknown {
+		if sp := &l.all[i]; sp.cause == nil || sp.cause.absent && len(sp.slots) == 0 && sp.Last != Unknown {
 			sp.cause = cause
 		}
 	}
-	if n := len(*l); n == 0 {
+	if !cause.absent {
+		l.doubted = Unknown
+	}
+	if n := len(l.all); n == 0 {
 		l.lose(Range{First: max(1, floor), Last: Unknown}, cause)
-	} else if last := (*l)[n-1].Last; last != Unknown {
+	} else if last := l.all[n-1].Last; last != Unknown {
 		l.lose(Range{First: last + 1, Last: Unknown}, cause)
 	}
 }
 
 // charge tells each cause which entries it costs.
-func (l spans) charge() {
-	for _, sp := range l {
+func (l *spans) charge() {
+	for _, sp := range l.all {
 		if sp.cause == nil {
 			continue
 		}
@@ -123,7 +133,7 @@ type pieceSpans struct {
 }
 
 func (l pieceSpans) Bounds() (first, last uint64, ok bool) {
-	if all := *l.spans; len(all) > 0 {
+	if all := l.all; len(all) > 0 {
 		return all[0].First, all[len(all)-1].Last, true
 	}
 	return 0, 0, false

@@ -11,7 +11,7 @@ import (
 // keyFiles is the keys file, and what can be read of the values file that it names.
 type keyFiles struct {
 	small[format.Keys]
-	older  map[string][]byte // from the values file
+	older  meta.Salvaged // from the values file
 	damage []*errs.CorruptError
 }
 
@@ -36,7 +36,7 @@ func (r *surveyor) readKeyFiles() (f keyFiles, err error) {
 
 // adoptKeys takes into the survey what a sound keys file of this store leads to.
 func (r *surveyor) adoptKeys(f keyFiles) {
-	maps.Copy(r.Keys, f.older)
+	r.values = f.older
 	maps.Copy(r.Keys, f.value.Keys)
 	r.Holds = f.value.Holds
 	r.KeyRing = format.NewerRing(f.value.KeyRing, r.KeyRing) // either file may be an old copy

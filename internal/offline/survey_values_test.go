@@ -27,5 +27,5 @@ func TestAValuesFileThatTheWriterReplacesIsNoDamage(t *testing.T) {
 	defer survey.Close()
 	require.True(t, replaced)
 	require.Empty(t, survey.Damage)
-	require.Equal(t, value, survey.Keys["long"])
+	require.Equal(t, value, must(survey.value("long")))
 }

@@ -41,7 +41,16 @@ func (s *Store) Walk(from, to uint64, visit func(entry *raft.Log, stored time.Ti
 func (s *Store) Segments() []private.Segment { return s.Inside.Segments() }
 
 // Keys returns every stable key with its value.
-func (s *Store) Keys() (map[string][]byte, error) { return s.Inside.Keys() }
+func (s *Store) Keys() (map[string][]byte, error) {
+	keys, err := s.Inside.Log.Meta().Names()
+	all := map[string][]byte{}
+	for _, key := range keys {
+		if err == nil {
+			all[key], err = s.Inside.Value(key)
+		}
+	}
+	return all, err
+}
 
 // SetKeys is private.Store.SetKeys.
 func (s *Store) SetKeys(pairs map[string][]byte) error {
