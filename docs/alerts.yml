@@ -1,6 +1,6 @@
 # Prometheus alert rules for lowtide. operations.md says what to do about each.
 #
-# They need Store.RunMetrics, and go-metrics' Prometheus sink with EnableHostname off and no
+# Most need Store.RunMetrics. All need go-metrics' Prometheus sink with EnableHostname off and no
 # ServiceName. If you set one, put it and an underscore before each metric's name.
 groups:
   - name: lowtide
@@ -62,6 +62,24 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: A hold or a floor keeps more and more of the log.
+      - alert: LowtideLogKept
+        expr: delta(raft_lowtide_keptEntries[1h]) > 0 and resets(raft_lowtide_keptEntries[1h]) == 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.by }} keeps more and more of the log."
+      # The sink forgets a counter that has stood still for a minute.
+      - alert: LowtideSnapshotDamaged
+        expr: max_over_time(raft_lowtide_unusableSnapshots[6h]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A snapshot is damaged, or cannot be read.
+      - alert: LowtideGaugesMissing
+        expr: raft_lowtide_storeLogs_count unless raft_lowtide_failed
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Store.RunMetrics is not running, so most of these rules cannot fire.
       - alert: LowtideHoldLost
         expr: raft_lowtide_lostHolds > 0
         labels: {severity: ticket}

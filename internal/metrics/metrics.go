@@ -18,11 +18,18 @@ import (
 type Reporter struct {
 	prefix string
 	store  string
+	by     string
 }
 
 // New returns a Reporter whose metrics are named raft.<prefix>.<name>. Unless store
 // is empty, they carry it as the label "store".
 func New(prefix, store string) Reporter { return Reporter{prefix: prefix, store: store} }
+
+// By returns a Reporter whose metrics also carry the label "by".
+func (r Reporter) By(cause string) Reporter {
+	r.by = cause
+	return r
+}
 
 // Since samples the time that has passed since start.
 func (r Reporter) Since(name string, start time.Time) {
@@ -63,9 +70,12 @@ func (r Reporter) report(name string, value float32,
 // key and labels return new slices, because sinks may keep or change them.
 func (r Reporter) key(name string) []string { return []string{"raft", r.prefix, name} }
 
-func labels[Label armon.Label | hashicorp.Label](r Reporter) []Label {
-	if r.store == "" {
-		return nil
+func labels[Label armon.Label | hashicorp.Label](r Reporter) (all []Label) {
+	if r.store != "" {
+		all = append(all, Label{Name: "store", Value: r.store})
 	}
-	return []Label{{Name: "store", Value: r.store}}
+	if r.by != "" {
+		all = append(all, Label{Name: "by", Value: r.by})
+	}
+	return all
 }

@@ -135,8 +135,18 @@ func (k *Keeper) decideLocked(s *logstate.State, marks format.Marks, out outside
 	out.Log, out.Marks, out.Clock = &s.Log, marks, k.journal.Now()
 	out.Holds, out.OldestSnapshot = k.journal.Meta().Holds(), k.snapshots.oldest
 	decision := Decide(*k.policy.Load(), out.State)
-	k.keptBy.Store(&decision.KeptBy)
+	k.reportKept(*k.keptBy.Swap(&decision.KeptBy), decision.KeptBy, marks.Requested-decision.Mark)
 	return decision
+}
+
+// reportKept says how many entries a floor or a hold keeps, and that the one before it keeps none.
+func (k *Keeper) reportKept(before, now Reason, entries uint64) {
+	if before.Rule != "" && before != now {
+		k.config.Metrics.By(before.String()).Gauge("keptEntries", 0)
+	}
+	if now.Rule != "" {
+		k.config.Metrics.By(now.String()).Gauge("keptEntries", float32(entries))
+	}
 }
 
 // change is how the Keeper changes the log. Under the Keeper's lock it runs prepare,

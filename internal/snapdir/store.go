@@ -30,6 +30,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/meta"
+	"github.com/lowtide/lowtide/internal/metrics"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -185,6 +186,7 @@ func (s *Store) listLocked() ([]Snapshot, error) {
 }
 
 func (s *Store) reportLocked(id string, problem error) {
+	metrics.New("lowtide", "").Count("unusableSnapshots", 1)
 	if !s.reported[id] {
 		s.reported[id] = true
 		s.opts.Logger.Error("a snapshot cannot be used and is listed last: take a new one", "id", id, "error", problem)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	metrics "github.com/hashicorp/go-metrics/compat"
 	sink "github.com/hashicorp/go-metrics/compat/prometheus"
 	"github.com/hashicorp/raft"
@@ -19,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/snapstore"
 )
 
 const rules, page = "../../docs/alerts.yml", "../../docs/operations.md"
@@ -54,8 +56,8 @@ func TestEveryRuleHasACaseAndARowInTheDocs(t *testing.T) {
 	assert.ElementsMatch(t, alerts, find(t, page, "(?m)^\\| `(Lowtide\\w+)`"))
 }
 
-// scrape returns the series that Prometheus gets from a store, as a rule would name them.
-func scrape(t *testing.T) (series []string) {
+// troubled returns a store whose floor keeps entry 2 and whose snapshot is damaged, and where its metrics go.
+func troubled(t *testing.T) (*lowtide.Store, *prometheus.Registry) {
 	registry := prometheus.NewRegistry()
 	toRegistry, err := sink.NewPrometheusSinkFrom(sink.PrometheusOpts{Registerer: registry})
 	require.NoError(t, err)
@@ -64,12 +66,48 @@ func scrape(t *testing.T) (series []string) {
 	_, err = metrics.NewGlobal(config, toRegistry)
 	require.NoError(t, err)
 
-	store, err := lowtide.Open(filepath.Join(t.TempDir(), "raft.db"), lowtide.Options{})
+	dir := t.TempDir()
+	snapshots, err := snapstore.Open(dir, snapstore.Options{Logger: hclog.NewNullLogger()})
 	require.NoError(t, err)
-	defer store.Close()
-	for index := range uint64(2) { // the first append makes a segment, and is not timed as a flush
+	t.Cleanup(func() { require.NoError(t, snapshots.Close()) })
+	floor := lowtide.Retention{MinEntries: 4, Snapshots: snapshots}
+	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{Retention: floor})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, store.Close()) })
+	for index := range uint64(5) {
 		require.NoError(t, store.StoreLog(&raft.Log{Index: index + 1, Term: 1}))
 	}
+	snapshot, err := snapshots.Create(1, 4, 1, raft.Configuration{}, 1, nil)
+	require.NoError(t, err)
+	require.NoError(t, snapshot.Close())
+	require.NoError(t, store.DeleteRange(1, 4))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "snapshots", snapshot.ID(), "state.bin"), []byte("rot"), 0o600))
+	_, _, err = snapshots.Open(snapshot.ID())
+	require.ErrorIs(t, err, lowtide.ErrCorrupt)
+	return store, registry
+}
+
+func TestAFloorAndADamagedSnapshotAreReportedWithoutRunMetrics(t *testing.T) {
+	_, registry := troubled(t)
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	values := map[string]float64{}
+	for _, family := range families {
+		name, metric := family.GetName(), family.GetMetric()[0]
+		for _, label := range metric.GetLabel() {
+			name += " " + label.GetName() + " " + label.GetValue()
+		}
+		values[name] = metric.GetGauge().GetValue() + metric.GetCounter().GetValue()
+	}
+	assert.EqualValues(t, 3, values["raft_lowtide_keptEntries by MinEntries"], values)
+	assert.Positive(t, values["raft_lowtide_unusableSnapshots"])
+	assert.Contains(t, values, "raft_lowtide_storeLogs")
+	assert.NotContains(t, values, "raft_lowtide_failed")
+}
+
+// scrape returns the series that Prometheus gets from a store, as a rule would name them.
+func scrape(t *testing.T) (series []string) {
+	store, registry := troubled(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	store.RunMetrics(ctx, 0) // reports once
@@ -90,8 +128,8 @@ func TestTheStoreReportsEveryMetricThatTheRulesName(t *testing.T) {
 	// A name in an expression is a metric's unless it is an operator or a function's.
 	for _, expression := range find(t, rules, `expr: (.*)`) {
 		for _, word := range regexp.MustCompile(`\b[a-zA-Z]\w*(\{.*?\}|\()?`).FindAllString(expression, -1) {
-			if word != "and" && !strings.HasSuffix(word, "(") {
-				assert.Contains(t, series, word)
+			if word != "and" && word != "unless" && !strings.HasSuffix(word, "(") {
+				assert.Contains(t, series, strings.TrimSuffix(word, "_count")) // every summary has one
 			}
 		}
 	}

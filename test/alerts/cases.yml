@@ -1,6 +1,6 @@
 # For "promtool test rules". In each case one node falls ill and one stays well. The alert
 # must not fire too early, and then must fire for the ill one alone.
-rule_files: [../docs/alerts.yml]
+rule_files: [../../docs/alerts.yml]
 tests:
   - interval: 1m
     input_series:
@@ -158,3 +158,36 @@ tests:
         exp_alerts:
           - exp_labels: {instance: ill, severity: ticket}
             exp_annotations: {summary: "The last good backup is over 3 hours old."}
+  - interval: 1m
+    input_series:
+      - {series: 'raft_lowtide_keptEntries{instance="ill",by="KeepForSnapshots"}', values: 0+100x210}
+      - {series: 'raft_lowtide_keptEntries{instance="well",by="MinAge"}', values: 0+100x30 0+200x30 0+300x30}
+    alert_rule_test:
+      - {alertname: LowtideLogKept, eval_time: 60m}
+      - alertname: LowtideLogKept
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: ill, by: KeepForSnapshots, severity: ticket}
+            exp_annotations: {summary: "KeepForSnapshots keeps more and more of the log."}
+  - interval: 1m
+    input_series:
+      - {series: 'raft_lowtide_unusableSnapshots{instance="ill"}', values: _x11 1 stale}
+    alert_rule_test:
+      - {alertname: LowtideSnapshotDamaged, eval_time: 10m}
+      - alertname: LowtideSnapshotDamaged
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: ticket}
+            exp_annotations: {summary: "A snapshot is damaged, or cannot be read."}
+  - interval: 1m
+    input_series:
+      - {series: 'raft_lowtide_storeLogs_count{instance="ill"}', values: 1+10x210}
+      - {series: 'raft_lowtide_storeLogs_count{instance="well"}', values: 1+10x210}
+      - {series: 'raft_lowtide_failed{instance="well"}', values: 0x210}
+    alert_rule_test:
+      - {alertname: LowtideGaugesMissing, eval_time: 14m}
+      - alertname: LowtideGaugesMissing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: ticket}
+            exp_annotations: {summary: "Store.RunMetrics is not running, so most of these rules cannot fire."}
