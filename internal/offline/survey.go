@@ -18,6 +18,7 @@ import (
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/segment"
 )
 
 // A survey reads all of a store that may be damaged.
@@ -178,12 +179,15 @@ func (s *Survey) Readable() (bounds Range, entries uint64) {
 
 // Walk visits the readable entries within a range, in order.
 func (s *Survey) Walk(within Range, visit func(Entry) error) error {
+	var window segment.Window
+	entry := Entry{Log: new(raft.Log)}
 	for _, sp := range s.spans.all {
 		for _, slot := range sp.slotsWithin(within) {
-			stored := s.corrections.Real(time.Unix(0, slot.Clock))
-			entry := Entry{Log: new(raft.Log), Stored: stored, Doubtful: sp.cause != nil}
-			if err := sp.scanned.Read(slot, entry.Log); err != nil {
-				return err
+			entry.Stored, entry.Doubtful = s.corrections.Real(time.Unix(0, slot.Clock)), sp.cause != nil
+			if within.First == within.Last || !window.Read(sp.scanned.Segment, slot, entry.Log) {
+				if err := sp.scanned.Read(slot, entry.Log); err != nil { // which says what is wrong
+					return err
+				}
 			}
 			if err := visit(entry); err != nil {
 				return err
