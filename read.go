@@ -75,6 +75,18 @@ func (s *Store) get(key string) ([]byte, error) {
 	return s.openValue(opener, key, value)
 }
 
+// eachKey visits the stable keys in order, each with a copy of its value.
+func (s *Store) eachKey(visit func(key string, value []byte) error) error {
+	opener := s.opener()
+	return s.log.Meta().EachKey(func(key string, stored []byte) error {
+		value, err := s.openValue(opener, key, stored)
+		if err != nil {
+			return err
+		}
+		return visit(key, value)
+	})
+}
+
 func (s *Store) openValue(opener seal.Opener, key string, stored []byte) ([]byte, error) {
 	if opener == nil {
 		return stored, nil

@@ -37,7 +37,7 @@ func TestExportAndMigrateLeadBackToTheSameNode(t *testing.T) {
 		require.NoError(t, err)
 		if command == "export" {
 			assert.Contains(t, r.stderr, "has no holds")
-	assert.Contains(t, run(t, exitFine, "verify", n.path).stdout, "has no damage: 300 entries")
+			assert.Contains(t, run(t, exitFine, "verify", n.path).stdout, "has no damage: 300 entries")
 			assert.Contains(t, run(t, exitFine, "export", n.path).stdout, "already a raft-boltdb file")
 		}
 	}

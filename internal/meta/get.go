@@ -41,20 +41,19 @@ func (f *Files) Get(key string) ([]byte, error) {
 	return value, err
 }
 
-// All returns every key with a copy of its value. Only tools need that much
-// memory at once.
-func (f *Files) All() (all map[string][]byte, err error) {
-	err = f.consult(func() error {
-		all = withCopies(nil, f.recent)
-		return f.table.each(everyKey, func(key string, value []byte) error {
-			all[key] = bytes.Clone(value)
-			return nil
-		})
-	})
+// EachKey visits every key in order, with a copy of its value. It has few values in memory at a time.
+func (f *Files) EachKey(visit func(key string, value []byte) error) error {
+	keys, err := f.Names()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return withCopies(all, f.meta.value.Load().Keys), nil
+	return inTurns(keys, func(keys []string) (values map[string][]byte, n int, err error) {
+		err = f.consult(func() error {
+			values, n, err = f.table.some(keys, f.recent)
+			return err
+		})
+		return withCopies(values, f.meta.value.Load().Keys), n, err
+	}, visit)
 }
 
 // Names returns every key, sorted.

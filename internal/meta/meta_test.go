@@ -41,7 +41,11 @@ func get(t *testing.T, f *Files, key string) []byte {
 }
 
 func all(t *testing.T, f *Files) map[string][]byte {
-	keys, err := f.All()
+	keys := map[string][]byte{}
+	err := f.EachKey(func(key string, value []byte) error {
+		keys[key] = value
+		return nil
+	})
 	require.NoError(t, err)
 	return keys
 }

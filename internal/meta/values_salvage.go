@@ -17,6 +17,20 @@ type Salvaged struct{ *valueTable }
 // Bytes is the size of the records that were kept.
 func (s Salvaged) Bytes() int64 { return s.live }
 
+// EachKey visits in order the keys that were kept, and those in newer. They have checked out, so
+// damage now means that a writer has replaced the file, and gives errs.ErrChanged.
+func (s Salvaged) EachKey(newer map[string][]byte, visit func(key string, value []byte) error) error {
+	keys := slices.AppendSeq(s.Keys(), maps.Keys(newer))
+	slices.Sort(keys)
+	return inTurns(slices.Compact(keys), func(keys []string) (map[string][]byte, int, error) {
+		values, n, err := s.some(keys, newer)
+		if errors.Is(err, errs.ErrCorrupt) {
+			err = fmt.Errorf("%s: %w", s.Path(), errs.ErrChanged)
+		}
+		return values, n, err
+	}, visit)
+}
+
 // NoneSalvaged has no key.
 func NoneSalvaged() Salvaged { return Salvaged{newTable(ValuesFile{})} }
 

@@ -1,6 +1,8 @@
 package meta
 
 import (
+	"bytes"
+	"cmp"
 	"maps"
 	"slices"
 
@@ -69,17 +71,66 @@ func (t *valueTable) Get(key string) (value []byte, found bool, err error) {
 		return nil, false, nil
 	}
 	err = t.read(at.size, func(r *reader) error {
-		head, err := r.head(at.offset, at.size)
-		if err == nil && head.Key != key {
-			err = format.ErrInvalid
-		}
-		if err != nil {
-			return t.blame(err, at.offset, badHead)
-		}
-		value, err = r.value(at.offset, head)
-		return t.blame(err, at.offset, badValue)
+		value, err = t.valueAt(r, key, at)
+		return err
 	})
 	return value, err == nil, err
+}
+
+// valueAt returns a value that lasts until r is used again.
+func (t *valueTable) valueAt(r *reader, key string, at place) ([]byte, error) {
+	head, err := r.head(at.offset, at.size)
+	if err == nil && head.Key != key {
+		err = format.ErrInvalid
+	}
+	if err != nil {
+		return nil, t.blame(err, at.offset, badHead)
+	}
+	value, err := r.value(at.offset, head)
+	return value, t.blame(err, at.offset, badValue)
+}
+
+// some returns copies of the values of the first n keys, which take a few megabytes. Those in newer come from there.
+func (t *valueTable) some(keys []string, newer map[string][]byte) (values map[string][]byte, n int, err error) {
+	const mostBytes = 4 << 20
+	values = map[string][]byte{}
+	var stored []string
+	for size := int64(0); n < len(keys) && size < mostBytes; n++ {
+		if value, found := newer[keys[n]]; found {
+			values[keys[n]] = bytes.Clone(value)
+		} else if at, found := t.places[keys[n]]; found {
+			stored, size = append(stored, keys[n]), size+at.size
+		}
+	}
+	slices.SortFunc(stored, func(a, b string) int { return cmp.Compare(t.places[a].offset, t.places[b].offset) })
+	err = t.read(readAhead, func(r *reader) error {
+		for _, key := range stored {
+			value, err := t.valueAt(r, key, t.places[key])
+			if err != nil {
+				return err
+			}
+			values[key] = bytes.Clone(value)
+		}
+		return nil
+	})
+	return values, n, err
+}
+
+// inTurns visits keys in order, with the values that some gives for the first few at a time.
+func inTurns(keys []string, some func([]string) (map[string][]byte, int, error), visit func(string, []byte) error) error {
+	for len(keys) > 0 {
+		values, n, err := some(keys)
+		if err != nil {
+			return err
+		}
+		for _, key := range keys[:n] {
+			if err := visit(key, values[key]); err != nil {
+				return err
+			}
+		}
+		keys = keys[n:]
+	}
+	return nil
 }
 
 // each visits the live keys that are wanted, with values that are checked and

@@ -221,20 +221,6 @@ func eachOf(keys map[string][]byte, visit func(key string, value []byte) error) 
 	return nil
 }
 
-// eachRead is EachKey for values that are read one at a time.
-func eachRead(keys []string, read func(key string) ([]byte, error), visit func(key string, value []byte) error) error {
-	for _, key := range keys {
-		value, err := read(key)
-		if err == nil {
-			err = visit(key, value)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Opener returns a function that gives the size of a stored entry's data, which needs no key.
 // With decrypt, that function also decrypts the entry.
 func (s *Source) Opener(ctx context.Context, keys seal.Wrapper, decrypt bool) (func(*raft.Log) (int, error), error) {

@@ -82,11 +82,7 @@ func (r storeReader) Walk(within Range, visit func(Entry) error) error {
 }
 
 func (r storeReader) EachKey(visit func(key string, value []byte) error) error {
-	keys, err := r.Log.Meta().Names()
-	if err != nil {
-		return err
-	}
-	return eachRead(keys, r.Value, visit)
+	return r.Store.EachKey(visit)
 }
 
 // pinned is the Source of one state of a store, in its stored form. It passes a log of any size

@@ -3,15 +3,12 @@ package offline
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/meta"
@@ -227,20 +224,7 @@ func (s *Survey) Segments() (segments []private.Segment) {
 
 // EachKey visits the stable keys that are known, in order.
 func (s *Survey) EachKey(visit func(key string, value []byte) error) error {
-	keys := slices.AppendSeq(s.values.Keys(), maps.Keys(s.Keys))
-	slices.Sort(keys)
-	return eachRead(slices.Compact(keys), s.value, visit)
-}
-
-func (s *Survey) value(key string) ([]byte, error) {
-	if value, found := s.Keys[key]; found {
-		return value, nil
-	}
-	value, _, err := s.values.Get(key)
-	if errors.Is(err, errs.ErrCorrupt) { // it checked out, so a running node has replaced the file
-		return nil, fmt.Errorf("%s: %w", s.values.Path(), errs.ErrChanged)
-	}
-	return value, err
+	return s.values.EachKey(s.Keys, visit)
 }
 
 // Costs says what is lost with a damaged small file, or nothing.

@@ -27,5 +27,10 @@ func TestAValuesFileThatTheWriterReplacesIsNoDamage(t *testing.T) {
 	defer survey.Close()
 	require.True(t, replaced)
 	require.Empty(t, survey.Damage)
-	require.Equal(t, value, must(survey.value("long")))
+	keys := map[string][]byte{}
+	require.NoError(t, survey.EachKey(func(key string, value []byte) error {
+		keys[key] = value
+		return nil
+	}))
+	require.Equal(t, value, keys["long"])
 }

@@ -103,8 +103,8 @@ type Store struct {
 	// Walk visits the entries from from to to of the log as it is now, each with the time
 	// at which it was stored. It sees that one log to the end, or gives an error.
 	Walk func(from, to uint64, visit func(entry *raft.Log, stored time.Time) error) error
-	// Value returns a copy of a stable key's value.
-	Value func(key string) ([]byte, error)
+	// EachKey visits the stable keys in order. The values are visit's to keep.
+	EachKey func(visit func(key string, value []byte) error) error
 
 	// AppendAt stores entries as of the given time, so that they keep their ages. The time
 	// is raised to that of the previous write, and capped at now. The store must be writable.

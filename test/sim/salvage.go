@@ -36,6 +36,9 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 			return nil
 		}),
 		survey.Walk(offline.Range{Last: math.MaxUint64}, func(entry offline.Entry) error {
+			kept := *entry.Log
+			kept.Data, kept.Extensions = slices.Clone(kept.Data), slices.Clone(kept.Extensions)
+			entry.Log = &kept
 			salvaged = append(salvaged, entry)
 			return nil
 		}))

@@ -29,8 +29,11 @@ func storedForm(t testing.TB, path string) (s stored) {
 	s.Stored, err = store.Stored()
 	require.NoError(t, err)
 	defer s.Release()
-	s.Keys, err = store.Keys()
-	require.NoError(t, err)
+	s.Keys = map[string][]byte{}
+	require.NoError(t, store.EachKey(func(key string, value []byte) error {
+		s.Keys[key] = value
+		return nil
+	}))
 	require.NoError(t, s.Walk(0, math.MaxUint64, func(entry *raft.Log, _ time.Time) error {
 		s.entries = append(s.entries, entry)
 		return nil

@@ -42,13 +42,11 @@ func (s *Store) Segments() []private.Segment { return s.Inside.Segments() }
 
 // Keys returns every stable key with its value.
 func (s *Store) Keys() (map[string][]byte, error) {
-	keys, err := s.Inside.Log.Meta().Names()
 	all := map[string][]byte{}
-	for _, key := range keys {
-		if err == nil {
-			all[key], err = s.Inside.Value(key)
-		}
-	}
+	err := s.Inside.EachKey(func(key string, value []byte) error {
+		all[key] = value
+		return nil
+	})
 	return all, err
 }
 
