@@ -36,6 +36,7 @@ func TestTheReadersTakeARaftWALAndSayTheSameOnceItIsMigrated(t *testing.T) {
 		assert.EqualValues(t, 27, info["last_index"])
 		assert.Contains(t, run(t, exitFine, "info", n.path).stdout, "for node-b in term 6")
 		assert.Contains(t, run(t, exitFine, "peers", n.path, "--snapshots", n.dir).stdout, "n1:7000")
+		assert.Contains(t, run(t, exitFine, "verify", n.path, "--snapshots", n.dir).stdout, "can start from its log alone")
 		return run(t, exitFine, "hash", n.path).stdout
 	}
 	want := read()
