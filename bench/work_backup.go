@@ -66,7 +66,7 @@ func (e *env) newBackedUp(node backedUp) (*lowtide.Store, *snapstore.Store, erro
 			err, batch = store.StoreLogs(batch), batch[:0]
 		}
 	}
-	return store, snapshots, errors.Join(err, store.Sync())
+	return store, snapshots, errors.Join(err, store.SetUint64([]byte("CurrentTerm"), 1), store.Sync())
 }
 
 func (e *env) backUpNode(t *table, node backedUp) error {

@@ -115,3 +115,14 @@ func TestTwoStoresBecomeOneWithTheirHolds(t *testing.T) {
 	run(t, exitFine, "verify", n.path, "--snapshots", n.dir)
 	assert.EqualValues(t, lastIndex, n.startRaft(n.open()))
 }
+
+func TestAStableStoreIsNotTakenForTheLog(t *testing.T) {
+	n, stable := twoStores(t, nodeTerm)
+	before := contents(t, n.dir)
+	for _, args := range [][]string{{"backup", "-o", "-"}, {"recover", "--apply", "--peers", onlySelf(t)}} {
+		args = append(args, stable, "--snapshots", n.dir)
+		assert.Contains(t, run(t, exitError, args...).stderr, "give that as the log")
+		assert.Contains(t, run(t, exitError, append(args, "--stable", n.path)...).stderr, "give that as the log")
+	}
+	assertSame(t, before, n.dir)
+}

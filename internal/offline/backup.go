@@ -131,7 +131,7 @@ func (b *Backup) choose(src pinned, listed []*raft.SnapshotMeta, m *Manifest) (b
 		b.doubted = true // a running node may have gone on to another term while its files were opened
 		return base, errs.ErrChanged
 	}
-	if err := b.files.checkHasTerm(node); err != nil {
+	if err := cmp.Or(b.files.checkIsLog(node), b.files.checkHasTerm(node)); err != nil {
 		return base, err
 	}
 	if refusal := cmp.Or(node.CheckStart(from), node.CheckTerm()); refusal != nil {

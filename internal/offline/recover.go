@@ -61,7 +61,7 @@ func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, err
 		return Recovery{}, err
 	}
 	node, err := s.node(snapshots)
-	if err != nil {
+	if err := cmp.Or(s.checkIsLog(node), err); err != nil {
 		return Recovery{}, err
 	}
 	node.Snapshots = append(node.Snapshots, aside...)

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Many programs keep raft's term and vote in a store of their own. A Source's keys are always
@@ -83,6 +86,36 @@ func (f Files) openStableBolt(locked bool) (*Source, error) {
 	src := BoltSource(file)
 	src.Files, src.LastCheck = f, file.Alone
 	return src, nil
+}
+
+// checkIsLog refuses a stable store in the log's place. Beside the snapshots it would pass for a
+// node whose log is empty, so the only sign is a log without a term next to it.
+func (f Files) checkIsLog(node logstate.Node) error {
+	if len(node.Runs) > 0 || node.LastMembership > 0 {
+		return nil
+	}
+	found, _ := storedir.Survey(f.FS, filepath.Dir(vfs.Absolute(f.FS, f.Path))) // what cannot be read is no sign
+	for _, other := range found {
+		if f.isLogWithoutTerm(other) {
+			return fmt.Errorf("%s has no entries, and %s has entries and no term: give that as the log, with --stable %s",
+				f.Path, other.Path, errs.ShellWord(f.Path))
+		}
+	}
+	return nil
+}
+
+func (f Files) isLogWithoutTerm(other storedir.Found) bool {
+	if other.Kind == storedir.Bolt {
+		contents, _ := boltfile.Peek(f.FS, other.Path) // as above
+		return contents.Entries && !contents.Term
+	}
+	src, err := Files{FS: f.FS, Path: other.Path}.openStore()
+	if err != nil {
+		return false
+	}
+	defer src.Close()
+	_, hasTerm, err := src.term()
+	return err == nil && src.Entries > 0 && !hasTerm
 }
 
 // term returns the term among s's own keys.
