@@ -31,7 +31,7 @@ func init() {
 func (s *Store) inside() *private.Store {
 	return &private.Store{
 		API: s, Log: s.log, Journal: s.journal, Retention: s.retention, Logger: s.logger, KeyRingAtOpen: s.ringAtOpen,
-		Read: s.read, Walk: s.walk, EachKey: s.eachKey, AppendAt: s.appendAt, SetKeys: s.setKeys,
+		Read: s.read, Walk: s.walk, EachKey: s.eachKey, AppendAt: s.appendAt, SetKeys: s.setKeys, KeyWrapper: s.keys,
 		PromiseAttach: s.replication.PromiseAttach,
 	}
 }

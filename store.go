@@ -50,6 +50,7 @@ type Store struct {
 	lazyOpener seal.Opener
 	ringAtOpen []byte     // of a read-only store
 	resealing  *resealing // nil unless the store writes and has a key
+	keys       KeyWrapper // for a backup
 	beside     beside
 
 	verifying sync.WaitGroup // for Options.VerifyInterval
@@ -87,7 +88,7 @@ func open(path string, opts Options, env private.Env) (*Store, error) {
 		return nil, err
 	}
 	config := opts.journalConfig(path, env)
-	s := &Store{path: config.Dir, logger: config.Logger, metrics: config.Metrics, halt: env.Halt}
+	s := &Store{path: config.Dir, logger: config.Logger, metrics: config.Metrics, halt: env.Halt, keys: opts.Keys}
 	s.life, s.endLife = context.WithCancel(context.Background())
 	config.Life, s.beside.fs = s.life, config.FS
 

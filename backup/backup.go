@@ -22,6 +22,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
@@ -37,6 +38,10 @@ import (
 // of any other store is copied as its Open yields it. If the newest snapshot is damaged, an
 // older one serves as long as the log reaches back to it, and the store's Logger is warned.
 //
+// If the store has a key, nothing plain enters the backup: what the node has not encrypted is
+// encrypted on the way. That includes the snapshot of raft's own store, so the restored node
+// then needs snapstore, with the same Keys.
+//
 // The store must have raft's term. The backup records where the snapshots lie if theirs is a
 // snapstore.Store or a raft.FileSnapshotStore. Any other's are restored beside the store.
 func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raft.SnapshotStore) error {
@@ -50,6 +55,10 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	err := b.Write(ctx, w)
 	for _, s := range b.Rejected {
 		private.Of(store).Logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
+	}
+	if _, own := snapshots.(*snapdir.Store); err == nil && b.EncryptedSnapshot && !own {
+		private.Of(store).Logger.Warn("the log has a key, so the backup's snapshot was encrypted too: " +
+			"a node that is restored from it needs snapstore, with the same Keys")
 	}
 	if errors.Is(err, offline.ErrNoTerm) {
 		err = fmt.Errorf("the store %w: if the node keeps that in another store, use WriteFiles", offline.ErrNoTerm)
@@ -66,6 +75,9 @@ type Files struct {
 	Stable string
 	// Snapshots is the directory that snapstore.Open or raft.NewFileSnapshotStore is given.
 	Snapshots string
+	// Keys encrypts on the way what a node with a key still has in plain. Without, the backup
+	// of such a node is refused.
+	Keys lowtide.KeyWrapper
 }
 
 // WriteFiles is the command's backup. It reads a node's files, whether the node is stopped or
@@ -77,10 +89,24 @@ func WriteFiles(ctx context.Context, w io.Writer, files Files) error {
 	}
 	b, err := offline.Files{FS: vfs.OS{}, Path: files.Log, Stable: files.Stable, Snapshots: files.Snapshots}.Backup()
 	if err == nil {
+		b.Keys = files.Keys
 		err = b.Write(ctx, w)
 	}
 	if errors.Is(err, offline.ErrNoTerm) {
 		err = fmt.Errorf("%s %w: set Files.Stable to the node's StableStore", cmp.Or(files.Stable, files.Log), offline.ErrNoTerm)
+	}
+	return wrap(err)
+}
+
+// Authenticate is Verify that also decrypts every entry, every value and the snapshot, which
+// proves that keys opens the backup. It gives lowtide.ErrWrongKey if it does not.
+func Authenticate(ctx context.Context, r io.Reader, keys lowtide.KeyWrapper) error {
+	if r == nil || keys == nil {
+		return wrap(errors.New("a reader and keys are both needed"))
+	}
+	_, proof, err := offline.AuthenticateBackup(ctx, r, keys)
+	if err == nil && proof.Fails() {
+		err = errs.Corruptf("", 0, "%s", proof.Failed[0])
 	}
 	return wrap(err)
 }

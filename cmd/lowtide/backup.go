@@ -26,8 +26,12 @@ type backupContents struct {
 	Snapshot  *checkedSnapshot `json:"snapshot"`
 	Entries   *entries         `json:"entries"`
 	LastIndex uint64           `json:"last_index"`
-	Encrypted bool             `json:"encrypted"`
-	Layout    layout           `json:"layout"`
+	// Encrypted is true only if all is.
+	Encrypted bool `json:"encrypted"`
+	offline.Encryption
+	Layout layout `json:"layout"`
+
+	sealedSnapshot bool
 }
 
 // layout is where a restore puts each part, within its DIR.
@@ -38,7 +42,8 @@ type layout struct {
 }
 
 func contentsOf(m offline.Manifest) backupContents {
-	c := backupContents{Taken: m.Taken.UTC().Format(time.RFC3339), LastIndex: m.Last(), Encrypted: m.Sealed()}
+	c := backupContents{Taken: m.Taken.UTC().Format(time.RFC3339), LastIndex: m.Last(), Encryption: m.Encryption()}
+	c.Encrypted, c.sealedSnapshot = c.Complete(), m.Envelope != nil
 	l := m.Layout.Spelled()
 	c.Layout = layout{Log: name(l.Log), Stable: name(l.Stable), Snapshots: name(l.Snapshots)}
 	if s := m.Snapshot; s != nil {
@@ -58,6 +63,9 @@ func (c backupContents) String() string {
 	if c.Encrypted {
 		return fmt.Sprintf("%s and %s, encrypted", snapshot, c.Entries)
 	}
+	if c.Plain != nil {
+		return fmt.Sprintf("%s and %s, with a key but not all under it (plain: %s)", snapshot, c.Entries, c.Plain)
+	}
 	return fmt.Sprintf("%s and %s", snapshot, c.Entries)
 }
 
@@ -71,24 +79,30 @@ type backupReport struct {
 
 func (a *app) backup() *cobra.Command {
 	var snapshots, file string
+	var key keyFile
 	cmd := a.command("backup PATH --snapshots DIR -o FILE", "Back up a node, running or not",
 		`Back up a node, running or not: its newest snapshot, the log after it, and the
 application's stable keys, with the names that restore is to give them. What is
-encrypted stays so, and no key is needed.
+encrypted stays so, and no key is needed. If a node that has a key still has plain
+state, --key-file encrypts that on the way, and without it the backup is refused.
 
 It gives a whole backup, or fails and leaves no file. An earlier backup at FILE is
 replaced. With "-o -" the backup goes to standard output and the report to standard
 error.`,
 		func(ctx context.Context, args []string) error {
 			collectEarly()
+			keys, err := key.read()
+			if err != nil {
+				return err
+			}
 			stream, err := openStream(file)
 			if err != nil {
 				return err
 			}
 			mayWarn := a.reportBeside(stream)
-			r, err := a.runBackup(ctx, a.files(args[0], snapshots), file, stream)
+			r, err := a.runBackup(ctx, a.files(args[0], snapshots), file, stream, keys)
 			if err != nil {
-				return err
+				return key.explain(err)
 			}
 			for _, s := range r.RejectedSnapshots {
 				if mayWarn {
@@ -102,6 +116,7 @@ error.`,
 		})
 	snapshotsFlag(cmd, &snapshots)
 	a.stableFlag(cmd)
+	key.addFlag(cmd)
 	requireFlag(cmd, &file, "output", "o", "the `FILE` to write, or - for standard output")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if meansStdout(file) && isatty.IsTerminal(os.Stdout.Fd()) {
@@ -116,11 +131,14 @@ error.`,
 // passes its data through the same few buffers.
 func collectEarly() { debug.SetGCPercent(25) }
 
-func (a *app) runBackup(ctx context.Context, files offline.Files, file string, stream *os.File) (backupReport, error) {
+func (a *app) runBackup(ctx context.Context, files offline.Files, file string, stream *os.File,
+	keys lowtide.KeyWrapper,
+) (backupReport, error) {
 	b, err := files.Backup()
 	if err != nil {
 		return backupReport{}, err
 	}
+	b.Keys = keys
 	if stream != nil {
 		err = b.Write(ctx, stream)
 		err = errors.Join(err, endStream(stream))

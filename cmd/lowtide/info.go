@@ -34,8 +34,7 @@ type infoReport struct {
 	Holds         []hold `json:"holds"`
 	Keys          []key  `json:"keys"`
 
-	// Encryption is "off", "complete", or "partial" until Purge has sealed the rest.
-	Encryption string `json:"encryption"`
+	offline.Encryption
 
 	offline.Space
 	Segments []offline.SegmentSpace `json:"segments"`

@@ -36,7 +36,7 @@ func describeSnapshots(src *offline.Source) ([]snapshotReport, error) {
 	for _, s := range found.All {
 		r := snapshotReport{
 			ID: name(s.ID), Index: s.Index, Term: s.Term, Bytes: s.Size, DiskBytes: src.SnapshotBytes(s),
-			Compressed: s.Container != nil && s.Container.Compressed, Encrypted: s.Sealed(), problem: s.Problem,
+			Compressed: s.Container != nil && s.Container.Compressed, Encrypted: s.Sealed() && !s.HoldsPlain(), problem: s.Problem,
 		}
 		if taken, ok := offline.TakenAt(s.ID); ok {
 			r.TakenAt = taken.UTC().Format(time.RFC3339)

@@ -42,9 +42,7 @@ func (a *app) printInfo(r infoReport) {
 	default:
 		rows = append(rows, r.retentionRows()...)
 	}
-	if r.Encryption != "off" {
-		rows = append(rows, []string{"Encryption", r.Encryption})
-	}
+	rows = append(rows, encryptionRows(r.Encryption)...)
 	const maxKeys = 50
 	for i, k := range r.Keys {
 		if i == maxKeys {

@@ -46,7 +46,7 @@ func (k keyFile) readFlag(flag string) (lowtide.KeyWrapper, error) {
 // explain adds to a wrong or missing key what to do about it.
 func (k keyFile) explain(err error) error {
 	if errors.Is(err, lowtide.ErrWrongKey) {
-		return fmt.Errorf("%w: give the node's current key with --key-file FILE", err)
+		return fmt.Errorf("%w. Give that key with --key-file FILE", err)
 	}
 	return err
 }

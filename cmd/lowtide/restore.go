@@ -73,9 +73,7 @@ func (a *app) printRestore(r restoreReport, target offline.Target) {
 	if r.Dropped != nil {
 		a.printf("It leaves out the backup's %s.\n", r.Dropped)
 	}
-	if r.Backup.Encrypted {
-		a.printf("It is encrypted: the node needs the key that was current when the backup was made.\n")
-	}
+	a.printNeededKey(r.Backup)
 	a.printf("\n")
 	a.printNewCluster(target)
 }

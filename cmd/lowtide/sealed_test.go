@@ -14,7 +14,7 @@ import (
 	"github.com/lowtide/lowtide"
 )
 
-// encrypted returns a node whose store has been encrypted and purged, with its key file and
+// encrypted returns a node whose store and snapshot are encrypted, with its key file and
 // what dump --data showed of it before.
 func encrypted(t *testing.T) (n node, key, dumped string) {
 	n = newNode(t, false, nil)
@@ -26,6 +26,7 @@ func encrypted(t *testing.T) (n node, key, dumped string) {
 	require.NoError(t, store.Set([]byte("app"), []byte("secret")))
 	require.NoError(t, store.Purge(t.Context()))
 	require.NoError(t, store.Close())
+	n.sealedSnapshot(nodeKey)
 	return n, keyFileOf(t, base64.StdEncoding.EncodeToString(nodeKey)+"\n"), dumped
 }
 

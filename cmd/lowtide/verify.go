@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
 )
@@ -93,6 +94,9 @@ type verifyReport struct {
 	Next       string   `json:"next,omitempty"`
 	// Start is nil unless the snapshots were checked.
 	Start *startReport `json:"start,omitempty"`
+	offline.Encryption
+	// Authenticated is nil without a key.
+	Authenticated *offline.Authentication `json:"authenticated,omitempty"`
 
 	snapshots string // their directory, for the commands to run next
 	compacted bool   // the node depends on a snapshot
@@ -101,22 +105,34 @@ type verifyReport struct {
 
 func (a *app) verify() *cobra.Command {
 	var snapshots string
+	var key keyFile
 	cmd := a.command("verify PATH", "Check a store and its snapshots, or a backup",
 		`Check every entry and every file that the store needs. List each damaged place, the
 entries that it costs, and the command to run next. Name any files in the directory
 that lowtide did not make. It changes nothing, and needs no key.
 
 With --snapshots it also checks every snapshot, and that the node can start from them
-and its log. If PATH is a backup, or - for one on standard input, it checks that.`,
+and its log. If PATH is a backup, or - for one on standard input, it checks that.
+
+With --key-file it also decrypts and authenticates every entry, value and snapshot,
+which proves that the key opens the node or the backup.`,
 		func(ctx context.Context, args []string) error {
-			if meansBackup(args[0]) {
-				return a.verifyBackup(ctx, args[0], snapshots)
+			keys, err := key.read()
+			if err != nil {
+				return err
 			}
-			r, err := a.verifyStore(ctx, a.files(args[0], snapshots))
+			if meansBackup(args[0]) {
+				return key.explain(a.verifyBackup(ctx, args[0], snapshots, keys))
+			}
+			var r verifyReport
+			err = offline.UntilSteady(func() (err error) {
+				r, err = a.verifyStore(ctx, a.files(args[0], snapshots), keys)
+				return key.explain(err)
+			})
 			if err == nil {
 				err = a.report(r, func() { a.printVerify(r) })
 			}
-			if err == nil && (len(r.Damage) > 0 || r.Start != nil &&
+			if err == nil && (len(r.Damage) > 0 || r.Authenticated.Fails() || r.Start != nil &&
 				(!r.Start.CanStart || len(r.Start.RejectedSnapshots) > 0)) {
 				return errDamageShown
 			}
@@ -124,6 +140,7 @@ and its log. If PATH is a backup, or - for one on standard input, it checks that
 		})
 	cmd.Flags().StringVar(&snapshots, "snapshots", "", snapshotsUsage)
 	a.stableFlag(cmd)
+	key.addFlag(cmd)
 	return cmd
 }
 
@@ -133,7 +150,7 @@ func meansBackup(operand string) bool {
 	return operand == pipe || err == nil && info.Special || offline.Files{FS: disk, Path: operand}.IsBackup()
 }
 
-func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
+func (a *app) verifyBackup(ctx context.Context, file, snapshots string, keys lowtide.KeyWrapper) error {
 	if snapshots != "" {
 		return offline.OwnSnapshotError(file)
 	}
@@ -141,14 +158,15 @@ func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 		return offline.OwnTermError(file)
 	}
 	r := struct {
-		File    string          `json:"file"`
-		Backup  *backupContents `json:"backup"`
-		Problem string          `json:"problem,omitempty"`
+		File          string                  `json:"file"`
+		Backup        *backupContents         `json:"backup"`
+		Problem       string                  `json:"problem,omitempty"`
+		Authenticated *offline.Authentication `json:"authenticated,omitempty"`
 	}{File: file}
 	err := a.readBackup(ctx, file, "reading the backup", func(in io.Reader) error {
-		m, err := offline.VerifyBackup(ctx, in)
+		m, proof, err := offline.AuthenticateBackup(ctx, in, keys)
 		if err == nil {
-			r.Backup = new(contentsOf(m))
+			r.Backup, r.Authenticated = new(contentsOf(m)), proof
 		}
 		return err
 	})
@@ -158,13 +176,18 @@ func (a *app) verifyBackup(ctx context.Context, file, snapshots string) error {
 	} else if err != nil {
 		return err
 	}
-	return a.report(r, func() {
+	err = a.report(r, func() {
 		a.printf("%s is a whole backup of %s, up to index %d: %s.\n",
 			name(file), r.Backup.Taken, r.Backup.LastIndex, r.Backup)
+		a.printAuthentication(r.Authenticated, r.Backup.Encryption)
 	})
+	if err == nil && r.Authenticated.Fails() {
+		return errDamageShown
+	}
+	return err
 }
 
-func (a *app) verifyStore(ctx context.Context, files offline.Files) (r verifyReport, err error) {
+func (a *app) verifyStore(ctx context.Context, files offline.Files, keys lowtide.KeyWrapper) (r verifyReport, err error) {
 	src, err := files.OpenToVerify(ctx)
 	if err != nil {
 		return r, err
@@ -179,8 +202,12 @@ func (a *app) verifyStore(ctx context.Context, files offline.Files) (r verifyRep
 	if len(r.Damage) > 0 {
 		r.Next = a.repairCommand(r.Path, r.snapshots)
 	}
-	if files.Snapshots == "" {
-		return r, nil
+	r.Encryption, err = src.Encryption()
+	if err == nil && keys != nil {
+		r.Authenticated, err = src.Authenticate(ctx, keys)
+	}
+	if err != nil || files.Snapshots == "" {
+		return r, err
 	}
 	start, err := src.CheckStart(ctx, true)
 	if err == nil {
@@ -238,6 +265,8 @@ func (a *app) printVerify(r verifyReport) {
 		a.printDamage(r.Path, r.Damage)
 	}
 	a.printStart(r)
+	a.printAuthentication(r.Authenticated, r.Encryption)
+	a.printStillPlain(r.Encryption)
 	for _, note := range r.Notes {
 		a.printf("Note: %s.\n", note)
 	}

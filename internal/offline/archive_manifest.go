@@ -52,6 +52,8 @@ type Manifest struct {
 	// StableFlags and StableRing are those of a stable store that lies apart.
 	StableFlags format.Flags
 	StableRing  []byte
+
+	plain Plain // the entries and values that have passed, which the stream does not record
 }
 
 var errMembership = fmt.Errorf("it lists too many servers: the limit for a membership is %d KiB", maxMembership>>10)

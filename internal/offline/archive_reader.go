@@ -11,6 +11,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
@@ -19,8 +20,9 @@ import (
 type archiveReader struct {
 	blocks
 	manifest Manifest
-	term     uint64 // of the entry that was read last
-	logKeys  bool   // the keys of the log's store come next, and then those of a stable store apart
+	stateKey *seal.DataKey // if set, State authenticates with it
+	term     uint64        // of the entry that was read last
+	logKeys  bool          // the keys of the log's store come next, and then those of a stable store apart
 }
 
 // newArchiveReader reads the stream's header.
@@ -51,6 +53,7 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 		return Manifest{}, r.damage("its manifest does not check out: %v", err)
 	}
 	r.manifest, r.term, r.logKeys = m, 0, m.Layout.Stable != ""
+	r.stateKey = nil
 	return m, nil
 }
 
@@ -58,6 +61,7 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 // only as long as its visit.
 func (r *archiveReader) Entries(visit func(entry *raft.Log, stored time.Time) error) error {
 	var entry raft.Log
+	ring := ringOf(r.manifest.KeyRing)
 	for index := r.manifest.First; index <= r.manifest.Last(); index++ {
 		item, err := r.item(index)
 		if err != nil {
@@ -66,6 +70,7 @@ func (r *archiveReader) Entries(visit func(entry *raft.Log, stored time.Time) er
 		if err := r.decode(item[clockSize:], index, &entry); err != nil {
 			return err
 		}
+		r.manifest.plain.addEntry(ring, &entry)
 		if err := visit(&entry, time.Unix(0, int64(le.Uint64(item)))); err != nil {
 			return err
 		}
@@ -130,6 +135,10 @@ func (r *archiveReader) Keys(visit func(key string, value []byte) error) error {
 
 // storeKeys visits the keys of the next store, which at first is the log's.
 func (r *archiveReader) storeKeys(visit func(key string, value []byte) error) error {
+	ring := ringOf(r.manifest.KeyRing)
+	if r.manifest.Layout.Stable != "" && !r.logKeys {
+		ring = ringOf(r.manifest.StableRing)
+	}
 	for previous := ""; ; {
 		more, err := r.more(kindKeys)
 		if !more {
@@ -158,6 +167,7 @@ func (r *archiveReader) storeKeys(visit func(key string, value []byte) error) er
 		if key <= previous || format.IsRaftKey(key) {
 			return r.damage("stable key %q is out of place", key)
 		}
+		r.manifest.plain.addValue(ring, key, both[keyLength:])
 		if err := visit(key, both[keyLength:]); err != nil {
 			return err
 		}
@@ -173,6 +183,11 @@ func (r *archiveReader) State(out io.Writer) (snapdir.Meta, error) {
 	}
 	checker := snapdir.NewChecker(*r.manifest.Snapshot)
 	defer checker.Wait()
+	if r.stateKey != nil {
+		if err := checker.Authenticate(*r.stateKey); err != nil {
+			return snapdir.Meta{}, err
+		}
+	}
 	for left := r.manifest.StateSize; left > 0; left, r.unread = left-int64(len(r.unread)), nil {
 		more, err := r.more(kindState)
 		if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -31,6 +32,9 @@ const maxAttempts = 16
 
 // Backup is one backup of a node.
 type Backup struct {
+	// Keys, if set, encrypts on the way what the node has not encrypted yet.
+	Keys seal.Wrapper
+
 	open      func() (pinned, error) // for each attempt
 	snapshots snapshotStore
 	progress  Progress // may be nil
@@ -42,6 +46,8 @@ type Backup struct {
 	Manifest Manifest
 	Written  int64
 	Rejected []Rejected
+	// EncryptedSnapshot is true if a snapshot was encrypted on the way.
+	EncryptedSnapshot bool
 }
 
 // Write writes a whole backup, or a stream that no reader accepts.
@@ -90,16 +96,25 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 	}
 	var snapshot *state
 	if base.ID != "" {
-		if snapshot, err = b.snapshots.open(base.ID); err != nil {
+		snapshot, err = b.openSnapshot(base.ID, m.KeyRing)
+		if err != nil {
 			return b.reject(base.ID, err)
 		}
 		defer snapshot.Close()
 		m.Snapshot, m.Envelope, m.StateSize = &snapshot.meta, snapshot.envelope, snapshot.size
 	}
 
+	log, err := b.startSealing(&m, &m.KeyRing)
+	if err != nil {
+		return err
+	}
+	stable, err := b.startSealing(&m, &m.StableRing)
+	if err != nil {
+		return err
+	}
 	b.Manifest = m
 	output.expect(m.StateSize + src.size/int64(max(1, src.Entries))*int64(m.Entries))
-	if err := writeStore(w, m, src.Source); err != nil {
+	if err := writeStore(w, m, src.Source, log, stable); err != nil {
 		return err
 	}
 	// A slow copy of the snapshot need not keep the log's space in use.
@@ -167,7 +182,7 @@ func (b *Backup) reject(id string, err error) error {
 	return errRejected
 }
 
-func writeStore(w *archiveWriter, m Manifest, src *Source) error {
+func writeStore(w *archiveWriter, m Manifest, src *Source, log, stable sealing) error {
 	if err := w.Begin(m); err != nil {
 		return err
 	}
@@ -178,7 +193,10 @@ func writeStore(w *archiveWriter, m Manifest, src *Source) error {
 				return logstate.OutOfOrder(entry.Index-1, term, entry.Term)
 			}
 			term = entry.Term
-			err := w.Entry(entry.Log, entry.Stored)
+			sealed, err := log.entry(entry.Log)
+			if err == nil {
+				err = w.Entry(sealed, entry.Stored)
+			}
 			if err == nil && entry.Index == m.Last() {
 				return ErrEnough // what follows may be damaged
 			}
@@ -188,19 +206,23 @@ func writeStore(w *archiveWriter, m Manifest, src *Source) error {
 			return err
 		}
 	}
-	if err := writeKeys(w, src); err != nil || src.Apart == nil {
+	if err := writeKeys(w, src, log); err != nil || src.Apart == nil {
 		return err
 	}
 	if err := w.Key("", nil); err != nil {
 		return err
 	}
-	return writeKeys(w, src.Apart)
+	return writeKeys(w, src.Apart, stable)
 }
 
-func writeKeys(w *archiveWriter, src *Source) error {
+func writeKeys(w *archiveWriter, src *Source, s sealing) error {
 	return src.reader.EachKey(func(key string, value []byte) error {
 		if format.IsRaftKey(key) {
 			return nil
+		}
+		value, err := s.value(key, value)
+		if err != nil {
+			return err
 		}
 		return w.Key(key, value)
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -16,6 +17,7 @@ import (
 type snapshotStore struct {
 	list func() ([]*raft.SnapshotMeta, error)
 	open func(id string) (*state, error)
+	keys seal.Wrapper // what the store itself encrypts with, if that is known
 }
 
 // state is a snapshot's state file, open, with all that goes with it.
@@ -24,6 +26,7 @@ type state struct {
 	meta     snapdir.Meta
 	envelope []byte
 	size     int64
+	stored   *snapdir.Snapshot // nil if the file is the state as a store's Open yields it
 }
 
 // snapshotsIn reads the snapshots in dir, beside whoever has it open.
@@ -43,10 +46,11 @@ func snapshotsIn(fsys vfs.FS, dir string) snapshotStore {
 // snapshotsOf reads the snapshots of any store. Those of a snapdir.Store stay in the form
 // in which they are stored, and the others come as Open yields them.
 func snapshotsOf(store raft.SnapshotStore) snapshotStore {
+	if own, ok := store.(*snapdir.Store); ok {
+		open := func(id string) (*state, error) { return openStored(own.Stored(id)) }
+		return snapshotStore{list: own.List, open: open, keys: own.Keys()}
+	}
 	return snapshotStore{list: store.List, open: func(id string) (*state, error) {
-		if own, ok := store.(*snapdir.Store); ok {
-			return openStored(own.Stored(id))
-		}
 		meta, file, err := store.Open(id)
 		if err != nil {
 			return nil, errors.Join(errUnopened, err)
@@ -83,7 +87,7 @@ func openStored(s snapdir.Snapshot, err error) (*state, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &state{ReadCloser: file, meta: wellNamed(s.Meta), envelope: s.Key.Payload, size: size}, nil
+	return &state{ReadCloser: file, meta: wellNamed(s.Meta), envelope: s.Key.Payload, size: size, stored: &s}, nil
 }
 
 // wellNamed gives a snapshot the kind of ID that raft's own store would.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // Info is what a little reading adds to the fields of a Source.
@@ -15,9 +14,8 @@ type Info struct {
 	Term, VoteTerm      uint64
 	Candidate           string
 	// Keys has the size of the value of each of the application's stable keys.
-	Keys map[string]int
-	// Encryption is "off", "complete", or "partial" until Purge has sealed the rest.
-	Encryption string
+	Keys       map[string]int
+	Encryption Encryption
 	Space      Space
 	Segments   []SegmentSpace
 }
@@ -41,23 +39,18 @@ func (s *Source) readInfo() (info Info, err error) {
 	if info.LastTerm, err = s.termAt(s.Bounds.Last); err != nil {
 		return info, err
 	}
-	ring, err := seal.DecodeKeyRing(s.KeyRing)
-	switch {
-	case err != nil:
-		info.Encryption = "off"
-	case ring.Mixed:
-		info.Encryption = "partial"
-	default:
-		info.Encryption = "complete"
+	info.Encryption, err = s.Encryption()
+	if err != nil {
+		return info, err
 	}
 	if s.manifest != nil {
 		info.Term = s.manifest.Term
 	}
 	info.Keys = map[string]int{}
 	stable := s.StableStore()
-	ring, _ = seal.DecodeKeyRing(stable.KeyRing) // the zero KeyRing has sealed nothing
+	ring := ringOf(stable.KeyRing)
 	if m := s.manifest; m != nil && m.Layout.Stable != "" {
-		ring, _ = seal.DecodeKeyRing(m.StableRing)
+		ring = ringOf(m.StableRing)
 	}
 	err = stable.reader.EachKey(func(key string, value []byte) error {
 		switch key {

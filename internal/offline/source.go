@@ -228,13 +228,9 @@ func (s *Source) Opener(ctx context.Context, keys seal.Wrapper, decrypt bool) (f
 		ring, _ := seal.DecodeKeyRing(s.KeyRing) // the zero KeyRing has sealed nothing
 		return func(entry *raft.Log) (int, error) { return ring.DataSize(entry), nil }, nil
 	}
-	opener := &seal.LazyOpener{Keys: keys, KeyRing: func() ([]byte, error) { return s.presentRing(ctx) }}
-	if s.KeyRing != nil {
-		var err error
-		opener.First, err = seal.Unlock(s.KeyRing, keys)
-		if err != nil {
-			return nil, fmt.Errorf("the key ring of %s: %w", s.Path, err)
-		}
+	opener, err := s.opener(ctx, keys)
+	if err != nil {
+		return nil, err
 	}
 	return func(entry *raft.Log) (int, error) {
 		err := opener.OpenEntry(entry)
@@ -243,6 +239,17 @@ func (s *Source) Opener(ctx context.Context, keys seal.Wrapper, decrypt bool) (f
 		}
 		return len(entry.Data), err
 	}, nil
+}
+
+func (s *Source) opener(ctx context.Context, keys seal.Wrapper) (opener *seal.LazyOpener, err error) {
+	opener = &seal.LazyOpener{Keys: keys, KeyRing: func() ([]byte, error) { return s.presentRing(ctx) }}
+	if s.KeyRing != nil {
+		opener.First, err = seal.Unlock(s.KeyRing, keys)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the key ring of %s: %w", s.Path, err)
+	}
+	return opener, nil
 }
 
 // presentRing reads the key ring again, since a running node may have taken a new data key.

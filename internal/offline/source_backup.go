@@ -26,6 +26,7 @@ func readBackup(ctx context.Context, in io.Reader, read func(*archiveReader, Man
 			err = read(r, m)
 		}
 		if !errors.Is(err, errRestart) {
+			m.plain = r.manifest.plain
 			return m, err
 		}
 	}

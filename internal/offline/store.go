@@ -170,8 +170,12 @@ func (r pinnedReader) Close() error {
 func BackupOf(store *private.Store, snapshots raft.SnapshotStore) *Backup {
 	path := store.Log.Path()
 	dir := cmp.Or(dirOf(snapshots), filepath.Join(filepath.Dir(path), snapdir.Dir))
+	var keys seal.Wrapper
+	if store.Log.Meta().KeyRing() != nil {
+		keys = store.KeyWrapper
+	}
 	return &Backup{
-		open: func() (pinned, error) { return pin(store) }, snapshots: snapshotsOf(snapshots),
+		Keys: keys, open: func() (pinned, error) { return pin(store) }, snapshots: snapshotsOf(snapshots),
 		files: Files{FS: vfs.OS{}, Path: path, Snapshots: dir},
 	}
 }

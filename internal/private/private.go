@@ -22,6 +22,7 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/retention"
+	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -97,6 +98,8 @@ type Store struct {
 	Journal       *journal.Journal
 	Retention     *retention.Keeper
 	KeyRingAtOpen []byte
+	// KeyWrapper is Options.Keys.
+	KeyWrapper seal.Wrapper
 
 	// Read is GetLog, but also finds what that hides from raft.
 	Read func(index uint64, entry *raft.Log) error

@@ -77,6 +77,9 @@ func staysClear(entry *raft.Log) bool {
 		entry.Type == raft.LogAddPeerDeprecated || entry.Type == raft.LogRemovePeerDeprecated
 }
 
+// Plain reports whether a stored entry is of a kind that is sealed, and is not.
+func (r *KeyRing) Plain(stored *raft.Log) bool { return !staysClear(stored) && !r.Sealed(stored.Data) }
+
 // Buffer is the memory of one sealed batch.
 type Buffer struct {
 	bytes   []byte

@@ -1,0 +1,107 @@
+package offline
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/snapdir"
+)
+
+// No plain byte of a node whose log has a key enters its backup. What the node has not yet
+// encrypted is encrypted on the way if the backup has the key, and otherwise stops it.
+
+// sealing does that for one store in one attempt.
+type sealing struct {
+	required bool // the log has a key
+	ring     *seal.KeyRing
+	sealer   *seal.Sealer // nil unless the store may have something plain, and its key is given
+	plain    *Plain       // counts what passes as it is
+}
+
+// startSealing returns the sealing of the store that has the ring. If nothing plain will be left
+// under that, it replaces the ring with one that allows none.
+func (b *Backup) startSealing(m *Manifest, ring *[]byte) (s sealing, err error) {
+	s = sealing{required: m.KeyRing != nil, ring: ringOf(*ring), plain: &b.Manifest.plain}
+	switch {
+	case b.Keys != nil && !s.required:
+		return s, errors.New("the node has no key, and a backup is encrypted only if its node is: give the node Keys first")
+	case b.Keys == nil || !s.ring.Mixed:
+		return s, nil
+	}
+	s.sealer, err = seal.Unlock(*ring, b.Keys)
+	if err == nil {
+		*ring = s.sealer.With(seal.Progress{Rekeying: s.ring.Rekeying}).Encoded()
+	}
+	return s, err
+}
+
+// refuse takes what is plain, with its verb.
+func refuse(what string) error {
+	return fmt.Errorf("the node has a key, but %s still plain, and would be readable in the backup. "+
+		"Give the backup the key with --key-file, or wait until \"lowtide info\" shows that the node has "+
+		"encrypted all: that takes Keys for each of its stores, and for snapstore", what)
+}
+
+// entry returns an entry as the backup is to have it.
+func (s sealing) entry(stored *raft.Log) (*raft.Log, error) {
+	switch {
+	case !s.required:
+		s.plain.addEntry(s.ring, stored)
+		return stored, nil
+	case !s.ring.Plain(stored):
+		return stored, nil
+	case s.sealer == nil:
+		return nil, refuse(fmt.Sprintf("its entries from %d to %d are", stored.Index, max(stored.Index, s.ring.PlainThrough)))
+	}
+	sealed := *stored
+	_, err := s.sealer.SealStored(&sealed)
+	if err != nil {
+		return nil, fmt.Errorf("entry %d: %w", stored.Index, err)
+	}
+	return &sealed, nil
+}
+
+func (s sealing) value(key string, stored []byte) ([]byte, error) {
+	switch {
+	case !s.required:
+		s.plain.addValue(s.ring, key, stored)
+		return stored, nil
+	case s.ring.Sealed(stored):
+		return stored, nil
+	case s.sealer == nil:
+		return nil, refuse(fmt.Sprintf("the value of its stable key %q is", key))
+	}
+	return s.sealer.SealValue(key, stored)
+}
+
+// openSnapshot opens a snapshot in the form in which the backup of a log with the ring can have it.
+func (b *Backup) openSnapshot(id string, ring []byte) (*state, error) {
+	snapshot, err := b.snapshots.open(id)
+	if err != nil || ring == nil || snapshot.meta.Sealed() {
+		return snapshot, err
+	}
+	if b.Keys == nil {
+		return nil, errors.Join(refuse("this snapshot is"), snapshot.Close())
+	}
+	if _, err := seal.Unlock(ring, b.Keys); err != nil { // or the backup would need two keys
+		return nil, errors.Join(err, snapshot.Close())
+	}
+	if snapshot.stored != nil {
+		_ = snapshot.Close() // it was only opened
+		decoded, err := snapshot.stored.Open(nil)
+		if err != nil {
+			return nil, err
+		}
+		snapshot.ReadCloser, snapshot.meta.Size = decoded, decoded.Size
+	}
+	sealed, err := snapdir.Encrypt(snapshot.meta, snapshot.ReadCloser, cmp.Or(b.snapshots.keys, b.Keys))
+	if err != nil {
+		return nil, err
+	}
+	b.EncryptedSnapshot = true
+	return &state{ReadCloser: sealed, meta: sealed.Meta, envelope: sealed.Envelope, size: sealed.Size}, nil
+}
