@@ -1,0 +1,2 @@
+// Package secrets tests from outside that an encrypted node leaves nothing readable.
+package secrets
