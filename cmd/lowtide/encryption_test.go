@@ -54,6 +54,14 @@ func TestInfoSaysWhatIsStillPlain(t *testing.T) {
 	assert.Contains(t, run(t, exitFine, "verify", n.path).stdout, "only partly encrypted")
 }
 
+func TestAnUnfinishedBackupIsAPlainCopyOnlyIfItHasNoKey(t *testing.T) {
+	n, _, _ := encrypted(t)
+	for from, want := range map[node]string{n: "complete", newNode(t, false, nil): "partial"} {
+		run(t, exitFine, "backup", from.path, "--snapshots", from.dir, "-o", filepath.Join(n.dir, ".lowtide-AAAAAAAA.partial"))
+		assert.Equal(t, want, run(t, exitFine, "info", n.path, "--json").json()["encryption"])
+	}
+}
+
 func TestInfoDoesNotVouchForSnapshotsThatItHasNotSeen(t *testing.T) {
 	n, _, _ := encrypted(t)
 	keys, err := lowtide.StaticKeys(nodeKey)

@@ -28,8 +28,9 @@ const (
 func AsideSuffix(store uint64) string { return fmt.Sprintf("%s-%016x", RecoveredSuffix, store) }
 
 var (
-	copyPattern  = regexp.MustCompile(`^(?:(?:\.stale-(\d+)|\.damaged|\.before-recover)(?:\.\d+)?|\.lowtide-new)$`)
-	asidePattern = regexp.MustCompile(`^\d+-\d+-\d+\.before-recover-[0-9a-f]{16}(\.\d+)?\.tmp$`)
+	copyPattern    = regexp.MustCompile(`^(?:(?:\.stale-(\d+)|\.damaged|\.before-recover)(?:\.\d+)?|\.lowtide-new)$`)
+	partialPattern = regexp.MustCompile(`^\.lowtide-[A-Z2-7]{8}\.partial$`)
+	asidePattern   = regexp.MustCompile(`^\d+-\d+-\d+\.before-recover-[0-9a-f]{16}(\.\d+)?\.tmp$`)
 )
 
 // Copy is some of a node's state, not encrypted, that a tool has left in its directory.
@@ -54,6 +55,10 @@ func (n Node) PlainCopies() (copies []Copy, err error) {
 	path := vfs.Resolve(n.FS, n.Path)
 	beside, err := n.FS.List(filepath.Dir(path))
 	for _, info := range beside {
+		other := filepath.Join(filepath.Dir(path), info.Name)
+		if partialPattern.MatchString(info.Name) && isPlainBackup(n.FS, other) {
+			copies = append(copies, Copy{Path: other})
+		}
 		suffix, ours := strings.CutPrefix(info.Name, filepath.Base(path))
 		match := copyPattern.FindStringSubmatch(suffix)
 		if !ours || match == nil || info.Special || info.Dir && isEncrypted(n.FS, path+suffix) {
@@ -97,6 +102,19 @@ func isEncrypted(fsys vfs.FS, dir string) bool {
 	defer files.Close()
 	ring, err := seal.DecodeKeyRing(files.KeyRing())
 	return err == nil && !ring.Mixed
+}
+
+// isPlainBackup reports whether the file at path begins as a backup of a log without a key does.
+func isPlainBackup(fsys vfs.FS, path string) bool {
+	const ringLengthAt = 84
+	file, err := vfs.OpenRegular(fsys, path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var length [4]byte
+	_, err = file.ReadAt(length[:], ringLengthAt)
+	return err == nil && length == [4]byte{}
 }
 
 // PlainSnapshots counts the snapshots, finished or not, that may have plain state. It returns

@@ -119,7 +119,11 @@ func (o *operator) live(l life, while time.Duration) {
 // killOften kills the node at later and later moments. Whatever is then said to be encrypted must be,
 // and no backup of a node that has a key may have the secret.
 func (o *operator) killOften(l life) {
-	for while := 10 * time.Millisecond; while < 2*time.Second; while = while * 8 / 5 {
+	percent := time.Duration(160)
+	if testing.Short() {
+		percent = 450
+	}
+	for while := 10 * time.Millisecond; while < 2*time.Second; while = while * percent / 100 {
 		o.live(l, while)
 		var info struct{ Encryption string }
 		status, report, _ := o.try("info", o.store(), "--json")
@@ -196,6 +200,8 @@ func TestNoSecretOutlastsKeysThatComeLater(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
 	o.live(life{}, 0)
+	killed := filepath.Join(o.dir, ".lowtide-AAAAAAAA.partial") // as a backup that is killed leaves it
+	o.run("backup", o.store(), "--snapshots", o.dir, "-o", killed)
 	o.damageAndRepair()
 	o.run("recover", o.store(), "--snapshots", o.dir, "--peers", o.peers(), "--apply", "--accept-data-loss",
 		"--to-index", strconv.Itoa(perLife*3/2))
