@@ -19,7 +19,7 @@ import (
 )
 
 // ReaddressedSuffix is what the name of the old store gains.
-const ReaddressedSuffix = ".before-readdress"
+const ReaddressedSuffix = storedir.ReaddressedSuffix
 
 // Readdress is the plan to give a node's members new addresses. No index, term or suffrage changes.
 // The steps are each atomic, and each is found done or not by the next run:

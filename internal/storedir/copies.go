@@ -21,6 +21,8 @@ const (
 	DamagedSuffix = ".damaged"
 	// RecoveredSuffix is a recovery's. The snapshots past its cut gain AsideSuffix.
 	RecoveredSuffix = ".before-recover"
+	// ReaddressedSuffix is that of a change of addresses.
+	ReaddressedSuffix = ".before-readdress"
 )
 
 // AsideSuffix names the store whose recovery sets a snapshot aside. The store that takes
@@ -28,7 +30,7 @@ const (
 func AsideSuffix(store uint64) string { return fmt.Sprintf("%s-%016x", RecoveredSuffix, store) }
 
 var (
-	copyPattern    = regexp.MustCompile(`^(?:(?:\.stale-(\d+)|\.damaged|\.before-recover)(?:\.\d+)?|\.lowtide-new)$`)
+	copyPattern    = regexp.MustCompile(`^(?:(?:\.stale-(\d+)|\.damaged|\.before-(?:recover|readdress))(?:\.\d+)?|\.lowtide-new)$`)
 	partialPattern = regexp.MustCompile(`^\.lowtide-[A-Z2-7]{8}\.partial$`)
 	asidePattern   = regexp.MustCompile(`^\d+-\d+-\d+\.before-recover-[0-9a-f]{16}(\.\d+)?\.tmp$`)
 )

@@ -68,7 +68,7 @@ func (l life) run() (err error) {
 			return err
 		}
 	}
-	_, transport := raft.NewInmemTransport("n1")
+	_, transport := raft.NewInmemTransport("a1")
 	state := new(fsm)
 	node, err := raftnode.Start(l.Dir, config(os.Stderr), state, transport, opts)
 	if err != nil {
@@ -123,10 +123,10 @@ func plantInBolt(t *testing.T, dir string) {
 	require.NoError(t, err)
 	snapshots, err := raft.NewFileSnapshotStore(dir, 2, io.Discard)
 	require.NoError(t, err)
-	_, transport := raft.NewInmemTransport("n1")
+	_, transport := raft.NewInmemTransport("a1")
 	r, err := raft.NewRaft(config(io.Discard), new(fsm), store, store, snapshots, transport)
 	require.NoError(t, err)
-	require.NoError(t, r.BootstrapCluster(raft.Configuration{Servers: []raft.Server{{ID: "n1", Address: "n1"}}}).Error())
+	require.NoError(t, r.BootstrapCluster(raft.Configuration{Servers: []raft.Server{{ID: "n1", Address: "a1"}}}).Error())
 	require.NoError(t, errors.Join(write(r), r.Snapshot().Error(), write(r), r.Snapshot().Error(), write(r)))
 	require.NoError(t, errors.Join(store.Set([]byte("old"), []byte(secret)), r.Shutdown().Error(), store.Close()))
 }

@@ -52,7 +52,7 @@ func (o *operator) file(name string, content []byte) string {
 
 func (o *operator) key(b byte) string { return o.file(fmt.Sprint("key", b), keyOf(b)) }
 
-func (o *operator) peers() string { return o.file("peers", []byte(`[{"id": "n1", "address": "n1"}]`)) }
+func (o *operator) peers() string { return o.file("peers", []byte(`[{"id": "n1", "address": "a1"}]`)) }
 
 // leaks returns the files below dir that have the secret.
 func (o *operator) leaks(dir string) (names []string) {
@@ -207,6 +207,8 @@ func TestNoSecretOutlastsKeysThatComeLater(t *testing.T) {
 		"--to-index", strconv.Itoa(perLife*3/2))
 	o.commands = perLife
 	o.live(life{}, 0)
+	moved := o.file("moved", []byte(`[{"id": "n1", "address": "elsewhere"}]`))
+	o.run("readdress", o.store(), "--snapshots", o.dir, "--peers", moved, "--apply")
 	require.NoError(t, os.WriteFile(o.store()+".lowtide-new", []byte(secret), 0o600)) // as a killed export leaves it
 	for range 2 {                                                                     // until the log has passed the end of the bolt file again
 		o.live(life{}, 0)
