@@ -96,7 +96,7 @@ type pinned struct {
 func pin(store *private.Store) (pinned, error) {
 	corrections, err := store.Log.Meta().Corrections()
 	if err != nil {
-		return pinned{}, err
+		return pinned{}, cmp.Or(store.Log.Closed(), err)
 	}
 	stored, err := store.Stored()
 	if err != nil {
