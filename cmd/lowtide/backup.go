@@ -145,6 +145,10 @@ func (a *app) runBackup(ctx context.Context, files offline.Files, file string, s
 	} else {
 		err = files.WriteBackup(ctx, b, file)
 	}
+	if err == nil && files.IsWAL() {
+		a.warn("this backup of a raft-wal restores as a lowtide store, which raft-wal does not open: " +
+			"see \"Back to raft-wal\" in docs/migrating.md")
+	}
 	if errors.Is(err, errs.ErrCannotStart) {
 		err = fmt.Errorf("%w: run \"%s\"", err, a.verifyCommand(files.Path, files.Snapshots))
 	}

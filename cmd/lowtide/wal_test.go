@@ -94,6 +94,9 @@ func TestTheNumbersOfARaftWALOutlastEveryTool(t *testing.T) {
 		require.Len(t, stores, 1)
 		requireAsOnWAL(t, filepath.Dir(stores[0]))
 	}
+	assert.Contains(t, run(t, exitFine, "backup", n.path, "--snapshots", n.dir, "-o", filepath.Join(t.TempDir(), "b")).stderr,
+		"restores as a lowtide store")
+	restore()
 	run(t, exitFine, "migrate", n.path)
 	restore()
 

@@ -19,14 +19,16 @@ const (
 
 // Backup returns a backup of the node, which may be running in another process.
 func (f Files) Backup() (*Backup, error) {
-	if err := f.checkIsStore(); err != nil {
+	open := func() (pinned, error) { return openPinned(f.FS, f.Path) }
+	if f.IsWAL() {
+		open = f.pinWAL
+	} else if err := f.checkIsStore(); err != nil {
 		return nil, err
 	}
 	snapshots, err := (&Source{Files: f}).ownSnapshots()
 	if err != nil {
 		return nil, err
 	}
-	open := func() (pinned, error) { return openPinned(f.FS, f.Path) }
 	f.Snapshots = snapshots.Dir
 	return &Backup{open: open, snapshots: snapshotsIn(f.FS, snapshots.Dir), progress: f.stage("backing up"), files: f}, nil
 }

@@ -67,7 +67,7 @@ func TestACopyThatReadsBackOtherwiseIsNotSwappedIn(t *testing.T) {
 		"other data":    func(s *private.Store) error { return s.StoreLog(&raft.Log{Index: 9, Term: 2, Data: dataOf(8)}) },
 		"another value": func(s *private.Store) error { return s.Set([]byte("app"), []byte("other")) },
 	} {
-		for _, to := range []StoreOutput{{}, {lean: true}, {survey: true}} {
+		for _, to := range []StoreOutput{{}, {survey: true}} {
 			disk := node{log: []run{{1, 9, 2}}}.build()
 			b := Build{From: openNode(t, disk), To: spoiled{to, spoil}, Keep: WholeLog, Suffix: ".old"}
 			require.NoError(t, b.Measure(t.Context(), true))

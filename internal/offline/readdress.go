@@ -115,7 +115,7 @@ func (s *Source) PlanReaddress(ctx context.Context, wanted raft.Configuration) (
 func (r *Readdress) readLog(ctx context.Context, base Snapshot) (memberships []*raft.Log, err error) {
 	s, b := r.from, &r.build
 	*b = Build{
-		From: s, To: StoreOutput{SegmentSize: restoredSegmentSize, lean: true}, Keep: WholeLog, Grain: time.Second,
+		From: s, To: StoreOutput{SegmentSize: restoredSegmentSize}, Keep: WholeLog, Grain: time.Second,
 		Holds: s.Holds, Marks: s.Marks, Suffix: ReaddressedSuffix,
 		Report: func(at Status) { s.stage(string(at.Stage)+" entries")(int64(at.Done), int64(at.Entries)) },
 	}

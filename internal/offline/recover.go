@@ -254,7 +254,7 @@ func (p planner) describe(span Range) string {
 // the old store and those snapshots are kept.
 func (r Recovery) Apply(ctx context.Context) (kept string, aside []string, err error) {
 	b := r.build(RecoveredSuffix)
-	b.To = StoreOutput{SegmentSize: restoredSegmentSize, lean: true} // a second survey would double the memory
+	b.To = StoreOutput{SegmentSize: restoredSegmentSize} // a second survey would double the memory
 	ending := Ending{Added: r.Added, Term: r.Added.Term}
 	if r.Stable != nil {
 		r.Stable.End = func(uint64) (Ending, error) { return Ending{Term: r.Added.Term}, nil }

@@ -71,7 +71,7 @@ func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, tar
 	}
 	plan := restorePlan{Target: target, stream: r, last: m.Last()}
 	b := Build{
-		From: backupSource(m, logStream{backupStream{r}}), To: StoreOutput{SegmentSize: restoredSegmentSize, lean: true},
+		From: backupSource(m, logStream{backupStream{r}}), To: StoreOutput{SegmentSize: restoredSegmentSize},
 		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
 	}
 	index, term := m.Base()
@@ -129,7 +129,7 @@ func stableBuild(r *archiveReader, term uint64) *Build {
 	m := r.manifest
 	b := &Build{
 		From: &Source{Flags: m.StableFlags, KeyRing: m.StableRing, reader: stableStream{backupStream{r}}},
-		To:   StoreOutput{lean: true}, End: func(uint64) (Ending, error) { return Ending{Term: term}, nil },
+		To:   StoreOutput{}, End: func(uint64) (Ending, error) { return Ending{Term: term}, nil },
 	}
 	if m.Layout.StableIsBolt {
 		b.To = BoltOutput{}

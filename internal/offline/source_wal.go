@@ -16,6 +16,7 @@ import (
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -70,6 +71,27 @@ func OpenWAL(fsys vfs.FS, dir string, toReplace bool) (*Source, error) {
 		src.LastCheck = func() error { return r.checkReplaceable(src.Bounds) }
 	}
 	return src, nil
+}
+
+// pinWAL opens raft-wal's directory for a backup. Its lock keeps it as it is.
+func (f Files) pinWAL() (pinned, error) {
+	src, err := OpenWAL(f.FS, f.Path, false)
+	if err != nil {
+		return pinned{}, err
+	}
+	termAt := func(index uint64) (uint64, bool) {
+		term, err := src.termAt(index)
+		return term, err == nil && src.Entries > 0 // whoever needs the entry meets any damage again
+	}
+	return pinned{Source: src, own: func() (node logstate.Node, err error) {
+		var runs []Range
+		if src.Entries > 0 {
+			runs = append(runs, src.Bounds)
+		}
+		node = src.Node(runs, termAt)
+		node.Term, node.HasTerm, err = src.term()
+		return node, err
+	}}, nil
 }
 
 // list takes in the list of segments. Bolt has no checksum for it, so it must fit the files.

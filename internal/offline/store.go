@@ -89,8 +89,10 @@ func (r storeReader) EachKey(visit func(key string, value []byte) error) error {
 // through little memory, and a node in this process frees none of it until Close.
 type pinned struct {
 	*Source
-	store  *private.Store
-	stored *private.Stored
+	// own returns what the pinned log and the present term in its own store say about the node.
+	own func() (logstate.Node, error)
+	// store is nil for a raft-wal.
+	store *private.Store
 }
 
 func pin(store *private.Store) (pinned, error) {
@@ -106,7 +108,8 @@ func pin(store *private.Store) (pinned, error) {
 	src := stateSource(stored.State, r)
 	src.Flags, src.KeyRing, src.size = stored.Flags, stored.KeyRing, stored.Log.Weight()
 	src.closers = []io.Closer{r}
-	return pinned{src, store, stored}, nil
+	own := func() (logstate.Node, error) { return store.Log.Node(stored.State) }
+	return pinned{Source: src, own: own, store: store}, nil
 }
 
 // openPinned opens the store at path, and pins it.
@@ -127,7 +130,7 @@ func openPinned(fsys vfs.FS, path string) (pinned, error) {
 
 // node returns what the pinned log and the present term say about the node.
 func (p pinned) node() (logstate.Node, error) {
-	node, err := p.store.Log.Node(p.stored.State)
+	node, err := p.own()
 	if err == nil && p.Apart != nil {
 		node.Term, node.HasTerm, err = p.Apart.term()
 	}
@@ -187,9 +190,8 @@ type StoreOutput struct {
 	// Keys, if set, encrypts a plain source. Without, what is sealed is copied as it is.
 	Keys seal.Wrapper
 
-	// survey reads every frame of the copy back, and not only its entries. lean reads it back
-	// with one stable value in memory at a time.
-	survey, lean bool
+	// survey reads every frame of the copy back, and not only its entries.
+	survey bool
 }
 
 func (o StoreOutput) room(data int) int64 {
@@ -227,14 +229,43 @@ func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) 
 }
 
 func (o StoreOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
-	switch {
-	case o.survey:
+	if o.survey {
 		return Files{FS: fsys, Path: path}.OpenSurveyed(ctx)
-	case o.lean:
-		p, err := openPinned(fsys, path)
+	}
+	p, err := openPinned(fsys, path)
+	if err != nil || o.Keys == nil {
 		return p.Source, err
 	}
-	return openStore(fsys, path, o.Keys, o.Keys == nil)
+	opener, err := seal.Unlock(p.KeyRing, o.Keys)
+	if err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	p.reader = decryptingReader{p.reader, opener}
+	return p.Source, nil
+}
+
+type decryptingReader struct {
+	stored reader
+	opener seal.Opener
+}
+
+func (r decryptingReader) Walk(within Range, visit func(Entry) error) error {
+	return r.stored.Walk(within, func(entry Entry) error {
+		if err := r.opener.OpenEntry(entry.Log); err != nil {
+			return err
+		}
+		return visit(entry)
+	})
+}
+
+func (r decryptingReader) EachKey(visit func(key string, value []byte) error) error {
+	return r.stored.EachKey(func(key string, stored []byte) error {
+		value, err := r.opener.OpenValue(key, stored)
+		if err != nil {
+			return err
+		}
+		return visit(key, value)
+	})
 }
 
 type storeWriter struct {

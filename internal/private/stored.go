@@ -104,22 +104,11 @@ func (s *Stored) laterPin(from uint64, last *raft.Log) *journal.Pin {
 	return pin
 }
 
-// EachKey visits the stable keys in order, with one value in memory at a time. They are
+// EachKey visits the stable keys in order, with few values in memory at a time. They are
 // not pinned: each has a value that it had at some time since the store was opened.
 func (s *Stored) EachKey(visit func(key string, value []byte) error) error {
-	files := s.store.Log.Meta()
-	keys, err := files.Names()
-	if err != nil {
+	if err := s.store.Log.Meta().EachKey(visit); err != nil {
 		return err
-	}
-	for _, key := range keys {
-		value, err := files.Get(key)
-		if err == nil {
-			err = visit(key, value)
-		}
-		if err != nil {
-			return err
-		}
 	}
 	return s.checkRing()
 }

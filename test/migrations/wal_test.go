@@ -18,6 +18,8 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
@@ -108,6 +110,15 @@ func TestFromStoresKeepsTheNumbersOfARaftWALAndOfItsCopy(t *testing.T) {
 	defer store.Close()
 	require.NoError(t, migrate.FromStores(t.Context(), copied, store.Store, store.Store, migrate.Options{}))
 	s.requireAsInWAL(t, openStore(t, copied))
+}
+
+func TestAPowerCutLeavesTheGuardAgainstRaftWAL(t *testing.T) {
+	w, disk := openWAL(t, steady(5, 10).inWAL(t)), simdisk.New()
+	defer w.Close()
+	require.NoError(t, migrate.FromStores(private.WithFS(t.Context(), disk), "/wal", w, w, migrate.Options{}))
+	files, err := storedir.List(disk.PowerCutKeeping(func(int) bool { return false }), "/wal")
+	require.NoError(t, err)
+	require.True(t, files.Guarded)
 }
 
 func TestARaftWALThatIsInUseOrHoldsOtherFilesIsNotMigrated(t *testing.T) {
