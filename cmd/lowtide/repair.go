@@ -63,6 +63,7 @@ start, and that counts as damage too.`,
 }
 
 func (a *app) runRepair(ctx context.Context, path string, flags repairFlags) (r repairReport, err error) {
+	collectEarly()
 	old, err := examine(ctx, a.files(path, flags.snapshots), flags.apply)
 	if err != nil {
 		return r, err

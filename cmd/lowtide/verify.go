@@ -124,6 +124,7 @@ which proves that the key opens the node or the backup.`,
 			if meansBackup(args[0]) {
 				return key.explain(a.verifyBackup(ctx, args[0], snapshots, keys))
 			}
+			collectEarly()
 			var r verifyReport
 			err = offline.UntilSteady(func() (err error) {
 				r, err = a.verifyStore(ctx, a.files(args[0], snapshots), keys)

@@ -56,13 +56,14 @@ func TestPlainCopiesGoByThemselves(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(aside, "state.bin"), nil, 0o600))
 	require.NoError(t, os.WriteFile(path+".lowtide-new", []byte("unfinished"), 0o600))
 	require.NoError(t, os.CopyFS(path+".before-recover.2", os.DirFS(path)))
+	require.NoError(t, os.CopyFS(path+".before-readdress", os.DirFS(path)))
 	others := []string{"raft.db.bak", "raft.db.stale-5.bak", "raft.db2.stale-5"}
 	for _, name := range others {
 		require.NoError(t, os.WriteFile(filepath.Join(path, "..", name), nil, 0o600))
 	}
 
 	first := openWithKey(t, path)
-	require.Equal(t, 4, first.Stats().PlainCopies)
+	require.Equal(t, 5, first.Stats().PlainCopies)
 	require.NoError(t, first.Close())
 	store, err := lowtide.Open(path, withKey(t))
 	require.NoError(t, err)
