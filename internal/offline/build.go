@@ -218,12 +218,7 @@ func (b *Build) check(fsys vfs.FS, path string) (err error) {
 }
 
 func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (ending Ending, err error) {
-	batches := startBatcher(b.From, b.Grain, func(next *batch) error {
-		for _, entry := range next.entries {
-			written.addEntry(entry)
-		}
-		return w.append(next)
-	})
+	batches := startBatcher(b.From, b.Grain, w.append)
 	defer func() { _ = batches.stop() }() // also if Report or a caller's store panics
 
 	var term uint64
@@ -235,6 +230,7 @@ func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (end
 				return err
 			}
 		}
+		written.addEntry(entry.Log) // here, since the writer is the busier of the two goroutines
 		return batches.add(entry)
 	})
 	if err == nil && b.Done != b.Entries {
@@ -244,6 +240,7 @@ func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (end
 		ending, err = b.End(term)
 	}
 	if err == nil && ending.Added != nil {
+		written.addEntry(ending.Added)
 		err = batches.addNew(ending.Added)
 	}
 	if err == nil {
@@ -294,11 +291,7 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 	}
 	defer copied.Close()
 	read := digest{seed: written.seed}
-	err = b.walk(ctx, copied, WholeLog, func(entry Entry) error {
-		read.addEntry(entry.Log)
-		return nil
-	})
-	if err != nil {
+	if err := b.readBack(ctx, copied, &read); err != nil {
 		return err
 	}
 	err = copied.reader.EachKey(func(key string, value []byte) error {
@@ -308,6 +301,27 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 	if err == nil && (read != *written || len(copied.Damage()) > 0) {
 		err = fmt.Errorf("the copy in %s differs from its source: the disk may be failing", s.Copy)
 	}
+	return err
+}
+
+// readBack adds the entries of a copy to read, in two halves at once if the copy allows that.
+func (b *Build) readBack(ctx context.Context, copied *Source, read *digest) error {
+	add := func(counter *Build, within Range, to *digest) error {
+		return counter.walk(ctx, copied, within, func(entry Entry) error {
+			to.addEntry(entry.Log)
+			return nil
+		})
+	}
+	if !copied.concurrent {
+		return add(b, WholeLog, read)
+	}
+	middle := copied.Bounds.First + (copied.Bounds.Last-copied.Bounds.First)/2
+	other, upper, done := new(Build), digest{seed: read.seed}, make(chan error)
+	go func() { done <- add(other, Range{First: middle + 1, Last: Unknown}, &upper) }()
+	err := add(b, Range{Last: middle}, read)
+	err = cmp.Or(err, <-done)
+	read.entries += upper.entries
+	b.Done += other.Done
 	return err
 }
 

@@ -10,14 +10,14 @@ import (
 // compared without a second reading of its source. Its seed is random, so two that differ have
 // one chance in 2^64 of passing, whatever they hold. Digests of one seed compare with ==.
 type digest struct {
-	seed    maphash.Seed
-	entries uint64
-	keys    uint64 // a sum, since their order does not count
+	seed maphash.Seed
+	// Both are sums, so parts can be added in any order. An entry's index fixes its place.
+	entries, keys uint64
 }
 
 func (d *digest) addEntry(entry *raft.Log) {
-	d.entries = maphash.Comparable(d.seed, [...]uint64{
-		d.entries, entry.Index, entry.Term, uint64(entry.Type),
+	d.entries += maphash.Comparable(d.seed, [...]uint64{
+		entry.Index, entry.Term, uint64(entry.Type),
 		uint64(entry.AppendedAt.Unix()), uint64(entry.AppendedAt.Nanosecond()),
 		d.sum(entry.Data), d.sum(entry.Extensions),
 	})

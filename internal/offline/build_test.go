@@ -64,6 +64,7 @@ func (o spoiled) open(ctx context.Context, fsys vfs.FS, path string) (*Source, e
 func TestACopyThatReadsBackOtherwiseIsNotSwappedIn(t *testing.T) {
 	for name, spoil := range map[string]func(*private.Store) error{
 		"a lost entry":  func(s *private.Store) error { return s.DeleteRange(9, 9) },
+		"a lost start":  func(s *private.Store) error { return s.DeleteRange(1, 1) },
 		"other data":    func(s *private.Store) error { return s.StoreLog(&raft.Log{Index: 9, Term: 2, Data: dataOf(8)}) },
 		"another value": func(s *private.Store) error { return s.Set([]byte("app"), []byte("other")) },
 	} {

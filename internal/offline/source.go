@@ -52,6 +52,7 @@ type Source struct {
 	// is zero if only a walk can tell.
 	size, largest int64
 	closers       []io.Closer
+	concurrent    bool // two walks may run at once
 }
 
 // reader is one kind of source.

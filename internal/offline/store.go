@@ -94,7 +94,7 @@ func pin(store *private.Store) (pinned, error) {
 	r := pinnedReader{stored}
 	src := stateSource(stored.State, r)
 	src.Flags, src.KeyRing, src.size = stored.Flags, stored.KeyRing, stored.Log.Weight()
-	src.closers = []io.Closer{r}
+	src.closers, src.concurrent = []io.Closer{r}, true
 	return pinned{src, store, stored}, nil
 }
 
