@@ -229,12 +229,7 @@ func (b *Build) check(fsys vfs.FS, path string) (err error) {
 }
 
 func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (ending Ending, err error) {
-	batches := startBatcher(b.From, b.Grain, func(next *batch) error {
-		for _, entry := range next.entries {
-			written.addEntry(entry)
-		}
-		return w.append(next)
-	})
+	batches := startBatcher(b.From, b.Grain, w.append)
 	defer func() { _ = batches.stop() }() // also if Report or a caller's store panics
 
 	var term uint64
@@ -246,6 +241,7 @@ func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (end
 				return err
 			}
 		}
+		written.addEntry(entry.Log) // here, since the writer is the busier of the two goroutines
 		return batches.add(entry)
 	})
 	if err == nil && b.Done != b.Entries {
@@ -255,6 +251,7 @@ func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (end
 		ending, err = b.End(term)
 	}
 	if err == nil && ending.Added != nil {
+		written.addEntry(ending.Added)
 		err = batches.addNew(ending.Added)
 	}
 	if err == nil {
@@ -308,13 +305,8 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 	}
 	defer copied.Close()
 	read := digest{seed: written.seed}
-	var log termRuns
 	var term uint64
-	err = b.walk(ctx, copied, WholeLog, func(entry Entry) error {
-		log.add(entry)
-		read.addEntry(entry.Log)
-		return nil
-	})
+	log, err := b.readBack(ctx, copied, &read)
 	if err != nil {
 		return err
 	}
@@ -332,6 +324,31 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 		return err
 	}
 	return b.Footing.check(copied, log, term)
+}
+
+// readBack adds the entries of a copy to read and returns their terms. It reads two halves at once
+// if the copy allows that.
+func (b *Build) readBack(ctx context.Context, copied *Source, read *digest) (termRuns, error) {
+	add := func(counter *Build, within Range, to *digest, terms *termRuns) error {
+		return counter.walk(ctx, copied, within, func(entry Entry) error {
+			to.addEntry(entry.Log)
+			terms.add(entry)
+			return nil
+		})
+	}
+	var terms, upperTerms termRuns
+	if !copied.concurrent {
+		err := add(b, WholeLog, read, &terms)
+		return terms, err
+	}
+	middle := copied.Bounds.First + (copied.Bounds.Last-copied.Bounds.First)/2
+	other, upper, done := new(Build), digest{seed: read.seed}, make(chan error)
+	go func() { done <- add(other, Range{First: middle + 1, Last: Unknown}, &upper, &upperTerms) }()
+	err := add(b, Range{Last: middle}, read, &terms)
+	err = cmp.Or(err, <-done)
+	read.entries += upper.entries
+	b.Done += other.Done
+	return append(terms, upperTerms...), err
 }
 
 // walk visits entries of src, and keeps up the status of the stage.

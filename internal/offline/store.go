@@ -107,7 +107,7 @@ func pin(store *private.Store) (pinned, error) {
 	r := pinnedReader{stored, corrections}
 	src := stateSource(stored.State, r)
 	src.Flags, src.KeyRing, src.size = stored.Flags, stored.KeyRing, stored.Log.Weight()
-	src.closers = []io.Closer{r}
+	src.closers, src.concurrent = []io.Closer{r}, true
 	own := func() (logstate.Node, error) { return store.Log.Node(stored.State) }
 	return pinned{Source: src, own: own, store: store}, nil
 }
