@@ -147,8 +147,12 @@ func (p *process) noteForgottenMembers() {
 	}
 	p.inspectors.Add(1)
 	defer p.inspectors.Add(-1)
+	installed := p.newestSnapshot().index // as near as can be told before NewRaft has returned
+	if p.started.Load() {
+		installed = p.raft.AppliedIndex()
+	}
 	_, last := p.bounds()
-	for index := p.raft.AppliedIndex() + 1; index <= last; index++ {
+	for index := installed + 1; index <= last; index++ {
 		var entry raft.Log
 		if p.store.GetLog(index, &entry) == nil && entry.Type == raft.LogConfiguration {
 			p.notef("forgets the members at %d", index)

@@ -1,6 +1,6 @@
 # For "promtool test rules". In each case one node falls ill and one stays well. The alert
 # must not fire too early, and then must fire for the ill one alone.
-rule_files: [../docs/alerts.yml]
+rule_files: [../../docs/alerts.yml]
 tests:
   - interval: 1m
     input_series:
