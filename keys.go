@@ -110,13 +110,29 @@ func (s *Store) startSealing() error {
 		sealer = sealer.Succeeded(next, head.Log.Last())
 	}
 	*s.resealing = resealing{store: s}
-	if err := s.storeRing(sealer); err != nil {
+	if err := s.storeFirstRing(sealer); err != nil {
 		return err
 	}
 	if stats := s.Stats(); stats.PlainFiles || stats.Rekeying {
 		s.logger.Info("encrypting what the store holds, in the background",
 			"path", s.path, "plain", stats.PlainEntries, "under_older_keys", stats.OlderKeyEntries)
 	}
+	return nil
+}
+
+// storeFirstRing is storeRing for Open, which must work on a full disk. The keys file may have to
+// grow for the ring. The meta file's copy then does, until the background work can add the other.
+func (s *Store) storeFirstRing(sealer *seal.Sealer) error {
+	err := s.storeRing(sealer)
+	if !errors.Is(err, ErrNoSpace) || errors.Is(err, ErrFailed) {
+		return err
+	}
+	stored, invalid := seal.DecodeKeyRing(s.log.Meta().KeyRing())
+	if invalid != nil || !stored.SealsAs(&sealer.KeyRing) {
+		return err
+	}
+	s.sealer.Store(sealer)
+	s.resealing.halfStored.Store(true)
 	return nil
 }
 

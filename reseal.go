@@ -21,9 +21,10 @@ import (
 // Otherwise it waits until raft has deleted the entries of an older data key, and runs 2 and 3.
 // Every step can be taken again, so after a crash it goes on from what the ring says.
 type resealing struct {
-	store   *Store
-	next    *seal.Sealer // until Open has stored the ring, the new data key
-	hurried atomic.Bool  // Purge wants the ring to be Rekeying
+	store      *Store
+	next       *seal.Sealer // until Open has stored the ring, the new data key
+	hurried    atomic.Bool  // Purge wants the ring to be Rekeying
+	halfStored atomic.Bool  // the keys file had no room for the ring, and gets it before all else
 
 	// The rest belongs to Step.
 	progress
@@ -52,7 +53,7 @@ func (r *resealing) Erases() bool {
 }
 
 func (r *resealing) Due() bool {
-	return r.Erases() || r.hurried.Load() || r.store.sealer.Load().HasOlderBelow(r.firstIndex())
+	return r.Erases() || r.hurried.Load() || r.halfStored.Load() || r.store.sealer.Load().HasOlderBelow(r.firstIndex())
 }
 
 // firstIndex returns an index below which no entry is live.
@@ -67,6 +68,10 @@ func (r *resealing) firstIndex() uint64 {
 func (r *resealing) Step() error {
 	sealer := r.store.sealer.Load()
 	switch {
+	case r.halfStored.Load():
+		err := r.store.storeRing(sealer)
+		r.halfStored.Store(err != nil)
+		return err
 	case r.hurried.Load():
 		return r.startRekeying(sealer)
 	case r.Erases() && !r.swept:

@@ -17,10 +17,12 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // opaque hides a key's fingerprint, as a key management service does.
@@ -259,6 +261,43 @@ func TestAFullDiskStopsNeitherOpenNorTheNewDataKey(t *testing.T) {
 	store := openSim(t, disk, withKeys(keys))
 	require.Equal(t, 2, store.Stats().DataKeys)
 	requireEntries(t, store.Store, 1, 300, 1000)
+}
+
+// The ring of this fixture has the first form, which is shorter than the one that Open stores.
+func TestAFullDiskOpensAStoreWhoseKeysFileHasNoRoomForTheRing(t *testing.T) {
+	disk, long := simdisk.New(), string(bytes.Repeat([]byte("v"), 3500))
+	require.NoError(t, disk.Mkdir(simPath))
+	for name, content := range readFiles(t, sealedFixture) {
+		file, err := disk.Open(filepath.Join(simPath, name), vfs.Create)
+		require.NoError(t, err)
+		_, err = file.WriteAt(content, 0)
+		require.NoError(t, errors.Join(err, file.Close()))
+	}
+	files, err := meta.Open(disk, simPath)
+	require.NoError(t, err)
+	old := files.KeyRing()
+	require.NoError(t, errors.Join(files.Set("long", []byte(long)), files.Close()))
+
+	var store *storetest.Store
+	for i, keys := range []lowtide.KeyWrapper{keysOf(t, 1), keysOf(t, 2, 1), keysOf(t, 2)} {
+		if store != nil {
+			require.NoError(t, store.Close())
+		}
+		disk.SetCapacity(disk.Used())
+		store = openSim(t, disk, withKeys(keys))
+		require.NotEqual(t, old[:12], markerOf(store))
+		require.NoError(t, errors.Join(
+			store.SetUint64([]byte("CurrentTerm"), uint64(4+i)), store.SetUint64([]byte("LastVoteTerm"), uint64(4+i)),
+			store.Set([]byte("LastVoteCand"), []byte("b")), store.DeleteRange(1, uint64(1+i)), store.Verify(t.Context()),
+		))
+		require.ErrorIs(t, store.Purge(t.Context()), lowtide.ErrNoSpace)
+	}
+
+	disk.SetCapacity(1 << 30)
+	require.NoError(t, store.Purge(t.Context()))
+	require.False(t, diskHas(t, disk, func(data []byte) bool { return bytes.Contains(data, old[:12]) }))
+	requireValue(t, store.Store, "long", long)
+	requireValue(t, store.Store, "after", "sealed")
 }
 
 func TestReaderBesideAWriterThatTakesANewDataKey(t *testing.T) {
