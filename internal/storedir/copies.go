@@ -76,6 +76,8 @@ func (n Node) whyKeep(path, suffix string, info vfs.Info, last uint64) string {
 	switch {
 	case strings.HasPrefix(suffix, DamagedSuffix):
 		return "it may have entries that the repair could not keep"
+	case strings.HasPrefix(suffix, RecoveredSuffix): // nothing records whether it dropped any
+		return "it may have entries that the recovery dropped"
 	case last > n.Reached:
 		return fmt.Sprintf("it goes up to index %d, which the store has not reached", last)
 	case SwapPlanned(n.FS, path):
@@ -136,7 +138,7 @@ func (n Node) PlainSnapshots() (count int, aside []Copy, err error) {
 		case strings.Contains(info.Name, AsideSuffix(n.ID)):
 			aside = append(aside, Copy{Path: path, KeptBecause: "the recovery that set it aside has not finished"})
 		default:
-			aside = append(aside, Copy{Path: path})
+			aside = append(aside, Copy{Path: path, KeptBecause: "it may have state that the recovery dropped"})
 		}
 	}
 	return count, aside, err

@@ -51,11 +51,8 @@ func addBucket(t *testing.T, path, name string) {
 
 func TestPlainCopiesGoByThemselves(t *testing.T) {
 	path := migratedPlain(t)
-	aside := filepath.Join(path, "..", "snapshots", "1-9-1"+storedir.AsideSuffix(1)+".tmp")
-	require.NoError(t, os.MkdirAll(aside, 0o700))
-	require.NoError(t, os.WriteFile(filepath.Join(aside, "state.bin"), nil, 0o600))
 	require.NoError(t, os.WriteFile(path+".lowtide-new", []byte("unfinished"), 0o600))
-	require.NoError(t, os.CopyFS(path+".before-recover.2", os.DirFS(path)))
+	require.NoError(t, os.CopyFS(path+".before-readdress.2", os.DirFS(path)))
 	require.NoError(t, os.CopyFS(path+".before-readdress", os.DirFS(path)))
 	others := []string{"raft.db.bak", "raft.db.stale-5.bak", "raft.db2.stale-5"}
 	for _, name := range others {
@@ -63,14 +60,13 @@ func TestPlainCopiesGoByThemselves(t *testing.T) {
 	}
 
 	first := openWithKey(t, path)
-	require.Equal(t, 5, first.Stats().PlainCopies)
+	require.Equal(t, 4, first.Stats().PlainCopies)
 	require.NoError(t, first.Close())
 	store, err := lowtide.Open(path, withKey(t))
 	require.NoError(t, err)
 	defer store.Close()
 	require.Eventually(t, func() bool { return store.Stats().Encrypted }, time.Minute, 10*time.Millisecond)
-	require.ElementsMatch(t, append(others, "raft.db", "snapshots"), namesAround(t, path))
-	require.NoDirExists(t, aside)
+	require.ElementsMatch(t, append(others, "raft.db"), namesAround(t, path))
 }
 
 func TestACopyThatMayHoldTheOnlyGoodDataIsNamedAndKept(t *testing.T) {
@@ -88,9 +84,19 @@ func TestACopyThatMayHoldTheOnlyGoodDataIsNamedAndKept(t *testing.T) {
 			return path + ".stale-5"
 		},
 		"files of the program's own": func(t *testing.T, path string) string {
-			require.NoError(t, os.CopyFS(path+".before-recover", os.DirFS(path)))
-			require.NoError(t, os.WriteFile(filepath.Join(path+".before-recover", "mine"), nil, 0o600))
-			return path + ".before-recover"
+			require.NoError(t, os.CopyFS(path+".before-readdress", os.DirFS(path)))
+			require.NoError(t, os.WriteFile(filepath.Join(path+".before-readdress", "mine"), nil, 0o600))
+			return path + ".before-readdress"
+		},
+		"entries that the recovery dropped": func(t *testing.T, path string) string {
+			require.NoError(t, os.CopyFS(path+".before-recover.2", os.DirFS(path)))
+			return path + ".before-recover.2"
+		},
+		"state that the recovery dropped": func(t *testing.T, path string) string {
+			aside := filepath.Join(filepath.Dir(path), "snapshots", "1-9-1"+storedir.AsideSuffix(1)+".tmp")
+			require.NoError(t, os.MkdirAll(aside, 0o700))
+			require.NoError(t, os.WriteFile(filepath.Join(aside, "state.bin"), nil, 0o600))
+			return aside
 		},
 		"has not finished": func(t *testing.T, path string) string {
 			store := openStore(t, path)

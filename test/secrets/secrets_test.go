@@ -214,14 +214,19 @@ func TestNoSecretOutlastsKeysThatComeLater(t *testing.T) {
 		o.live(life{}, 0)
 	}
 
-	l := life{Keys: []byte{1}, Kept: 1}
+	kept, err := filepath.Glob(filepath.Join(o.dir, "snapshots", "*.before-recover-*"))
+	require.NoError(t, err)
+	require.NotEmpty(t, kept)
+	kept = append(kept, o.store()+".damaged", o.store()+".before-recover")
+	l := life{Keys: []byte{1}, Kept: len(kept)}
 	o.killOften(l)
 	o.live(l, 0)
-	for _, name := range o.leaks(o.dir) {
-		require.Contains(t, name, "raft.db.damaged")
+	info := o.run("info", o.store())
+	require.Regexp(t, `Encryption +partial`, info)
+	for _, path := range kept {
+		require.Contains(t, info, filepath.Base(path)+" (yours to remove")
+		require.NoError(t, os.RemoveAll(path))
 	}
-	require.Regexp(t, `(?s)Encryption +partial.*raft\.db\.damaged \(yours to remove`, o.run("info", o.store()))
-	require.NoError(t, os.RemoveAll(o.store()+".damaged"))
 	o.goOn()
 }
 
