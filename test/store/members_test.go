@@ -138,6 +138,7 @@ func startMembers(t *testing.T, transports []raft.Transport, wire wiring) (membe
 // withMembers runs test on such a cluster, on synctest's clock.
 func withMembers(t *testing.T, n int, wire wiring, test func(*testing.T, []*member)) {
 	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { idleFor(time.Second) }) // a notice to a member that has stopped waits for its timeout
 		members := startMembers(t, inMemory(t, n), wire)
 		idleFor(time.Second)
 		test(t, members)
