@@ -30,8 +30,8 @@ type backupContents struct {
 	Encrypted bool `json:"encrypted"`
 	offline.Encryption
 	Layout layout `json:"layout"`
-
-	sealedSnapshot bool
+	// NeedsSnapstore is true if the snapshot is encrypted, which raft's own store cannot read.
+	NeedsSnapstore bool `json:"needs_snapstore,omitempty"`
 }
 
 // layout is where a restore puts each part, within its DIR.
@@ -43,7 +43,7 @@ type layout struct {
 
 func contentsOf(m offline.Manifest) backupContents {
 	c := backupContents{Taken: m.Taken.UTC().Format(time.RFC3339), LastIndex: m.Last(), Encryption: m.Encryption()}
-	c.Encrypted, c.sealedSnapshot = c.Complete(), m.Envelope != nil
+	c.Encrypted, c.NeedsSnapstore = c.Complete(), m.Envelope != nil
 	l := m.Layout.Spelled()
 	c.Layout = layout{Log: name(l.Log), Stable: name(l.Stable), Snapshots: name(l.Snapshots)}
 	if s := m.Snapshot; s != nil {
@@ -75,6 +75,8 @@ type backupReport struct {
 	Bytes int64  `json:"bytes"`
 	backupContents
 	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
+
+	encryptedSnapshot bool // it is plain in the node
 }
 
 func (a *app) backup() *cobra.Command {
@@ -108,6 +110,10 @@ error.`,
 				if mayWarn {
 					a.warn("the backup does without snapshot %s, so take a new one: %s", name(s.ID), s.Problem)
 				}
+			}
+			if mayWarn && r.encryptedSnapshot {
+				a.warn("the node's snapshot is plain, and the backup's is encrypted: " +
+					"a node that is restored from it needs snapstore, with the same key")
 			}
 			return a.report(r, func() {
 				a.printf("Backed up %s to index %d: %s (%s).\n",
@@ -154,6 +160,7 @@ func (a *app) runBackup(ctx context.Context, files offline.Files, file string, s
 	}
 	return backupReport{
 		Path: files.Path, File: file, Bytes: b.Written, backupContents: contentsOf(b.Manifest),
+		encryptedSnapshot: b.EncryptedSnapshot,
 		RejectedSnapshots: b.Rejected,
 	}, err
 }

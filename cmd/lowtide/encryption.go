@@ -67,8 +67,9 @@ func (a *app) printNeededKey(c backupContents) {
 		a.printf(", with fingerprint %s", c.Fingerprint)
 	}
 	a.printf(".\n")
-	if c.sealedSnapshot {
-		a.printf("Its snapshot needs snapstore. For raft's own store, see \"lowtide export --help\".\n")
+	if c.NeedsSnapstore {
+		a.printf("Its snapshot is encrypted, so the node needs snapstore with that key: raft's own snapshot store\n" +
+			"cannot read it, even if the old node used that. To stay with raft's, see \"lowtide export --help\".\n")
 	}
 	a.printStillPlain(c.Encryption)
 }

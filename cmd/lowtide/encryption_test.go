@@ -94,6 +94,16 @@ func TestABackupOfANodeWithAKeyHasNothingPlainOrIsRefused(t *testing.T) {
 	assert.Contains(t, run(t, exitError, backup...).stderr, "entries from 100 to 300 are still plain")
 }
 
+func TestBackupAndRestoreSayThatASnapshotEncryptedOnTheWayNeedsSnapstore(t *testing.T) {
+	n, key := justGivenAKey(t)
+	file := filepath.Join(t.TempDir(), "backup")
+	backup := run(t, exitFine, "backup", n.path, "--snapshots", n.dir, "-o", file, "--key-file", key)
+	assert.Contains(t, backup.stderr, "needs snapstore")
+	text := run(t, exitFine, "restore", file, t.TempDir(), "--peers", onlySelf(t)).stdout
+	assert.Contains(t, text, "the node needs snapstore with that key: raft's own snapshot store\ncannot read it")
+	assert.Contains(t, run(t, exitFine, "restore", file, t.TempDir(), "--peers", onlySelf(t), "--json").stdout, `"needs_snapstore": true`)
+}
+
 func TestABackupWithAnythingPlainIsNotCalledEncrypted(t *testing.T) {
 	n := newNode(t, false, nil)
 	n.sealedSnapshot(nodeKey)
