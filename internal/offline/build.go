@@ -196,18 +196,24 @@ func (b *Build) fill(ctx context.Context, s *storedir.Swap) error {
 	if err != nil {
 		return err
 	}
-	written := &digest{seed: maphash.MakeSeed()}
-	ending, err := b.copyEntries(ctx, w, written)
-	if err == nil {
-		err = b.copyKeys(w, written, ending)
-	}
+	written, err := b.copyTo(ctx, w)
 	if err != nil {
 		return errors.Join(err, w.Close())
 	}
 	if err := w.finish(); err != nil {
 		return err
 	}
-	return b.compare(ctx, s, written)
+	return b.compare(ctx, s.FS, s.Copy, written)
+}
+
+// copyTo gives w the entries and the keys, and returns their digest.
+func (b *Build) copyTo(ctx context.Context, w writer) (*digest, error) {
+	written := &digest{seed: maphash.MakeSeed()}
+	ending, err := b.copyEntries(ctx, w, written)
+	if err != nil {
+		return nil, err
+	}
+	return written, b.copyKeys(w, written, ending)
 }
 
 func (b *Build) check(fsys vfs.FS, path string) (err error) {
@@ -297,9 +303,9 @@ func (b *Build) copyKeys(w writer, written *digest, ending Ending) error {
 	return set(pending)
 }
 
-func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) error {
+func (b *Build) compare(ctx context.Context, fsys vfs.FS, path string, written *digest) error {
 	b.enter(Comparing)
-	copied, err := b.To.open(ctx, s.FS, s.Copy)
+	copied, err := b.To.open(ctx, fsys, path)
 	if err != nil {
 		return err
 	}
@@ -318,7 +324,7 @@ func (b *Build) compare(ctx context.Context, s *storedir.Swap, written *digest) 
 		return nil
 	})
 	if err == nil && (read != *written || len(copied.Damage()) > 0) {
-		err = fmt.Errorf("the copy in %s differs from its source: the disk may be failing", s.Copy)
+		err = fmt.Errorf("the copy in %s differs from its source: the disk may be failing", path)
 	}
 	if err != nil || b.Footing == nil {
 		return err

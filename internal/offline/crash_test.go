@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -75,7 +76,7 @@ func restoring(disk *simdisk.Disk, n node) error {
 		if err := expect(after, n.opts, whole, started{}); err != nil && !errors.Is(err, errRefused) {
 			return err
 		}
-		if err := restore(after, stream, Target{}); err != nil && !errors.Is(err, errComplete) {
+		if err := restoreAgain(after, stream); err != nil {
 			return err
 		}
 		if names := must(after.List(dir)); len(names) != 2 {
@@ -83,6 +84,16 @@ func restoring(disk *simdisk.Disk, n node) error {
 		}
 		return expect(after, n.opts, whole)
 	})
+}
+
+// restoreAgain runs a restore that was cut off. Only one that had removed its marker may be refused.
+func restoreAgain(disk *simdisk.Disk, stream []byte) error {
+	_, unmarked := disk.Stat(filepath.Join(dir, markerName))
+	err := restore(disk, stream, Target{})
+	if unmarked != nil && errors.Is(err, errComplete) {
+		return nil
+	}
+	return err
 }
 
 // undoing crashes a restore that is given up when all has been written.

@@ -90,8 +90,9 @@ func restoringApart(disk *simdisk.Disk) error {
 	stream, usual := apartBackup(), must(backUp(plainNode.build()))
 	return atEveryStep(disk, func() error { return restore(disk, stream, Target{}) }, func(after *simdisk.Disk, done bool) error {
 		if _, err := after.Stat(filesOf(after, twoStores).Path); done || err == nil {
+			again := after.Crash()
 			_ = restore(after, usual[:len(usual)-1], Target{}) // it fails, and must leave the node alone
-			return expectApart(after, 31)
+			return errors.Join(expectApart(after, 31), restoreAgain(again, stream), expectApart(again, 31))
 		}
 		other := after.Crash()
 		return errors.Join(restore(after, stream, Target{}), expectApart(after, 31),

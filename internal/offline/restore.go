@@ -39,9 +39,20 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 		return restored, err
 	}
 	restored.Manifest, err = readBackup(ctx, in, func(r *archiveReader, m Manifest) (err error) {
-		restored.Founding, err = fill(ctx, s, r, m, target)
+		if s.occupied == nil {
+			restored.Founding, err = fill(ctx, s, r, m, target)
+		}
+		if s.occupied != nil {
+			restored.Founding, err = confirmRestored(ctx, s, r, m, target)
+		}
 		return err
 	})
+	if s.occupied != nil {
+		if err != nil && !errors.Is(err, errComplete) { // the next run can still tell
+			return restored, errors.Join(err, s.lock.Close())
+		}
+		return restored, errors.Join(err, s.release())
+	}
 	if err == nil {
 		s.committing = true
 		_, err = s.swap.Commit("")
@@ -56,6 +67,7 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 // fill writes one attempt of the backup to the destination.
 func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, target Target) (*raft.Log, error) {
 	if err := s.changeTo(m.Layout); err != nil {
+		s.noteOccupied(err)
 		return nil, err
 	}
 	if err := s.begin(); err != nil {
@@ -69,21 +81,7 @@ func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, tar
 		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d",
 			vfs.ErrNoSpace, m.StateSize, filepath.Dir(s.snapshots), free)
 	}
-	plan := restorePlan{Target: target, stream: r, last: m.Last()}
-	b := Build{
-		From: backupSource(m, logStream{backupStream{r}}), To: StoreOutput{SegmentSize: restoredSegmentSize},
-		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
-	}
-	index, term := m.Base()
-	base := logstate.Snapshot{Index: index, Term: term}
-	b.Footing = &Footing{From: base, Snapshots: []logstate.Snapshot{base}}
-	if s.stable != "" {
-		b.End = func(term uint64) (Ending, error) {
-			ending, err := plan.end(term)
-			b.Footing.Term, ending.Term = ending.Term, 0
-			return ending, err
-		}
-	}
+	b, plan := logBuild(r, m, target)
 	if err := b.fill(ctx, s.swap); err != nil {
 		return nil, err
 	}
@@ -110,6 +108,26 @@ func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, tar
 		}
 		return meta, r.Finish()
 	})
+}
+
+// logBuild makes the store of the log that comes next in r.
+func logBuild(r *archiveReader, m Manifest, target Target) (*Build, *restorePlan) {
+	plan := &restorePlan{Target: target, stream: r, last: m.Last()}
+	b := &Build{
+		From: backupSource(m, logStream{backupStream{r}}), To: StoreOutput{SegmentSize: restoredSegmentSize},
+		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
+	}
+	index, term := m.Base()
+	base := logstate.Snapshot{Index: index, Term: term}
+	b.Footing = &Footing{From: base, Snapshots: []logstate.Snapshot{base}}
+	if m.Layout.Stable != "" {
+		b.End = func(term uint64) (Ending, error) {
+			ending, err := plan.end(term)
+			b.Footing.Term, ending.Term = ending.Term, 0
+			return ending, err
+		}
+	}
+	return b, plan
 }
 
 // logStream is a backup's log with the keys of the same store.
@@ -144,6 +162,8 @@ type restorePlan struct {
 	first  time.Time // when the backup's first entry was stored
 	last   uint64    // the last entry to keep, as far as is known
 	added  *raft.Log
+	// addedAt, if set, is when an earlier run made that entry.
+	addedAt time.Time
 }
 
 func (p *restorePlan) edit(entry Entry) (bool, error) {
@@ -164,6 +184,7 @@ func (p *restorePlan) end(term uint64) (Ending, error) {
 	_, baseTerm := m.Base()
 	// One more jump for each entry that is left out gives every point terms of its own.
 	p.added = p.founding(p.last, max(term, baseTerm, m.Term)+(m.Last()-p.last)*termJump)
+	p.added.AppendedAt = cmp.Or(p.addedAt, p.added.AppendedAt)
 	return Ending{Added: p.added, Term: p.added.Term}, nil
 }
 

@@ -21,7 +21,8 @@ import (
 //     and then the snapshot is written.
 //  4. The copy takes the store's name. That completes the node, and the marker goes.
 //
-// A failed restore undoes these in reverse, and so does the next one after a crash.
+// A failed restore undoes these in reverse, and so does the next one after a crash. If that
+// finds the marker beside a whole node, it succeeds if the node is just what it would have made.
 
 // StoreName is the name of the store in the usual layout.
 const StoreName = "raft.db"
@@ -46,7 +47,8 @@ type destination struct {
 	lock                     io.Closer
 	made                     []string // the directories that were not there before
 	swap                     *storedir.Swap
-	committing               bool // step 4 has begun
+	committing               bool  // step 4 has begun
+	occupied                 error // the refusal of a node that a restore may have completed before it was cut off
 }
 
 // claim is step 1. After an error the directory is as it was.
@@ -72,8 +74,12 @@ func claim(fsys vfs.FS, dir string) (*destination, error) {
 		if err == nil {
 			err = s.checkVacant()
 		}
+		s.noteOccupied(err)
+		if s.occupied != nil {
+			return s, nil
+		}
 		if errors.Is(err, errComplete) {
-			err = errors.Join(err, s.release()) // a crash may have come just before that
+			err = errors.Join(err, s.release())
 		} else if err != nil {
 			err = errors.Join(err, s.lock.Close())
 		}
@@ -127,7 +133,19 @@ func (s *destination) unmake() error {
 	return nil
 }
 
-var errComplete = errors.New("already holds a node")
+var (
+	errComplete = errors.New("already holds a node")
+	// errHasSnapshot leaves the marker, since a restore's own store may lie unfinished beside that snapshot.
+	errHasSnapshot = errors.New("already holds a node, since it has snapshot")
+)
+
+// noteOccupied keeps err if it refuses a node that lies beside an earlier restore's marker.
+func (s *destination) noteOccupied(err error) {
+	refused := errors.Is(err, errComplete) || errors.Is(err, errHasSnapshot)
+	if refused && !slices.Contains(s.made, s.marker) {
+		s.occupied = err
+	}
+}
 
 func (s *destination) checkVacant() error {
 	dir := s.dir
@@ -150,8 +168,7 @@ func (s *destination) checkVacant() error {
 	}
 	for _, snapshot := range found {
 		if !slices.Contains(noted, snapshot.ID) {
-			return fmt.Errorf("%s already holds a node, since it has snapshot %s: restore into an empty directory",
-				dir, snapshot.ID)
+			return fmt.Errorf("%s %w %s: restore into an empty directory", dir, errHasSnapshot, snapshot.ID)
 		}
 	}
 	return nil
