@@ -3,6 +3,8 @@ package migrate
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/offline"
@@ -40,10 +42,12 @@ func (j *job) merge(stablePath string) error {
 	defer logs.Close()
 	defer stable.Close()
 	merged, err := logs.Merge(stable)
-	if err != nil || merged && logs.Format == offline.StoreFormat {
+	if err != nil {
 		return err
 	}
-	wasPlain := logs.KeyRing == nil
+	if merged && logs.Format == offline.StoreFormat {
+		return j.removePlainLogs(logs)
+	}
 	logs.KeyRing = nil // it is read in plain, and the result gets a ring of its own
 	done, err := j.run(logs, j.newStore(), true)
 	if err != nil || j.opts.DryRun {
@@ -51,14 +55,45 @@ func (j *job) merge(stablePath string) error {
 	}
 	j.logger.Info("merged the stable store into the log; going back to it would undo votes",
 		"path", j.path, "stable", stablePath, "kept", done.Kept)
-	if wasPlain {
-		j.removePlain(logs, done)
+	if j.opts.KeyWrapper != nil {
+		_ = logs.Close() // it was only read
+		j.removeStale(done.LastIndex)
 	}
 	if j.opts.KeyWrapper != nil && stable.KeyRing == nil {
 		j.logger.Warn("the new store is encrypted, but the stable store is still plain: remove it once the node runs",
 			"stable", stablePath)
 	}
 	return nil
+}
+
+// removePlainLogs finishes a merge that was cut off after its swap, once all of the result has been read.
+func (j *job) removePlainLogs(merged *offline.Source) error {
+	if merged.KeyRing == nil || j.opts.DryRun {
+		return nil
+	}
+	err := merged.Walk(j.ctx, offline.WholeLog, func(offline.Entry) error { return nil })
+	if err == nil && len(merged.Damage()) == 0 {
+		j.removeStale(merged.Bounds.Last)
+	}
+	return err
+}
+
+// removeStale removes the plain logs that this merge and earlier migrations have kept. The store's next
+// writer cannot be left to do that, since the log may have another name by then.
+func (j *job) removeStale(last uint64) {
+	copies, err := storedir.Node{FS: j.fs, Path: j.path, Reached: last}.PlainCopies()
+	for _, c := range copies {
+		switch {
+		case !strings.HasPrefix(c.Path, j.path+storedir.StaleSuffix):
+		case c.KeptBecause != "":
+			err = errors.Join(err, fmt.Errorf("%s: %s", c.Path, c.KeptBecause))
+		default:
+			err = errors.Join(err, c.Remove(j.fs))
+		}
+	}
+	if err != nil {
+		j.logger.Warn("the new store is encrypted, but an old log is still plain", "because", err)
+	}
 }
 
 // openEither locks a lowtide store or a bolt file against its node, and opens it in plain.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
@@ -26,9 +27,13 @@ func (s *Source) Merge(stable *Source) (merged bool, err error) {
 	}
 	term, ownTerm := number(keys[format.TermKey]), number(own[format.TermKey])
 	merged = true
+	var clashes []string
 	for key, value := range keys {
 		had, found := own[key]
 		merged = merged && found && bytes.Equal(had, value)
+		if found && !bytes.Equal(had, value) && !format.IsRaftKey(key) {
+			clashes = append(clashes, key)
+		}
 	}
 	switch {
 	case term == 0:
@@ -41,6 +46,9 @@ func (s *Source) Merge(stable *Source) (merged bool, err error) {
 	case lastTerm > term:
 		return false, fmt.Errorf("%s has been in term %d, but %s is at term %d, so it is not that node's stable store",
 			s.Path, lastTerm, stable.Path, term)
+	case len(clashes) > 0 && ownTerm == 0: // with a term, the log has its keys from an earlier merge
+		return false, fmt.Errorf("%s and %s have different values for the key %q, and one store can keep only one: "+
+			"have the program give both the same value first", s.Path, stable.Path, slices.Min(clashes))
 	case (s.Flags ^ stable.Flags).Has(format.FlagLittleEndian):
 		return false, fmt.Errorf("only one of %s and %s came from raft-wal, so their numbers differ in byte order: "+
 			"copy them with migrate.FromStores", s.Path, stable.Path)

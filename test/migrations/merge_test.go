@@ -3,12 +3,16 @@ package migrations
 import (
 	"os"
 	"path/filepath"
+	"reflect"
+	"syscall"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/migrate"
 )
 
@@ -26,6 +30,23 @@ func apart(t *testing.T, term uint64) (logs, stable string) {
 	require.NoError(t, log.Close())
 	require.NoError(t, keys.Close())
 	return logs, stable
+}
+
+// openMerged opens what a merge has made of apart(t, 5), and checks all of it.
+func openMerged(t *testing.T, logs string, keys lowtide.KeyWrapper) *lowtide.Store {
+	store, err := lowtide.Open(logs, lowtide.Options{Keys: keys})
+	require.NoError(t, err)
+	var entry raft.Log
+	require.NoError(t, store.GetLog(2, &entry))
+	require.Equal(t, "two", string(entry.Data))
+	for key, want := range map[string]string{
+		"own": "the log's", "app": "value", "LastVoteCand": "n2", "CurrentTerm": "\x00\x00\x00\x00\x00\x00\x00\x05",
+	} {
+		value, err := store.Get([]byte(key))
+		require.NoError(t, err)
+		require.Equal(t, want, string(value))
+	}
+	return store
 }
 
 func TestTwoStoresOfEitherKindMergeIntoOne(t *testing.T) {
@@ -48,18 +69,7 @@ func TestTwoStoresOfEitherKindMergeIntoOne(t *testing.T) {
 			require.NoError(t, migrate.Merge(t.Context(), logs, stable, opts))
 			require.Equal(t, names, namesAround(t, logs), "the second run had nothing to do")
 
-			store, err := lowtide.Open(logs, lowtide.Options{Keys: c.keys})
-			require.NoError(t, err)
-			var entry raft.Log
-			require.NoError(t, store.GetLog(2, &entry))
-			require.Equal(t, "two", string(entry.Data))
-			for key, want := range map[string]string{
-				"own": "the log's", "app": "value", "LastVoteCand": "n2", "CurrentTerm": "\x00\x00\x00\x00\x00\x00\x00\x05",
-			} {
-				value, err := store.Get([]byte(key))
-				require.NoError(t, err)
-				require.Equal(t, want, string(value))
-			}
+			store := openMerged(t, logs, c.keys)
 			require.NoError(t, store.SetUint64([]byte("CurrentTerm"), 6))
 			require.NoError(t, store.Close())
 			require.ErrorContains(t, migrate.Merge(t.Context(), logs, stable, opts), "could undo a vote")
@@ -75,4 +85,61 @@ func TestAMergeOfStoresThatDoNotBelongTogetherChangesNothing(t *testing.T) {
 	require.ErrorContains(t, migrate.Merge(t.Context(), logs, logs, migrate.Options{}), "two stores")
 	require.ErrorIs(t, migrate.Merge(t.Context(), logs, stable+"x", migrate.Options{}), os.ErrNotExist)
 	require.Equal(t, before, around(t, logs))
+}
+
+func TestAMergeRefusesToChooseBetweenTwoValuesOfAKey(t *testing.T) {
+	logs, stable := apart(t, 5)
+	log := openBolt(t, logs)
+	require.NoError(t, log.Set([]byte("app"), []byte("another")))
+	require.NoError(t, log.Close())
+	before := around(t, logs)
+	require.ErrorContains(t, migrate.Merge(t.Context(), logs, stable, migrate.Options{}), `different values for the key "app"`)
+	require.Equal(t, before, around(t, logs))
+}
+
+// At each step the disk fails for good, which leaves what a kill would, or once.
+func TestAMergeThatStopsAtAnyStepCanBeRunAgain(t *testing.T) {
+	keys, err := lowtide.StaticKeys(make([]byte, 32))
+	require.NoError(t, err)
+	for name, c := range map[string]struct {
+		converted, exchange bool
+		keys                lowtide.KeyWrapper
+	}{"bolt": {exchange: true}, "bolt by two renames": {}, "lowtide": {converted: true}, "with a key": {exchange: true, keys: keys}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			opts, quick := migrate.Options{KeyWrapper: c.keys, Logger: hclog.NewNullLogger()}, private.WithFS(t.Context(), quickDisk())
+			logs, stable := apart(t, 5)
+			if c.converted {
+				require.NoError(t, migrate.FromBolt(quick, logs, opts))
+				require.NoError(t, migrate.FromBolt(quick, stable, opts))
+			}
+			start := around(t, logs)
+			require.NoError(t, migrate.Merge(quick, logs, stable, opts))
+			names := namesAround(t, logs)
+			for _, forGood := range []bool{false, true} {
+				var checked tree
+				for failAt, steps := 1, 0; steps >= failAt-1; failAt++ {
+					dir := filepath.Dir(start.plant(t))
+					logs, stable := filepath.Join(dir, "logs.dat"), filepath.Join(dir, "stable.dat")
+					steps = 0
+					disk := &steppedDisk{exchange: c.exchange, before: func(string) error {
+						steps++
+						if steps == failAt || steps > failAt && forGood {
+							return []error{syscall.EIO, syscall.ENOSPC}[failAt%2]
+						}
+						return nil
+					}}
+					failure := migrate.Merge(private.WithFS(t.Context(), disk), logs, stable, opts)
+					left := around(t, logs)
+					if reflect.DeepEqual(left, checked) {
+						continue
+					}
+					checked = left
+					require.NoError(t, migrate.Merge(quick, logs, stable, opts), "step %d, after %v", failAt, failure)
+					require.Equal(t, names, namesAround(t, logs), "step %d, after %v", failAt, failure)
+					require.NoError(t, openMerged(t, logs, c.keys).Close())
+				}
+			}
+		})
+	}
 }
