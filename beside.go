@@ -40,6 +40,7 @@ type beside struct {
 type plainFound struct {
 	snapshots int
 	copies    []storedir.Copy
+	unseen    bool // there are snapshots that cannot be looked at
 }
 
 const (
@@ -59,6 +60,7 @@ func (s *Store) addPlainBeside(stats *Stats) {
 		}
 	}
 	stats.CopiesKept = strings.Join(kept, ", ")
+	stats.Encrypted = !stats.PlainFiles && found.snapshots == 0 && len(found.copies) == 0 && !found.unseen
 }
 
 // lookBeside brings Stats up to date, and returns the copies that can go.
@@ -71,9 +73,11 @@ func (s *Store) lookBeside() (useless []storedir.Copy) {
 		FS: b.fs, Path: s.path, ID: s.log.Meta().ID(), Reached: max(state.Log.Last(), max(state.Marks.Requested, 1)-1),
 		Snapshots: cmp.Or(private.SnapshotsDir(snapshots), filepath.Join(filepath.Dir(s.path), storedir.SnapshotsDir)),
 	}
-	// A directory that cannot be listed is one in which no tool can have worked for this user.
-	count, copies, _ := node.PlainSnapshots()
+	count, copies, err := node.PlainSnapshots()
+	_, inMemory := snapshots.(*raft.InmemSnapshotStore)
+	unseen := err != nil || !inMemory && node.MissesSnapshots(state.Marks.Requested)
 	if !b.noCopies {
+		// A directory that cannot be listed is one in which no tool can have worked for this user.
 		stores, err := node.PlainCopies()
 		b.noCopies, copies = err == nil && len(stores) == 0, append(stores, copies...)
 	}
@@ -81,7 +85,7 @@ func (s *Store) lookBeside() (useless []storedir.Copy) {
 		listed, _ := rafts.List()
 		count = len(listed)
 	}
-	before := cmp.Or(b.found.Swap(&plainFound{count, copies}), &plainFound{})
+	before := cmp.Or(b.found.Swap(&plainFound{count, copies, unseen}), &plainFound{})
 	for _, c := range copies {
 		switch {
 		case c.KeptBecause == "":

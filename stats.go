@@ -48,8 +48,9 @@ type Stats struct {
 	// SnapshotFailure is why the last snapshot that the store asked for failed.
 	SnapshotFailure string `json:"snapshot_failure,omitempty"`
 
-	// Encrypted is true if the store has a key, and nothing that it knows of is plain:
-	// PlainFiles is false, and PlainSnapshots and PlainCopies are zero.
+	// Encrypted is true if the store has a key, and nothing is plain: PlainFiles is false, and
+	// PlainSnapshots and PlainCopies are zero. Once the log has been compacted, the store must
+	// also see the snapshots: beside it, or as Retention.Snapshots.
 	Encrypted bool `json:"encrypted"`
 	// PlainEntries is the most live entries that are not encrypted. Membership
 	// entries never are, and do not count once the others have been encrypted.
@@ -156,7 +157,6 @@ func (s *Store) addEncryption(stats *Stats, state *logstate.State) {
 	stats.KeyFingerprint, stats.DataKeys, stats.Rekeying = ring.Fingerprint.String(), ring.DataKeys(), ring.Rekeying
 	stats.PlainFiles = ring.Mixed || stats.DataKeys == 0
 	s.addPlainBeside(stats)
-	stats.Encrypted = !stats.PlainFiles && stats.PlainSnapshots == 0 && stats.PlainCopies == 0
 	stats.PlainEntries, stats.OlderKeyEntries = ring.Left(state)
 }
 

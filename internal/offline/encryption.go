@@ -136,7 +136,7 @@ func (s *Source) Encryption() (Encryption, error) {
 		plain.Files = plain.Files || store.KeyRing == nil || ringOf(store.KeyRing).Mixed
 	}
 	node := s.directory()
-	plain.SnapshotsUnseen = s.Marks.Requested > 1 && !s.isDir(node.Snapshots)
+	plain.SnapshotsUnseen = node.MissesSnapshots(s.Marks.Requested)
 	count, aside, err := node.PlainSnapshots()
 	plain.Snapshots, plain.Copies = count, append(plain.Copies, aside...)
 	return encryptionOf(true, s.KeyRing, plain), err

@@ -121,6 +121,13 @@ func isPlainBackup(fsys vfs.FS, path string) bool {
 	return err == nil && length == [4]byte{}
 }
 
+// MissesSnapshots reports whether the node has snapshots somewhere else than where they are looked
+// for. requested is its log's mark, which raft moves only after a snapshot.
+func (n Node) MissesSnapshots(requested uint64) bool {
+	is, _ := look(n.FS, n.Snapshots)
+	return requested > 1 && is != directory
+}
+
 // PlainSnapshots counts the snapshots, finished or not, that may have plain state. It returns
 // apart those that a recovery has set aside.
 func (n Node) PlainSnapshots() (count int, aside []Copy, err error) {

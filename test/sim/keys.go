@@ -38,7 +38,7 @@ func (w *world) sealOverhead() int64 {
 
 // checkSealed confirms that if the store claims to have nothing plain, no file on disk has.
 func (w *world) checkSealed(disk *simdisk.Disk) error {
-	if stats := w.store.Stats(); (stats.DataKeys > 0) != (w.key != 0) || stats.Encrypted == stats.PlainFiles {
+	if stats := w.store.Stats(); (stats.DataKeys > 0) != (w.key != 0) || stats.Encrypted && stats.PlainFiles {
 		return fmt.Errorf("with key %d, the store reports %+v", w.key, stats)
 	} else if stats.PlainFiles {
 		return nil
