@@ -3,11 +3,13 @@ package retention
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // The steps that a Chore can take on the log. They need the pass lock, which Chore.Step has.
@@ -19,8 +21,11 @@ const (
 	stepFrames = 1024
 )
 
-var errStillInUse = errors.New("a file with old entries is still in use, " +
-	"by a backup or because the disk is full: purge again later")
+var (
+	errStillInUse = errors.New("a file with old entries is still in use, " +
+		"by a backup or because the disk is full: purge again later")
+	errReused = fmt.Errorf("%w: the log has had to reuse a file with old entries: make room, and purge again", vfs.ErrNoSpace)
+)
 
 // Change gives an entry another stored form, and reports whether it did. An error means
 // that the entry is damaged.
@@ -92,9 +97,10 @@ func (k *Keeper) EraseSome(e *Erasure) (done bool, err error) {
 		for _, table := range tx.State().Tables {
 			if !e.sources[table] && table.Ref().Residue && !table.Segment.File.IsReserve() {
 				e.sources[table], e.from, e.done = true, 0, false
+				err = errReused
 			}
 			if e.sources[table] {
-				err = errStillInUse
+				err = cmp.Or(err, errStillInUse)
 			}
 		}
 		return err

@@ -58,10 +58,14 @@ func (c *cluster) overcomeStall() bool {
 
 // stalledByBolt reports whether a sheltered node is the only one to lack some of the leader's log or
 // its members, and has had a snapshot installed or a request rejected at or below its own snapshot.
+// Or it leads, and has gone back to an older snapshot than the newest that it keeps and sends.
 func (c *cluster) stalledByBolt() bool {
 	leader := c.leader()
 	if leader == nil {
 		return false
+	}
+	if leader.spec.sheltered && leader.installs.Load() > 1 && leader.raft.AppliedIndex() < leader.newestSnapshot().index {
+		return true
 	}
 	lacking := slices.DeleteFunc(c.behind(leader), func(n *node) bool {
 		return !n.spec.sheltered && n.raft.LastIndex() == leader.raft.LastIndex() &&
