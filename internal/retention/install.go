@@ -164,7 +164,7 @@ func (k *Keeper) dropBelowLocked(tx journal.Tx, end uint64) error {
 	if s.Log.Empty() || s.Log.First() >= end {
 		return nil
 	}
-	if err := k.clearOfHolds(end); err != nil {
+	if err := k.clearOfHoldsFrom(s, end); err != nil {
 		return err
 	}
 	marks := format.Marks{Requested: max(s.Marks.Requested, end), Effective: end, Barrier: max(s.Marks.Barrier, end)}

@@ -117,11 +117,7 @@ func (k *Keeper) moveMarkLocked(tx journal.Tx, marks format.Marks, out outside) 
 		errs.Require(marks.Effective >= min(marks.Barrier, marks.Requested), "M2")
 	}
 
-	first, err := s.Next(marks.Effective)
-	if errors.Is(err, raft.ErrLogNotFound) {
-		first, err = marks.Effective, nil
-	}
-	if err := cmp.Or(err, k.clearOfHolds(first)); err != nil {
+	if err := k.clearOfHoldsFrom(s, marks.Effective); err != nil {
 		return decision, err
 	}
 	d := format.Deletion{From: 1, To: 0, Marks: marks} // an empty range
@@ -129,6 +125,15 @@ func (k *Keeper) moveMarkLocked(tx journal.Tx, marks format.Marks, out outside) 
 		d.From, d.To = 0, marks.Effective-1
 	}
 	return decision, tx.Delete(d)
+}
+
+// clearOfHoldsFrom is clearOfHolds for where s will start once the entries below end are gone.
+func (k *Keeper) clearOfHoldsFrom(s *logstate.State, end uint64) error {
+	first, err := s.Next(end)
+	if errors.Is(err, raft.ErrLogNotFound) {
+		first, err = end, nil
+	}
+	return cmp.Or(err, k.clearOfHolds(first))
 }
 
 func (k *Keeper) decideLocked(s *logstate.State, marks format.Marks, out outside) Decision {
