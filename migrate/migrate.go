@@ -100,6 +100,9 @@ func (j *job) run(src *offline.Source, to offline.Output, inPlace bool) (offline
 	if err := b.Measure(j.ctx, j.opts.DryRun); err != nil {
 		return b.Status, err
 	}
+	if err := b.JudgeNode(j.ctx, j.opts.DryRun); err != nil {
+		return b.Status, err
+	}
 	if inPlace {
 		b.Suffix = fmt.Sprint(storedir.StaleSuffix, b.LastIndex)
 	}

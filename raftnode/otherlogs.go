@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -37,7 +37,7 @@ func walsIn(fsys vfs.FS, dir string) (paths []string) {
 	for _, info := range infos {
 		name := strings.TrimSuffix(info.Name, storedir.CopySuffix)
 		path := filepath.Join(dir, name)
-		if info.Dir && !copySuffix.MatchString(name) && !slices.Contains(paths, path) &&
+		if info.Dir && !offline.CopySuffixes.MatchString(name) && !slices.Contains(paths, path) &&
 			storedir.IsOrWasWAL(fsys, filepath.Join(dir, info.Name)) {
 			paths = append(paths, path)
 		}
@@ -71,9 +71,6 @@ func checkAfterOpen(fsys vfs.FS, path string, store *lowtide.Store) error {
 	return refuseOtherLogs(fsys, path)
 }
 
-// copySuffix matches what a log's name gains in the copies that a migration, a repair or a recovery leaves.
-var copySuffix = regexp.MustCompile(`\.(stale-|lowtide-|damaged|before-).*`)
-
 func refuseOtherLogs(fsys vfs.FS, path string) error {
 	dir := filepath.Dir(path)
 	found, err := storedir.Survey(fsys, dir)
@@ -86,8 +83,8 @@ func refuseOtherLogs(fsys vfs.FS, path string) error {
 		if name == "." && f.Kind == storedir.Snapshots {
 			return fmt.Errorf("%s, and the node would start empty there: start it in the directory above", f)
 		}
-		what := describeLog(fsys, f)
-		if what != "" && copySuffix.ReplaceAllString(name, "") != filepath.Base(path) {
+		what := offline.DescribeLog(fsys, f)
+		if what != "" && offline.CopySuffixes.ReplaceAllString(name, "") != filepath.Base(path) {
 			logs = append(logs, what)
 		}
 	}
@@ -101,28 +98,4 @@ func refuseOtherLogs(fsys vfs.FS, path string) error {
 		"Copy any other log and stable store with migrate.FromStores. "+
 		"Move away what is not this node's",
 		path, strings.Join(logs, "; "))
-}
-
-// describeLog is empty for what is not raft's log or stable store. A program may keep its own
-// state beside raft's in any database, so one counts only if its contents or its name say raft.
-func describeLog(fsys vfs.FS, f storedir.Found) string {
-	namedRaft := strings.Contains(strings.ToLower(filepath.Base(f.Path)), "raft")
-	switch {
-	case f.Kind == storedir.Bolt:
-		return describeBolt(fsys, f)
-	case f.Kind == storedir.Store, f.Kind == storedir.RaftWAL, namedRaft:
-		return f.String()
-	}
-	return ""
-}
-
-func describeBolt(fsys vfs.FS, f storedir.Found) string {
-	contents, err := boltfile.Peek(fsys, f.Path)
-	switch {
-	case err != nil:
-		return fmt.Sprintf("%s that cannot be read (%v), and may be raft-boltdb's", f, err)
-	case contents.Term || contents.Entries:
-		return f.Path + " is a raft-boltdb file"
-	}
-	return ""
 }

@@ -102,9 +102,18 @@ error.`,
 				return err
 			}
 			mayWarn := a.reportBeside(stream)
-			r, err := a.runBackup(ctx, a.files(args[0], snapshots), file, stream, keys)
+			files := a.files(args[0], snapshots)
+			r, err := a.runBackup(ctx, files, file, stream, keys)
 			if err != nil {
 				return key.explain(err)
+			}
+			if mayWarn && files.IsWAL() {
+				a.warn("this backup of a raft-wal restores as a lowtide store, which raft-wal does not open: " +
+					"see \"Back to raft-wal\" in docs/migrating.md")
+			}
+			if mayWarn && files.IsBolt() {
+				a.warn("this backup of a raft-boltdb file restores as a lowtide store, which raft-boltdb does not open: " +
+					"run \"lowtide export\" on the restored store to get a bolt file")
 			}
 			for _, s := range r.RejectedSnapshots {
 				if mayWarn {
@@ -150,10 +159,6 @@ func (a *app) runBackup(ctx context.Context, files offline.Files, file string, s
 		err = errors.Join(err, endStream(stream))
 	} else {
 		err = files.WriteBackup(ctx, b, file)
-	}
-	if err == nil && files.IsWAL() {
-		a.warn("this backup of a raft-wal restores as a lowtide store, which raft-wal does not open: " +
-			"see \"Back to raft-wal\" in docs/migrating.md")
 	}
 	if errors.Is(err, errs.ErrCannotStart) {
 		err = fmt.Errorf("%w: run \"%s\"", err, a.verifyCommand(files.Path, files.Snapshots))

@@ -40,8 +40,10 @@ type migrateReport struct {
 
 func (a *app) migrate() *cobra.Command {
 	var leaveBuckets bool
+	var snapshots string
 	toStore := func(ctx context.Context, path string, opts migrate.Options) error {
 		opts.LeaveBuckets = leaveBuckets
+		ctx = offline.WithNode(ctx, a.files(path, snapshots))
 		if a.stable != "" {
 			return migrate.Merge(ctx, path, storePath(a.stable), opts)
 		}
@@ -54,6 +56,8 @@ func (a *app) migrate() *cobra.Command {
 		direction{run: toStore, target: "a lowtide store", back: "export"})
 	a.stableFlag(cmd)
 	cmd.Long += "\n\nWith --stable, PATH becomes one store with the log and all keys of that stable store."
+	cmd.Long += "\nIt refuses a node that could not start from the result and its snapshots."
+	cmd.Flags().Var(pathFlag(&snapshots), "snapshots", "the `DIR` with the node's snapshots (default: those beside PATH)")
 	cmd.Flags().BoolVar(&leaveBuckets, "leave-buckets", false,
 		"migrate a bolt file that also has the program's own buckets, which stay in the old file")
 	return cmd

@@ -22,6 +22,8 @@ func (f Files) Backup() (*Backup, error) {
 	open := func() (pinned, error) { return openPinned(f.FS, f.Path) }
 	if f.IsWAL() {
 		open = f.pinWAL
+	} else if f.IsBolt() {
+		open = f.pinBolt
 	} else if err := f.checkIsStore(); err != nil {
 		return nil, err
 	}

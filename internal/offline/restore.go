@@ -70,6 +70,9 @@ func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, tar
 		s.noteOccupied(err)
 		return nil, err
 	}
+	if err := s.checkNoOtherLog(); err != nil {
+		return nil, err
+	}
 	if err := s.begin(); err != nil {
 		return nil, err
 	}

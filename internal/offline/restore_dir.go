@@ -174,6 +174,23 @@ func (s *destination) checkVacant() error {
 	return nil
 }
 
+// checkNoOtherLog refuses a log or a stable store that the program would go on with. It needs the
+// backup's layout, to tell what an earlier attempt has built.
+func (s *destination) checkNoOtherLog() error {
+	found, err := storedir.Survey(s.fs, s.dir)
+	for _, f := range found {
+		if f.Path == s.stable || f.Path != s.dir && CopySuffixes.MatchString(filepath.Base(f.Path)) {
+			continue
+		}
+		what := DescribeLog(s.fs, f)
+		if what != "" {
+			return fmt.Errorf("%s %w under other names, since %s: restore into an empty directory",
+				s.dir, errComplete, what)
+		}
+	}
+	return err
+}
+
 // noted returns the IDs of the snapshots that a restore has begun to write.
 func (s *destination) noted() (ids []string, err error) {
 	entries, err := s.fs.List(s.marker)

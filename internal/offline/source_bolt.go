@@ -8,6 +8,8 @@ import (
 
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -29,6 +31,30 @@ func openBolt(path string) (*Source, error) {
 		return nil, err
 	}
 	return BoltSource(file), nil
+}
+
+// IsBolt reports whether the path is a bolt file.
+func (f Files) IsBolt() bool { return storedir.IsBolt(f.FS, f.Path) }
+
+// pinBolt opens a stopped node's bolt file for a backup. Only a walk finds the gaps in its log.
+func (f Files) pinBolt() (pinned, error) {
+	src, err := openBolt(f.Path)
+	if err != nil {
+		return pinned{}, err
+	}
+	return pinned{Source: src, own: func() (node logstate.Node, err error) {
+		var log termRuns
+		err = src.walk(WholeLog, func(entry Entry) error {
+			log.add(entry)
+			return nil
+		})
+		if err != nil {
+			return node, err
+		}
+		node = src.Node(log.ranges(), log.termAt)
+		node.Term, node.HasTerm, err = src.term()
+		return node, err
+	}}, nil
 }
 
 type boltReader struct{ file *boltfile.File }

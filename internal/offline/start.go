@@ -82,13 +82,7 @@ func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err err
 // ErrNoTerm unless damage explains why there is none.
 func (s *Source) node(snapshots *Snapshots) (_ logstate.Node, err error) {
 	node := s.logNode()
-	for _, listed := range snapshots.Listed {
-		node.Snapshots = append(node.Snapshots, listed.Last())
-	}
-	for _, rejected := range snapshots.Rejected {
-		name, _ := snapdir.ParseName(rejected.ID)
-		node.Snapshots = append(node.Snapshots, logstate.Snapshot{Index: name.Index, Term: name.Term})
-	}
+	node.Snapshots = snapshots.traces()
 	node.Term, node.HasTerm, err = s.StableStore().term()
 	if err != nil || s.VoteLost() {
 		return node, err
@@ -118,4 +112,16 @@ func (s *Source) presentTerm() uint64 {
 	defer files.Close()
 	term, _ := files.Get(format.TermKey)
 	return number(term)
+}
+
+// traces returns the last entry of every snapshot, sound or not.
+func (s *Snapshots) traces() (traces []logstate.Snapshot) {
+	for _, listed := range s.Listed {
+		traces = append(traces, listed.Last())
+	}
+	for _, rejected := range s.Rejected {
+		name, _ := snapdir.ParseName(rejected.ID)
+		traces = append(traces, logstate.Snapshot{Index: name.Index, Term: name.Term})
+	}
+	return traces
 }

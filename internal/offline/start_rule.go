@@ -16,13 +16,18 @@ type Footing struct {
 	Snapshots []logstate.Snapshot
 	// Term is that of a stable store which lies apart, and otherwise zero.
 	Term uint64
+
+	termOnly bool // the log or the snapshots may be elsewhere
 }
 
 // check judges a Build's copy as raftnode.Start will. term is the copy's own.
 func (f Footing) check(copied *Source, log termRuns, term uint64) error {
 	node := copied.Node(log.ranges(), log.termAt)
 	node.Snapshots, node.Term, node.HasTerm = f.Snapshots, cmp.Or(f.Term, term), true
-	refusal := cmp.Or(node.CheckTerm(), node.CheckStart(f.From), log.checkOrder(f.From))
+	refusal := node.CheckTerm()
+	if !f.termOnly {
+		refusal = cmp.Or(refusal, node.CheckStart(f.From), log.checkOrder(f.From))
+	}
 	if refusal != nil {
 		return fmt.Errorf("the result is not put in place, since %w", refusal)
 	}
