@@ -66,13 +66,16 @@ func (c *Checker) add(p []byte) {
 				return
 			}
 			c.startBlock()
+			if c.err != nil { // its length may be anything
+				return
+			}
 		}
 		n := min(len(p), int(c.left))
 		if c.opener.cipher != nil {
 			c.whole.block = append(c.whole.block, p[:n]...)
 		}
 		c.sum, c.left, p = format.Sum(c.sum, p[:n]), c.left-uint32(n), p[n:]
-		if c.left == 0 && c.err == nil {
+		if c.left == 0 {
 			c.endBlock()
 		}
 	}
