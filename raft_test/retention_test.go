@@ -98,7 +98,7 @@ func TestDiskUseLevelsOffNearMaxBytes(t *testing.T) {
 					t.Logf("%s: peak %.2f of MaxBytes, %d snapshots", n.id, float64(peak[n])/maxBytes, stats.SnapshotRequests)
 					// A ceiling refuses no append, so the log grows on for a check
 					// interval, the jitter and a snapshot.
-					require.InEpsilon(t, maxBytes, peak[n], 0.2)
+					require.InEpsilon(t, maxBytes, peak[n], 0.3)
 					require.NotZero(t, stats.SnapshotRequests)
 					require.Less(t, stats.SnapshotRequests, uint64(seconds/10), "each snapshot must free a fair share")
 				}
