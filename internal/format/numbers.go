@@ -8,6 +8,14 @@ import (
 // NumberSize is the length of the value that SetUint64 stores.
 const NumberSize = 8
 
+// Number decodes one of raft's two terms as it is stored. A value that is no number, or none, gives zero.
+func Number(value []byte) uint64 {
+	if len(value) != NumberSize {
+		return 0
+	}
+	return binary.BigEndian.Uint64(value)
+}
+
 // ByteOrder returns the order in which Get gives the bytes of what SetUint64 stored.
 func (f Flags) ByteOrder() binary.ByteOrder {
 	if f.Has(FlagLittleEndian) {

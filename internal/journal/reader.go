@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"encoding/binary"
 	"errors"
 	"slices"
 	"sync"
@@ -78,9 +77,7 @@ func (r *Reader) Node(state *logstate.State) (logstate.Node, error) {
 	if errors.Is(err, errs.ErrKeyNotFound) {
 		return node, nil
 	}
-	if len(term) == 8 {
-		node.Term, node.HasTerm = binary.BigEndian.Uint64(term), true
-	}
+	node.Term, node.HasTerm = format.Number(term), len(term) == format.NumberSize
 	return node, err
 }
 

@@ -1,7 +1,6 @@
 package meta
 
 import (
-	"encoding/binary"
 	"errors"
 
 	"github.com/lowtide/lowtide/internal/errs"
@@ -29,9 +28,6 @@ func (f *Files) outdatesCandidate(pairs map[string][]byte) bool {
 // termRises reports whether stored is the term of a vote, and next a later one. Before the
 // first vote it is missing or zero, and a copy may set the two keys in either order.
 func termRises(stored, next []byte) bool {
-	if len(stored) != 8 || len(next) != 8 {
-		return false
-	}
-	term := binary.BigEndian.Uint64(stored)
-	return term > 0 && binary.BigEndian.Uint64(next) > term
+	term := format.Number(stored)
+	return term > 0 && format.Number(next) > term
 }

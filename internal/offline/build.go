@@ -293,7 +293,7 @@ func (b *Build) copyKeys(w writer, written *digest, ending Ending) error {
 	if err != nil {
 		return err
 	}
-	if number(rafts[format.TermKey]) < ending.Term {
+	if format.Number(rafts[format.TermKey]) < ending.Term {
 		rafts[format.TermKey] = binary.BigEndian.AppendUint64(nil, ending.Term)
 	}
 	if ending.Candidate != "" {
@@ -319,7 +319,7 @@ func (b *Build) compare(ctx context.Context, fsys vfs.FS, path string, written *
 	err = copied.reader.EachKey(func(key string, value []byte) error {
 		read.addKey(key, value)
 		if key == format.TermKey {
-			term = number(value)
+			term = format.Number(value)
 		}
 		return nil
 	})

@@ -2,7 +2,6 @@ package offline
 
 import (
 	"context"
-	"encoding/binary"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
@@ -55,9 +54,9 @@ func (s *Source) readInfo() (info Info, err error) {
 	err = stable.reader.EachKey(func(key string, value []byte) error {
 		switch key {
 		case format.TermKey:
-			info.Term = number(value)
+			info.Term = format.Number(value)
 		case format.VoteTermKey:
-			info.VoteTerm = number(value)
+			info.VoteTerm = format.Number(value)
 		case format.VoteCandidateKey:
 			info.Candidate = string(value)
 		default:
@@ -83,12 +82,4 @@ func (s *Source) termAt(index uint64) (term uint64, err error) {
 		err = errs.ErrChanged // a running node has deleted an end of the log
 	}
 	return term, err
-}
-
-// number returns the number that SetUint64 stored as value, or zero.
-func number(value []byte) uint64 {
-	if len(value) != 8 {
-		return 0
-	}
-	return binary.BigEndian.Uint64(value)
 }

@@ -25,7 +25,7 @@ func (s *Source) Merge(stable *Source) (merged bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	term, ownTerm := number(keys[format.TermKey]), number(own[format.TermKey])
+	term, ownTerm := format.Number(keys[format.TermKey]), format.Number(own[format.TermKey])
 	merged = true
 	var clashes []string
 	for key, value := range keys {

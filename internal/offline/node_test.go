@@ -154,7 +154,7 @@ func start(disk *simdisk.Disk, opts snapdir.Options) (s started, err error) {
 			return s, fmt.Errorf("entry %d: %w", index, err)
 		}
 		if _, ok := confdb.Membership(&entry); ok {
-			s.founded = entry.Term > nodeTerm && entry.Term == number(must(store.Get([]byte(format.TermKey))))
+			s.founded = entry.Term > nodeTerm && entry.Term == format.Number(must(store.Get([]byte(format.TermKey))))
 		} else if s.applied = index; !bytes.Equal(entry.Data, dataOf(index)) {
 			return s, fmt.Errorf("entry %d is wrong", index)
 		}

@@ -122,11 +122,11 @@ func (f Files) isLogWithoutTerm(other storedir.Found) bool {
 func (s *Source) term() (term uint64, found bool, err error) {
 	if s.Survey != nil {
 		value, found := s.Survey.Keys[format.TermKey]
-		return max(number(value), s.presentTerm()), found && !s.Survey.VoteLost, nil
+		return max(format.Number(value), s.presentTerm()), found && !s.Survey.VoteLost, nil
 	}
 	err = s.reader.EachKey(func(key string, value []byte) error {
 		if key == format.TermKey {
-			term, found = number(value), true
+			term, found = format.Number(value), true
 		}
 		return nil
 	})

@@ -111,7 +111,7 @@ func (s *Source) presentTerm() uint64 {
 	}
 	defer files.Close()
 	term, _ := files.Get(format.TermKey)
-	return number(term)
+	return format.Number(term)
 }
 
 // traces returns the last entry of every snapshot, sound or not.

@@ -1,7 +1,6 @@
 package retention
 
 import (
-	"encoding/binary"
 	"fmt"
 	"time"
 
@@ -42,9 +41,6 @@ func (k *Keeper) isForged(entry *raft.Log) bool {
 
 // storedNumber returns zero for a key that holds none.
 func (k *Keeper) storedNumber(key string) uint64 {
-	value, err := k.journal.Meta().Get(key)
-	if err != nil || len(value) != 8 {
-		return 0
-	}
-	return binary.BigEndian.Uint64(value)
+	value, _ := k.journal.Meta().Get(key)
+	return format.Number(value)
 }
