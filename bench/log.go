@@ -31,9 +31,9 @@ func (s shape) bytes() int { return s.entries * s.size }
 
 func (s shape) String() string {
 	if s.size >= kib {
-		return fmt.Sprintf("%d × %d KiB", s.entries, s.size/kib)
+		return fmt.Sprintf("%s × %d KiB", count(s.entries), s.size/kib)
 	}
-	return fmt.Sprintf("%d × %d B", s.entries, s.size)
+	return fmt.Sprintf("%s × %d B", count(s.entries), s.size)
 }
 
 // noise is the source of every payload. It does not compress, and it is off the

@@ -6,8 +6,8 @@
 // It exits with 1 if lowtide misses a "must", and with 2 on an error.
 //
 // Each workload is a work_*.go file that calls register. measure.go says how
-// the contenders take turns, and what each is billed for. A workload also needs a
-// region in docs/performance.md, which page.go fills in.
+// the contenders take turns, and what each is billed for. page.go puts the main
+// rows in docs/performance.md.
 package main
 
 import (
@@ -175,6 +175,7 @@ func run(ctx context.Context, cfg config, out, progress io.Writer) (err error) {
 	host := describeMachine(root)
 	printHeader(out, host, cfg.scale)
 	var tables []*table
+	byRegion := map[string][]*table{}
 	for _, w := range cfg.workloads {
 		start := time.Now()
 		made, err := runWorkload(ctx, cfg, root, w)
@@ -187,8 +188,9 @@ func run(ctx context.Context, cfg config, out, progress io.Writer) (err error) {
 		for _, t := range made {
 			t.print(out)
 		}
-		if cfg.docs != "" {
-			if err := cfg.updatePage(w, host, made); err != nil {
+		if region := cfg.region(w); cfg.docs != "" && region != "" {
+			byRegion[region] = append(byRegion[region], made...)
+			if err := cfg.updatePage(region, host, byRegion[region]); err != nil {
 				return fmt.Errorf("-docs: %w", err)
 			}
 		}

@@ -21,14 +21,27 @@ const (
 	machineRegion = "machine"
 )
 
-// region names the part of the page for a workload. A flag that changes what the
-// workload measures is part of the name, so that each such run has its own place.
+// sharedRegions has the workloads whose rows make one table with those of others.
+// A name stands for all that begin with it and a hyphen, too.
+var sharedRegions = map[string][]string{
+	"appends":    {"append", "new", "truncate"},
+	"reads":      {"read", "cold", "scan"},
+	"other":      {"compact", "stable", "keys", "open", "start"},
+	"encryption": {"encrypted-append", "encrypted-read"},
+	"":           {growName, "encrypted-background", "group", "modes", "quiet", "shared-cleaner", "cleaning", "verify"},
+}
+
+// region names the part of the page for a workload, or is empty if the page leaves that
+// out. A slower flush is part of the name, so that each such run has its own place.
 func (cfg config) region(w workload) string {
 	name := w.name
-	if cfg.fullGrow && w.name == growName {
-		name += " -grow-8gib"
+	family, _, _ := strings.Cut(w.name, "-")
+	for region, members := range sharedRegions {
+		if slices.Contains(members, w.name) || slices.Contains(members, family) {
+			name = region
+		}
 	}
-	if cfg.flushDelay > 0 {
+	if name != "" && cfg.flushDelay > 0 {
 		name += " -flush-delay " + cfg.flushDelay.String()
 	}
 	return name
@@ -48,8 +61,8 @@ func replaceRegion(page, name, body string) (string, error) {
 	return before + start + "\n\n" + body + regionEnd + after, nil
 }
 
-// checkPage fails if the page has no place for a part of the run, which is better
-// known before the run than after it.
+// checkPage fails if the page has no place for a part of the run, or if the run would
+// fill only a part of a table. That is better known before the run than after it.
 func (cfg config) checkPage() error {
 	page, err := os.ReadFile(cfg.docs)
 	if err != nil {
@@ -57,7 +70,15 @@ func (cfg config) checkPage() error {
 	}
 	names := []string{machineRegion}
 	for _, w := range cfg.workloads {
-		names = append(names, cfg.region(w))
+		if region := cfg.region(w); region != "" {
+			names = append(names, region)
+		}
+	}
+	for _, w := range workloads {
+		runs := slices.ContainsFunc(cfg.workloads, func(chosen workload) bool { return chosen.name == w.name })
+		if !runs && slices.Contains(names, cfg.region(w)) {
+			return fmt.Errorf("the table %q needs the workload %s too", cfg.region(w), w.name)
+		}
 	}
 	for _, name := range names {
 		if _, err := replaceRegion(string(page), name, ""); err != nil {
@@ -67,13 +88,11 @@ func (cfg config) checkPage() error {
 	return nil
 }
 
-// updatePage puts a workload's tables on the page, and the machine that they came
-// from. A workload that measured nothing leaves the page as it is.
-func (cfg config) updatePage(w workload, host machine, tables []*table) error {
+// updatePage puts a region's tables on the page as one, and the machine that they came
+// from. If they have no row for it, the page stays as it is.
+func (cfg config) updatePage(region string, host machine, tables []*table) error {
 	var body strings.Builder
-	for _, t := range tables {
-		t.printCompact(&body)
-	}
+	joinForPage(tables).printCompact(&body)
 	if body.Len() == 0 {
 		return nil
 	}
@@ -84,7 +103,7 @@ func (cfg config) updatePage(w workload, host machine, tables []*table) error {
 	if err != nil {
 		return err
 	}
-	page, err := replaceRegion(string(old), cfg.region(w), body.String())
+	page, err := replaceRegion(string(old), region, body.String())
 	if err != nil {
 		return err
 	}
@@ -100,49 +119,64 @@ func (cfg config) updatePage(w workload, host machine, tables []*table) error {
 	return os.Rename(next, cfg.docs)
 }
 
-// A comparison is a column of speed-ups on the page.
-type comparison struct {
-	rival   string
-	speedUp func(figures) float64
+// joinForPage makes one table of the rows that the page shows.
+func joinForPage(tables []*table) *table {
+	joined := new(table)
+	for _, t := range tables {
+		joined.rivals = t.rivals
+		for _, column := range t.columns {
+			if !slices.Contains(joined.columns, column) && !slices.Contains(t.offPage, column) {
+				joined.columns = append(joined.columns, column)
+			}
+		}
+		for _, r := range t.rows {
+			if r.pageLabel != "" {
+				joined.rows = append(joined.rows, r)
+			}
+		}
+	}
+	return joined
 }
 
-// comparisons returns those of the table's comparisons for which one of the rows has a figure.
-func (t *table) comparisons(rows []*row) []comparison {
-	var all []comparison
+// A comparison is a column of speed-ups on the page.
+type comparison struct {
+	head    string
+	speedUp func(*row) float64
+}
+
+// comparisons returns those of the table's comparisons for which one of its rows has a figure.
+func (t *table) comparisons() []comparison {
+	var means, tails []comparison
+	add := func(rival string, speedUp func(figures) float64) {
+		means = append(means, comparison{"vs " + rival, func(r *row) float64 { return speedUp(r.figures) }})
+		tails = append(tails, comparison{"p99 vs " + rival, func(r *row) float64 { return speedUp(r.p99) }})
+	}
 	for _, rival := range t.rivals {
-		all = append(all, comparison{rival, func(f figures) float64 { return f.over(rival) }})
+		add(rival, func(f figures) float64 { return f.over(rival) })
 	}
-	if all == nil {
-		best := comparison{"the best peer", figures.overBestPeer}
-		peers := slices.DeleteFunc(t.filledColumns(rows), func(name string) bool { return !slices.Contains(peerNames, name) })
-		if len(peers) == 1 {
-			best.rival = peers[0]
-		}
-		all = append(all, best)
+	if t.rivals == nil {
+		add("the best peer", figures.overBestPeer)
 	}
-	return slices.DeleteFunc(all, func(c comparison) bool {
-		return !slices.ContainsFunc(rows, func(r *row) bool { return r.isTime && !math.IsNaN(c.speedUp(r.figures)) })
+	return slices.DeleteFunc(append(means, tails[0]), func(c comparison) bool {
+		return !slices.ContainsFunc(t.rows, func(r *row) bool { return r.isTime && !math.IsNaN(c.speedUp(r)) })
 	})
 }
 
-// printCompact prints a table for the page: no details, no targets, and few ratios,
-// in bold where a peer wins.
+// printCompact prints a table for the page: no targets, and few ratios, in bold where a peer wins.
 func (t *table) printCompact(w io.Writer) {
-	rows := slices.DeleteFunc(slices.Clone(t.rows), func(r *row) bool { return r.isDetail })
-	columns := t.filledColumns(rows)
+	columns := t.filledColumns(t.rows)
 	if len(columns) == 0 {
 		return
 	}
-	head, comparisons := slices.Clone(columns), t.comparisons(rows)
+	head, comparisons := slices.Clone(columns), t.comparisons()
 	for _, c := range comparisons {
-		head = append(head, "vs "+c.rival)
+		head = append(head, c.head)
 	}
-	fmt.Fprintf(w, "**%s.** %s\n\n", t.title, t.note)
 	printHead(w, head)
-	for _, r := range rows {
-		cells := r.cells(columns)
+	for _, r := range t.rows {
+		cells := r.cells(r.pageLabel, columns)
 		for _, c := range comparisons {
-			ratio := c.speedUp(r.figures)
+			ratio := c.speedUp(r)
 			switch {
 			case !r.isTime:
 				cells = append(cells, "")

@@ -12,26 +12,29 @@ import (
 )
 
 func TestThePageHasARegionForEveryRun(t *testing.T) {
-	for _, args := range [][]string{{}, {"-run", "cluster", "-flush-delay", "2ms"}, {"-run", "grow", "-grow-8gib"}} {
+	for _, args := range [][]string{{}, {"-run", "cluster", "-flush-delay", "2ms"}} {
 		cfg := tinyConfig(t, append(args, "-docs", "../docs/performance.md")...)
 		assert.NoError(t, cfg.checkPage())
 	}
 }
 
 func TestARunReplacesOnlyItsOwnRegions(t *testing.T) {
-	const others = "\nProse.\n<!-- bench: grow -->\nkept\n<!-- end -->\n"
+	const others = "\nProse.\n<!-- bench: w -->\nkept\n<!-- end -->\n"
 	path := filepath.Join(t.TempDir(), "page.md")
 	require.NoError(t, os.WriteFile(path, []byte("<!-- bench: machine -->\nstale\n<!-- end -->"+others+
-		"<!-- bench: grow -grow-8gib -->\nstale\n<!-- end -->\nThe end.\n"), 0o600))
-	cfg := tinyConfig(t, "-docs", path, "-grow-8gib")
+		"<!-- bench: encryption -->\nstale\n<!-- end -->\nThe end.\n"), 0o600))
+	cfg := tinyConfig(t, "-docs", path)
 	cfg.scale = fullScale
-	cfg.workloads = []workload{{name: growName, run: func(e *env) error {
+	cfg.workloads = []workload{{name: "encrypted-append", run: func(e *env) error {
 		tb := e.table("Title", "Note.")
-		tb.addTimes("Won", figures{lowtideName: 2, walName: 6, pebbleName: 8})
-		tb.addTimes("Lost", figures{lowtideName: 2, walName: 6, pebbleName: 1})
-		tb.add("Count", figures{lowtideName: 2, walName: 1})
-		tb.add("Detail", figures{boltName: 1}).detail()
+		tb.addTimes("", figures{lowtideName: 2, walName: 6, pebbleName: 8}).onPage("Won").p99 = figures{lowtideName: 1, walName: 5}
+		tb.add("Detail", figures{boltName: 1})
 		tb.atLeast(goal, "a target", 1, 2)
+		return nil
+	}}, {name: "encrypted-read", run: func(e *env) error {
+		tb := e.table("Title", "Note.")
+		tb.addTimes("", figures{lowtideName: 2, walName: 6, pebbleName: 1}).onPage("Lost")
+		tb.add("", figures{lowtideName: 2, walName: 1}).onPage("Count")
 		return nil
 	}}}
 	for range 2 {
@@ -41,20 +44,23 @@ func TestARunReplacesOnlyItsOwnRegions(t *testing.T) {
 		host, rest, _ := strings.Cut(string(page), regionEnd)
 		assert.Contains(t, host, "cores of")
 		assert.NotContains(t, host, "stale")
-		assert.Equal(t, others+`<!-- bench: grow -grow-8gib -->
+		assert.Equal(t, others+`<!-- bench: encryption -->
 
-**Title.** Note.
-
-|  | lowtide | raft-wal | Pebble | vs the best peer |
-|---|--:|--:|--:|--:|
-| Won | 2 | 6 | 8 | 3× |
-| Lost | 2 | 6 | 1 | **0.500×** |
-| Count | 2 | 1 |  |  |
+|  | lowtide | raft-wal | Pebble | vs the best peer | p99 vs the best peer |
+|---|--:|--:|--:|--:|--:|
+| Won | 2 | 6 | 8 | 3× | 5× |
+| Lost | 2 | 6 | 1 | **0.500×** |  |
+| Count | 2 | 1 |  |  |  |
 
 <!-- end -->
 The end.
 `, rest)
 	}
+}
+
+func TestARunThatWouldFillPartOfATableIsRefused(t *testing.T) {
+	cfg := tinyConfig(t, "-run", "^append", "-docs", "../docs/performance.md")
+	assert.ErrorContains(t, cfg.checkPage(), "needs the workload new-1x128 too")
 }
 
 func TestABadPageStopsTheRunBeforeItStarts(t *testing.T) {

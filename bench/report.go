@@ -55,16 +55,19 @@ type table struct {
 	columns     []string // those with no figure are left out
 	aside       string   // a column that is no contender, so has no speed-up
 	rivals      []string // the page compares with each of these, if any, and not with the best peer
+	offPage     []string // columns that the page leaves out
 	rows        []*row
 	targets     []target
 }
 
 type row struct {
-	label    string
-	figures  figures
-	isTime   bool // speed-ups make sense
-	isRate   bool // the times, in microseconds, are shown as so many a second
-	isDetail bool // the page leaves it out
+	label   string
+	figures figures
+	isTime  bool // speed-ups make sense
+	isRate  bool // the times, in microseconds, are shown as so many a second
+	// The page shows a row under this label, if it has one, and compares these p99s too.
+	pageLabel string
+	p99       figures
 	// The chart shows a row under one of these names, if it has one.
 	bars, speedUp string
 }
@@ -100,12 +103,15 @@ func (t *table) addRates(label string, f figures) *row {
 	return r
 }
 
-// detail keeps a row to the command's own output.
-func (r *row) detail() { r.isDetail = true }
+// onPage puts a row on the page. The rest are only in the command's own output.
+func (r *row) onPage(format string, args ...any) *row {
+	r.pageLabel = fmt.Sprintf(format, args...)
+	return r
+}
 
-// cells is the row's label, and its figures in the given columns.
-func (r *row) cells(columns []string) []string {
-	cells := []string{r.label}
+// cells is a label, and the row's figures in the given columns.
+func (r *row) cells(label string, columns []string) []string {
+	cells := []string{label}
 	for _, c := range columns {
 		v := r.figures.get(c)
 		if r.isRate {
@@ -139,7 +145,7 @@ func (t *table) print(w io.Writer) {
 	}
 	printHead(w, head)
 	for _, r := range t.rows {
-		cells := r.cells(columns)
+		cells := r.cells(r.label, columns)
 		for _, c := range rivals {
 			ratio := ""
 			if r.isTime {

@@ -68,12 +68,13 @@ func appendBatches(e *env, sh shape, overWAL float64) error {
 	}
 	t := e.table("Steady state, "+sh.String(), fmt.Sprintf(
 		"Every %s entries, the log is compacted to %s.", count(e.threshold()), count(e.trailing())))
-	t.addTimes("Mean, µs", mean).bars = sh.String()
+	means := t.addTimes("Mean, µs", mean).onPage("%s", sh)
+	means.bars, means.p99 = sh.String(), p99
 	t.add("Mean, in times the bare disk", mean.scaled(1/mean.get(bareName)))
-	t.addTimes("Median, µs", ss.figures((*sample).median)).detail()
+	t.addTimes("Median, µs", ss.figures((*sample).median))
 	t.addTimes("p99, µs", p99)
-	t.add("Commits measured", ss.figures(func(s *sample) float64 { return float64(s.calls) })).detail()
-	t.add("Commits that roll, %", rolling).detail()
+	t.add("Commits measured", ss.figures(func(s *sample) float64 { return float64(s.calls) }))
+	t.add("Commits that roll, %", rolling)
 	t.add("Allocations per call", ss.figures((*sample).allocs))
 	t.add("Bytes to the disk per byte stored", ss.figures(func(s *sample) float64 {
 		return s.written / float64(s.calls) / float64(sh.bytes())

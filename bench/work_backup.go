@@ -112,7 +112,7 @@ func (e *env) backUpNode(t *table, node backedUp) error {
 		return err
 	}
 	median := ss.figures((*sample).median).scaled(1e-3)
-	t.add(fmt.Sprintf("%s, %s, %s MiB in all, median, ms", node.name, node.log, count(int(size/mib))), median)
+	t.add(fmt.Sprintf("%s, %s, %s MiB in all, median, ms", node.name, node.log, count(int(size/mib))), median).onPage("%s", node.name)
 	for _, name := range []string{backUpName, restoreName} {
 		t.atLeast(must, fmt.Sprintf("%s, %s vs %s", node.name, name, copyFileName), median.get(copyFileName)/median.get(name), 0.7)
 	}

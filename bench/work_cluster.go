@@ -18,10 +18,12 @@ type load struct {
 	name, label string // for -loads, and for the reader
 	rounds      int
 	turn        func(*env, *cluster, *sample) error
-	report      func(clusterTables, string, samples)
-	withBolt    bool // raft-boltdb, which takes the longest, runs too
-	isCold      bool // no turn comes first to warm up
+	report      func(clusterTables, string, samples) *row // returns the main row
+	withBolt    bool                                      // raft-boltdb, which takes the longest, runs too
+	isCold      bool                                      // no turn comes first to warm up
 }
+
+var loadsOnPage = []string{"burst-1", "burst-8", "burst-64", "burst-512", "large-48", "far-1", "far-512", "feed", "join"}
 
 // A loadGroup is the loads that share their clusters.
 type loadGroup struct {
@@ -35,13 +37,13 @@ func (s scale) loadGroups() []loadGroup {
 	const far = "20 ms apart, "
 	return []loadGroup{
 		{setup{nodes: 3, history: history}, []load{
-			burstLoad("burst", "Bursts, ", 1, 30).besideBolt(),
-			burstLoad("burst", "Bursts, ", 8, 30).besideBolt(),
-			burstLoad("burst", "Bursts, ", 64, 30).besideBolt(),
-			burstLoad("burst", "Bursts, ", 512, 4).besideBolt(),
+			burstLoad("burst", "", 1, 30).besideBolt(),
+			burstLoad("burst", "", 8, 30).besideBolt(),
+			burstLoad("burst", "", 64, 30).besideBolt(),
+			burstLoad("burst", "", 512, 4).besideBolt(),
 			steadyLoad(1), steadyLoad(8), steadyLoad(64), steadyLoad(512),
 			openLoad("open", "Open loop, ", 1000), openLoad("open", "Open loop, ", 10_000),
-			{name: "feed", label: "From a lone write's answer to a follower", rounds: 12, turn: followLoneWrite, report: clusterTables.addFeed},
+			{name: "feed", label: "A lone write reaches a follower, ms", rounds: 12, turn: followLoneWrite, report: clusterTables.addFeed},
 			{name: "large-48", label: "48 clients × 10 of 16 KiB", rounds: 6, turn: writing(inBursts(48, 10), 16*kib), report: clusterTables.addRate},
 		}},
 		{setup{nodes: 3, history: history, roundTrip: 20 * time.Millisecond}, []load{
@@ -59,7 +61,7 @@ func (s scale) loadGroups() []loadGroup {
 			burstLoad("defaults", "No BatchApplyCh, ", 512, 4).over(4),
 		}},
 		{setup{nodes: 3, history: shape{s.joinEntries(), smallEntry}}, []load{{
-			name: "join", label: "A new member takes " + count(s.joinEntries()) + " entries",
+			name: "join", label: "A new member takes " + count(s.joinEntries()) + " entries, ms",
 			rounds: 3, turn: joinCluster, report: clusterTables.addJoin, isCold: true,
 		}}},
 	}
@@ -155,7 +157,10 @@ func (e *env) measureGroup(group loadGroup, tables clusterTables) (err error) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", l.name, err)
 		}
-		l.report(tables, l.label, ss)
+		r := l.report(tables, l.label, ss)
+		if slices.Contains(loadsOnPage, l.name) {
+			r.onPage("%s", l.label)
+		}
 	}
 	return nil
 }
@@ -251,7 +256,8 @@ func (e *env) newClusterTables() clusterTables {
 		delays: e.table("A cluster's delays, on "+disk, "Milliseconds.", columns...),
 	}
 	t.rates.rivals = []string{walName, tunedName}
-	t.delays.rivals = t.rates.rivals
+	t.rates.offPage = []string{boltName}
+	t.delays.rivals, t.delays.offPage = t.rates.rivals, t.rates.offPage
 	return t
 }
 
@@ -259,24 +265,30 @@ func (t clusterTables) addDelay(label string, ss samples, statistic func(*sample
 	return t.delays.addTimes(label, ss.figures(statistic).scaled(1e-3))
 }
 
-func (t clusterTables) addRate(label string, ss samples) {
-	t.rates.addRates(label, ss.figures((*sample).pace))
-	t.addDelay(label+": p99", ss, (*sample).p99).detail()
+func (t clusterTables) addRate(label string, ss samples) *row {
+	rate := t.rates.addRates(label, ss.figures((*sample).pace))
+	rate.p99 = t.addDelay(label+": p99", ss, (*sample).p99).figures
+	return rate
 }
 
-func (t clusterTables) addSteady(label string, ss samples) {
-	t.rates.addRates(label, ss.figures((*sample).pace)).speedUp = "Three raft nodes. " + label
+func (t clusterTables) addSteady(label string, ss samples) *row {
+	rate := t.addRate(label, ss)
+	rate.speedUp = "Three raft nodes. " + label
+	return rate
+}
+
+func (t clusterTables) addOpen(label string, ss samples) *row {
+	median := t.addDelay(label+": p50", ss, (*sample).median)
 	t.addDelay(label+": p99", ss, (*sample).p99)
+	return median
 }
 
-func (t clusterTables) addOpen(label string, ss samples) {
-	t.addDelay(label+": p50", ss, (*sample).median)
-	t.addDelay(label+": p99", ss, (*sample).p99)
+func (t clusterTables) addFeed(label string, ss samples) *row {
+	median := t.addDelay(label+": p50", ss, (*sample).median)
+	t.addDelay(label+": worst", ss, func(s *sample) float64 { return s.quantile(1) })
+	return median
 }
 
-func (t clusterTables) addFeed(label string, ss samples) {
-	t.addDelay(label+": p50", ss, (*sample).median)
-	t.addDelay(label+": worst", ss, func(s *sample) float64 { return s.quantile(1) }).detail()
+func (t clusterTables) addJoin(label string, ss samples) *row {
+	return t.addDelay(label, ss, (*sample).median)
 }
-
-func (t clusterTables) addJoin(label string, ss samples) { t.addDelay(label, ss, (*sample).median) }

@@ -43,9 +43,9 @@ func readCold(e *env) error {
 	t := e.table("GetLog with a cold cache", fmt.Sprintf("%s entries of 256 B, just opened, "+
 		"with the store's files dropped from the page cache. A cache in the disk or its host stays warm.", count(n)))
 	random := ss.under("random").figures((*sample).mean)
-	t.addTimes(fmt.Sprintf("Mean of the first %d at random, µs", readBurst), random).speedUp =
+	t.addTimes(fmt.Sprintf("Mean of the first %d at random, µs", readBurst), random).onPage("Random, cold").speedUp =
 		fmt.Sprintf("GetLog, cold cache: the first %d at random", readBurst)
-	t.addTimes(fmt.Sprintf("Mean of %s in order, µs", count(run)), ss.under("scan").figures((*sample).mean)).speedUp =
+	t.addTimes(fmt.Sprintf("Mean of %s in order, µs", count(run)), ss.under("scan").figures((*sample).mean)).onPage("In order, cold").speedUp =
 		fmt.Sprintf("GetLog, cold cache: %s in order", count(run))
 	t.beatPeers("the first reads at random", random, 1, 1.5)
 	return nil

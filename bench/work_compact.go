@@ -40,8 +40,10 @@ func compact(e *env) error {
 	call := ss.figures((*sample).median)
 	t := e.table("Compact", fmt.Sprintf("One DeleteRange takes a log of 256 B entries from %s to %s. "+
 		"The bare disk is one small flush after the same pause.", count(n), count(e.trailing())))
-	t.addTimes("The call, median, µs", call).speedUp = fmt.Sprintf("Compact %s entries to %s: the call", count(n), count(e.trailing()))
-	t.addTimes("With the work that it leaves behind, mean, µs", ss.figures((*sample).mean)).speedUp = "The same, with the work that it leaves behind"
+	t.addTimes("The call, median, µs", call).onPage("Compact: the call").speedUp = fmt.Sprintf("Compact %s entries to %s: the call", count(n), count(e.trailing()))
+	t.offPage = []string{bareName}
+	all := t.addTimes("With the work that it leaves behind, mean, µs", ss.figures((*sample).mean))
+	all.onPage("Compact, with later work").speedUp = "The same, with the work that it leaves behind"
 	t.add("Flushes in the call, at most", flushes)
 	t.atLeast(must, "the call vs the better peer", call.overPeers(), 20)
 	t.atMost(goal, "flushes in the call", flushes.get(lowtideName), 1, "")

@@ -49,7 +49,10 @@ func appendEncrypted(e *env) error {
 				return err
 			}
 			mean := ss.figures((*sample).mean)
-			t.addTimes(sh.String(), mean)
+			r := t.addTimes(sh.String(), mean)
+			if sh.size >= kib {
+				r.onPage("Append %s", sh.shape)
+			}
 			t.atLeast(must, fmt.Sprintf("%s vs raft-wal's plain append", sh.shape), mean.over(walName), parity)
 			t.atMost(goal, fmt.Sprintf("%s, in plain appends", sh.shape), 1/mean.over(plainName), 1.15, "×")
 			return nil
@@ -92,7 +95,8 @@ func readEncrypted(e *env) error {
 	t := e.table("Encrypted GetLog", fmt.Sprintf("Random reads of %s entries of 256 B, in the page cache. Only the first column encrypts.", count(n)),
 		lowtideName, plainName, boltName, walName, pebbleName)
 	mean, allocs := ss.figures((*sample).mean), ss.figures((*sample).allocs)
-	t.addTimes("Mean, µs", mean)
+	t.rivals, t.offPage = []string{walName}, []string{boltName, pebbleName}
+	t.addTimes("Mean, µs", mean).onPage("Random `GetLog`")
 	t.add("Allocations per call", allocs)
 	t.atLeast(must, "vs the better peer", mean.overPeers(), 3)
 	t.atMost(goal, "allocations per call", allocs.get(lowtideName), 1.01, "")

@@ -74,14 +74,23 @@ func (e *env) keysShape(t *table, sh shape) error {
 	if err != nil {
 		return err
 	}
-	mean := sets.figures((*sample).mean)
-	t.addTimes(fmt.Sprintf("%s: Set, mean, µs", sh), mean)
-	if get := t.addTimes(fmt.Sprintf("%s: Get, mean, µs", sh), gets.figures((*sample).mean)); sh.entries == e.size(10_000) {
-		get.speedUp = fmt.Sprintf("Get among %s stable keys of %d B", count(sh.entries), sh.size)
+	set, get := sets.figures((*sample).mean), gets.figures((*sample).mean)
+	setRow, getRow := t.addTimes(fmt.Sprintf("%s: Set, mean, µs", sh), set), t.addTimes(fmt.Sprintf("%s: Get, mean, µs", sh), get)
+	if sh.entries == e.size(10_000) {
+		getRow.speedUp = fmt.Sprintf("Get among %s stable keys of %d B", count(sh.entries), sh.size)
+	}
+	if sh.entries == e.size(10_000) || sh.size > kib {
+		setRow.onPage("`Set`, %s", sh)
+		getRow.onPage("`Get`, %s", sh)
 	}
 	t.add(fmt.Sprintf("%s: migration, ms", sh), figures{lowtideName: migration.Seconds() * 1e3})
 	t.add(fmt.Sprintf("%s: heap once open, KiB", sh), figures{lowtideName: heap / kib})
-	t.atMost(goal, fmt.Sprintf("%s: Set, as a multiple of raft-boltdb's", sh), 1/mean.over(boltName), 2, "×")
+	setLevel := goal
+	if sh.size > kib {
+		setLevel = must
+	}
+	t.atLeast(setLevel, fmt.Sprintf("%s: Set vs raft-boltdb", sh), set.over(boltName), 1)
+	t.atLeast(must, fmt.Sprintf("%s: Get vs raft-boltdb", sh), get.over(boltName), 1)
 	return nil
 }
 

@@ -21,6 +21,7 @@ const (
 func migrateBolt(e *env) error {
 	t := e.table("Migrating a bolt file", "migrate.FromBolt, its comparison and flushes included, against GetLog of every entry "+
 		"in the same file, a plain read of the file, and a plain copy with a flush.", lowtideName, readBoltName, readFileName, copyFileName)
+	t.offPage = []string{readFileName}
 	for _, sh := range []shape{{e.size(logEntries / 2), smallEntry}, {e.size(logEntries / 64), 16 * kib}} {
 		if err := e.scoped(func() error { return e.migrateShape(t, sh) }); err != nil {
 			return err
@@ -75,7 +76,10 @@ func (e *env) migrateShape(t *table, sh shape) error {
 			return err
 		}
 		median, label := ss.figures((*sample).median).scaled(1e-3), fmt.Sprintf("%s, %s cache", sh, cache)
-		t.addTimes(label+", median, ms", median)
+		r := t.addTimes(label+", median, ms", median)
+		if cache == "warm" {
+			r.onPage("%s", sh)
+		}
 		t.atMost(goal, label+", as a multiple of reading with raft-boltdb", 1/median.over(readBoltName), 1, "×")
 	}
 	return nil

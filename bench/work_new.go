@@ -13,8 +13,8 @@ const growingName = "bare disk, new file"
 type firstAppends struct {
 	shape
 	appends   int
-	stores    int  // how many fresh stores each contender gets
-	judgeTail bool // the p99 has targets
+	stores    int // how many fresh stores each contender gets
+	isCharted bool
 }
 
 func init() {
@@ -64,20 +64,25 @@ func (w firstAppends) run(e *env) error {
 	mean, p99 := across(0.5, (*sample).mean), across(0.5, (*sample).p99)
 	t := e.table("A new store, "+w.String(), fmt.Sprintf("The first %s appends. A figure is the median of %d fresh stores.", count(w.appends), w.stores),
 		lowtideName, boltName, walName, pebbleName, bareName, growingName)
-	means := t.addTimes("Mean, µs", mean)
+	t.offPage = []string{growingName}
+	means := t.addTimes("Mean, µs", mean).onPage("New store, %s", w.shape)
+	means.p99 = p99
 	t.add("Mean, in times the bare disk", mean.scaled(1/mean.get(bareName)))
-	t.addTimes("Median, µs", across(0.5, (*sample).median)).detail()
+	t.addTimes("Median, µs", across(0.5, (*sample).median))
 	tail := t.addTimes("p99, µs", p99)
-	t.addTimes("p99 of the worst store, µs", across(1, (*sample).p99)).detail()
-	t.addTimes("Slowest append, µs", across(0.5, func(s *sample) float64 { return s.quantile(1) })).detail()
+	t.addTimes("p99 of the worst store, µs", across(1, (*sample).p99))
+	t.addTimes("Slowest append, µs", across(0.5, func(s *sample) float64 { return s.quantile(1) }))
 	t.add("Bytes to the disk per byte stored", across(0.5, func(s *sample) float64 {
 		return s.written / float64(s.calls) / float64(w.bytes())
-	})).detail()
+	}))
 	t.nearBareDisk(mean)
-	if w.judgeTail {
+	t.beatPeers("p99", p99, 1.2, 2)
+	if w.shape == (shape{64, kib}) {
+		t.beatPeers("mean", mean, 1.6, 2.4)
+	}
+	if w.isCharted {
 		means.speedUp = fmt.Sprintf("New store: mean of the first %s appends of %s", count(w.appends), w.shape)
 		tail.speedUp = fmt.Sprintf("New store: p99 of the first %s appends of %s", count(w.appends), w.shape)
-		t.atLeast(must, "p99 vs the better peer", p99.overPeers(), 1)
 		t.atMost(goal, "p99, in times the bare disk", 1/p99.over(bareName), 1.5, "×")
 	}
 	return nil

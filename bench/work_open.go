@@ -46,8 +46,12 @@ func openClosed(e *env) error {
 			return err
 		}
 		median, size := ss.figures((*sample).median), count(n)+" entries"
-		t.addTimes(size+", median, µs", median).speedUp = "Open after a clean close, " + size
-		t.beatPeers(size, median, 0.5, 1)
+		r := t.addTimes(size+", median, µs", median)
+		r.speedUp = "Open after a clean close, " + size
+		if n > e.size(logEntries) {
+			r.onPage("`Open`, %s", size)
+		}
+		t.beatPeers(size, median, 0.8, 1)
 	}
 	return nil
 }

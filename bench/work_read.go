@@ -71,7 +71,11 @@ func readRandom(e *env) error {
 	means := map[string]figures{}
 	for _, mode := range []string{one, two, beside} {
 		means[mode] = ss.under(mode).figures((*sample).mean)
-		t.addTimes("Mean, "+mode+", µs", means[mode]).speedUp = fmt.Sprintf("Random GetLog in %s entries, %s", count(n), mode)
+		r := t.addTimes("Mean, "+mode+", µs", means[mode])
+		r.speedUp = fmt.Sprintf("Random GetLog in %s entries, %s", count(n), mode)
+		if mode != two {
+			r.onPage("Random, %s", mode)
+		}
 	}
 	allocs := ss.under(one).figures((*sample).allocs)
 	t.add("Allocations per call", allocs)

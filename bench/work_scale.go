@@ -36,8 +36,8 @@ func largeLog(e *env) error {
 		t.atMost(must, "heap with "+c, max(written[c], opened[c]), 32, " MiB")
 	}
 	t.add("Segments", segments)
-	t.add("Disk, MiB", disk)
-	t.add("Heap after writing, MiB", written)
+	t.add("Disk, MiB", disk).onPage("Disk, MiB")
+	t.add("Heap after writing, MiB", written).onPage("Heap, MiB")
 	t.add("Heap after Open and random reads, MiB", opened)
 	t.add("Open after a clean close, median, µs", open)
 	return nil

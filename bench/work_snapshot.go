@@ -164,7 +164,10 @@ func (e *env) snapshotsOf(t *table, kind string, state []byte, compresses bool) 
 			return err
 		}
 		median, label := ss.figures((*sample).median).scaled(1e-3), kind+", "+p.name
-		t.add(label+", median, ms", median)
+		r := t.add(label+", median, ms", median)
+		if compresses {
+			r.onPage("%s, ms", p.name)
+		}
 		t.atLeast(must, label+", no option vs "+raftFilesName, median.over(raftFilesName), parity)
 		if compresses {
 			t.atLeast(goal, label+", compressed vs "+raftFilesName, median.get(raftFilesName)/median.get(compressedName), 1)
@@ -179,8 +182,9 @@ func (e *env) snapshotsOf(t *table, kind string, state []byte, compresses bool) 
 		}
 		space[store.name] = float64(used) / mib
 	}
-	t.add(kind+", on the disk, MiB", space)
+	used := t.add(kind+", on the disk, MiB", space)
 	if compresses {
+		used.onPage("size, MiB")
 		t.atMost(must, kind+", compressed, as a share of the space in "+raftFilesName, 100*space[compressedName]/space[raftFilesName], 33.3, "%")
 	}
 	return nil

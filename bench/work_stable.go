@@ -21,9 +21,9 @@ func setTerm(e *env) error {
 	}
 	mean := ss.figures((*sample).mean)
 	t := e.table("SetUint64", "Each call stores a new CurrentTerm.")
-	t.addTimes("Mean, µs", mean).speedUp = "SetUint64, as for a new term"
+	t.addTimes("Mean, µs", mean).onPage("`SetUint64`").speedUp = "SetUint64, as for a new term"
 	t.addTimes("p99, µs", ss.figures((*sample).p99))
-	t.add("Allocations per call", ss.figures((*sample).allocs)).detail()
+	t.add("Allocations per call", ss.figures((*sample).allocs))
 	t.beatPeers("mean", mean, parity, 1.4)
 	return nil
 }

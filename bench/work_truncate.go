@@ -38,9 +38,9 @@ func truncateThenAppend(e *env) error {
 	}
 	mean := ss.figures((*sample).mean)
 	t := e.table("Truncate 8 entries, then append 16", "What a follower does with a conflicting suffix. Entries have 256 B.")
-	t.addTimes("Mean, µs", mean).speedUp = t.title
-	t.addTimes("Median, µs", ss.figures((*sample).median)).detail()
-	t.add("Allocations per pair of calls", ss.figures((*sample).allocs)).detail()
+	t.addTimes("Mean, µs", mean).onPage("Truncate %d, append %d", cut, added).speedUp = t.title
+	t.addTimes("Median, µs", ss.figures((*sample).median))
+	t.add("Allocations per pair of calls", ss.figures((*sample).allocs))
 	t.beatPeers("mean", mean, 2, 4)
 	return nil
 }
