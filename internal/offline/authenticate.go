@@ -43,7 +43,7 @@ func (a *Authentication) note(what string, err error) error {
 
 // addStore opens every entry and value of src.
 func (a *Authentication) addStore(ctx context.Context, src *Source, keys seal.Wrapper) error {
-	opener, err := src.opener(ctx, keys)
+	opener, err := src.opener(keys)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (a *Authentication) addStore(ctx context.Context, src *Source, keys seal.Wr
 	if err != nil {
 		return err
 	}
-	return src.reader.EachKey(func(key string, value []byte) error {
+	return src.eachKey(func(key string, value []byte) error {
 		if _, err := opener.OpenValue(key, bytes.Clone(value)); err != nil {
 			return a.note(fmt.Sprintf("stable key %q", key), err)
 		}
@@ -113,12 +113,12 @@ func AuthenticateBackup(ctx context.Context, in io.Reader, keys seal.Wrapper) (M
 	var a *Authentication
 	m, err := readBackup(ctx, in, func(r *archiveReader, m Manifest) error {
 		a = new(Authentication)
-		stores := []*Source{{KeyRing: m.KeyRing, reader: nextStore{backupStream{r}, true}}}
+		stores := []*Source{backupSource(r)}
 		if m.Layout.Stable != "" {
-			stores = append(stores, &Source{KeyRing: m.StableRing, reader: nextStore{backupStream{r}, false}})
+			stores = append(stores, stableSource(r))
 		}
 		for _, store := range stores {
-			store.Format, store.Path = BackupFormat, "the backup"
+			store.Path = "the backup"
 			if err := a.addStore(ctx, store, keys); err != nil {
 				return err
 			}
@@ -136,21 +136,4 @@ func AuthenticateBackup(ctx context.Context, in io.Reader, keys seal.Wrapper) (M
 		return r.Finish()
 	})
 	return m, a, err
-}
-
-// nextStore reads the store that comes next in a backup.
-type nextStore struct {
-	backupStream
-	hasLog bool
-}
-
-func (s nextStore) Walk(within Range, visit func(Entry) error) error {
-	if !s.hasLog {
-		return nil
-	}
-	return s.backupStream.Walk(within, visit)
-}
-
-func (s nextStore) EachKey(visit func(key string, value []byte) error) error {
-	return s.storeKeys(visit)
 }

@@ -35,7 +35,7 @@ type Backup struct {
 	// Keys, if set, encrypts on the way what the node has not encrypted yet.
 	Keys seal.Wrapper
 
-	open      func() (pinned, error) // for each attempt
+	open      func() (*Source, error) // for each attempt
 	snapshots snapshotStore
 	progress  Progress // may be nil
 	// files has the directory of the snapshots themselves, as far as that is known.
@@ -84,7 +84,8 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 	}
 	m.Layout = layoutOf(b.files)
 	if b.files.isApart() { // after the log and the snapshots, so that its term is not behind them
-		if err := src.pinStable(b.files); err != nil {
+		src.Files = b.files
+		if err := addStable(output.ctx, src); err != nil {
 			return err
 		}
 		m.StableFlags, m.StableRing = src.Apart.Flags, src.Apart.KeyRing
@@ -114,7 +115,7 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 	}
 	b.Manifest = m
 	output.expect(m.StateSize + src.size/int64(max(1, src.Entries))*int64(m.Entries))
-	if err := writeStore(w, m, src.Source, log, stable); err != nil {
+	if err := writeStore(w, m, src, log, stable); err != nil {
 		return err
 	}
 	// A slow copy of the snapshot need not keep the log's space in use.
@@ -129,8 +130,8 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 
 // choose returns the snapshot to back up, which is the zero value if there is none, and
 // sets the term and the bounds of the log in m.
-func (b *Backup) choose(src pinned, listed []*raft.SnapshotMeta, m *Manifest) (base raft.SnapshotMeta, err error) {
-	node, err := src.node()
+func (b *Backup) choose(src *Source, listed []*raft.SnapshotMeta, m *Manifest) (base raft.SnapshotMeta, err error) {
+	node, err := src.logNode()
 	if err != nil {
 		return base, err
 	}
@@ -197,9 +198,6 @@ func writeStore(w *archiveWriter, m Manifest, src *Source, log, stable sealing) 
 			if err == nil {
 				err = w.Entry(sealed, entry.Stored)
 			}
-			if err == nil && entry.Index == m.Last() {
-				return ErrEnough // what follows may be damaged
-			}
 			return err
 		})
 		if err != nil {
@@ -216,7 +214,7 @@ func writeStore(w *archiveWriter, m Manifest, src *Source, log, stable sealing) 
 }
 
 func writeKeys(w *archiveWriter, src *Source, s sealing) error {
-	return src.reader.EachKey(func(key string, value []byte) error {
+	return src.eachKey(func(key string, value []byte) error {
 		if format.IsRaftKey(key) {
 			return nil
 		}

@@ -19,12 +19,8 @@ const (
 
 // Backup returns a backup of the node, which may be running in another process.
 func (f Files) Backup() (*Backup, error) {
-	open := func() (pinned, error) { return openPinned(f.FS, f.Path) }
-	if f.IsWAL() {
-		open = f.pinWAL
-	} else if f.IsBolt() {
-		open = f.pinBolt
-	} else if err := f.checkIsStore(); err != nil {
+	open := func() (*Source, error) { return f.open(context.Background(), loadAny) }
+	if err := f.checkIsStore(); err != nil && !f.isOldStore(f.Path) {
 		return nil, err
 	}
 	snapshots, err := (&Source{Files: f}).ownSnapshots()

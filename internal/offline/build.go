@@ -140,7 +140,7 @@ func (b *Build) Measure(ctx context.Context, readAll bool) error {
 			return err
 		}
 	}
-	err := src.reader.EachKey(func(key string, value []byte) error {
+	err := src.eachKey(func(key string, value []byte) error {
 		const copies = 2 // bolt's branch pages repeat keys
 		b.Keys++
 		b.NeededBytes += copies * b.To.room(len(key)+len(value))
@@ -276,7 +276,7 @@ func (b *Build) copyKeys(w writer, written *digest, ending Ending) error {
 		return w.setKeys(keys)
 	}
 	rafts, pending, size := map[string][]byte{}, map[string][]byte{}, 0
-	err := b.From.reader.EachKey(func(key string, value []byte) error {
+	err := b.From.eachKey(func(key string, value []byte) error {
 		if format.IsRaftKey(key) {
 			rafts[key] = value
 			return nil
@@ -316,7 +316,7 @@ func (b *Build) compare(ctx context.Context, fsys vfs.FS, path string, written *
 	if err != nil {
 		return err
 	}
-	err = copied.reader.EachKey(func(key string, value []byte) error {
+	err = copied.eachKey(func(key string, value []byte) error {
 		read.addKey(key, value)
 		if key == format.TermKey {
 			term = format.Number(value)
@@ -343,7 +343,7 @@ func (b *Build) readBack(ctx context.Context, copied *Source, read *digest) (ter
 		})
 	}
 	var terms, upperTerms termRuns
-	if !copied.concurrent {
+	if copied.store == nil {
 		err := add(b, WholeLog, read, &terms)
 		return terms, err
 	}

@@ -24,8 +24,8 @@ func (BoltOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) {
 	return boltWriter{w}, err
 }
 
-func (BoltOutput) open(_ context.Context, _ vfs.FS, path string) (*Source, error) {
-	return openBolt(path)
+func (BoltOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
+	return Files{FS: fsys, Path: path}.open(ctx, loadBolt)
 }
 
 type boltWriter struct{ *boltfile.Writer }

@@ -61,43 +61,14 @@ func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) 
 }
 
 func (o StoreOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
-	if o.survey {
-		return Files{FS: fsys, Path: path}.OpenSurveyed(ctx)
+	copied := Files{FS: fsys, Path: path}
+	switch {
+	case o.survey:
+		return copied.open(ctx, surveyStore)
+	case o.Keys != nil:
+		return copied.open(ctx, loadStore, decryptWith(o.Keys))
 	}
-	p, err := openPinned(fsys, path)
-	if err != nil || o.Keys == nil {
-		return p.Source, err
-	}
-	opener, err := seal.Unlock(p.KeyRing, o.Keys)
-	if err != nil {
-		return nil, errors.Join(err, p.Close())
-	}
-	p.reader = decryptingReader{p.reader, opener}
-	return p.Source, nil
-}
-
-type decryptingReader struct {
-	stored reader
-	opener seal.Opener
-}
-
-func (r decryptingReader) Walk(within Range, visit func(Entry) error) error {
-	return r.stored.Walk(within, func(entry Entry) error {
-		if err := r.opener.OpenEntry(entry.Log); err != nil {
-			return err
-		}
-		return visit(entry)
-	})
-}
-
-func (r decryptingReader) EachKey(visit func(key string, value []byte) error) error {
-	return r.stored.EachKey(func(key string, stored []byte) error {
-		value, err := r.opener.OpenValue(key, stored)
-		if err != nil {
-			return err
-		}
-		return visit(key, value)
-	})
+	return copied.open(ctx, loadStore)
 }
 
 type storeWriter struct {

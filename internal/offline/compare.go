@@ -33,7 +33,7 @@ type Side struct {
 
 // each visits the entries within a range.
 func (s Side) each(ctx context.Context, within Range, progress Progress, visit func(Compared) error) error {
-	open, err := s.Opener(ctx, s.Keys, !s.NoData)
+	open, err := s.decrypter(s.Keys, !s.NoData)
 	if err == nil {
 		err = s.Walk(ctx, within, func(entry Entry) error {
 			size, err := open(entry.Log)

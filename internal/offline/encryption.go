@@ -2,6 +2,7 @@ package offline
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/seal"
@@ -157,4 +159,80 @@ func (s *Source) directory() storedir.Node {
 		_ = files.Close() // they were only read
 	}
 	return node
+}
+
+// opener opens what the keys of s have sealed.
+func (s *Source) opener(keys seal.Wrapper) (opener *seal.LazyOpener, err error) {
+	opener = &seal.LazyOpener{Keys: keys, KeyRing: s.presentRing}
+	if s.KeyRing != nil {
+		opener.First, err = seal.Unlock(s.KeyRing, keys)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the key ring of %s: %w", s.Path, err)
+	}
+	return opener, nil
+}
+
+// presentRing reads the key ring again, since a running node may have taken a new data key.
+func (s *Source) presentRing() ([]byte, error) {
+	if s.Format != StoreFormat {
+		return s.KeyRing, nil
+	}
+	files, err := meta.Read(s.FS, s.Path)
+	if IsDamage(err) { // no node runs on it
+		return s.KeyRing, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return files.KeyRing(), nil
+}
+
+// decrypter returns a function that gives the size of a stored entry's data, which needs no key.
+// With decrypt, that function also decrypts the entry.
+func (s *Source) decrypter(keys seal.Wrapper, decrypt bool) (func(*raft.Log) (int, error), error) {
+	if !decrypt {
+		ring := ringOf(s.KeyRing)
+		return func(entry *raft.Log) (int, error) { return ring.DataSize(entry), nil }, nil
+	}
+	opener, err := s.opener(keys)
+	return func(entry *raft.Log) (int, error) {
+		if err := opener.OpenEntry(entry); err != nil {
+			return 0, s.tampered(fmt.Sprint("entry ", entry.Index), err)
+		}
+		return len(entry.Data), nil
+	}, err
+}
+
+// decryptWith is the step that makes a Source give its entries and values in plain.
+func decryptWith(keys seal.Wrapper) step {
+	return func(_ context.Context, s *Source) error {
+		opener, err := s.opener(keys)
+		eachEntry, eachKey := s.eachEntry, s.eachKey
+		s.eachEntry = func(from uint64, visit func(Entry) error) error {
+			return eachEntry(from, func(entry Entry) error {
+				if err := opener.OpenEntry(entry.Log); err != nil {
+					return s.tampered(fmt.Sprint("entry ", entry.Index), err)
+				}
+				return visit(entry)
+			})
+		}
+		s.eachKey = func(visit func(key string, value []byte) error) error {
+			return eachKey(func(key string, stored []byte) error {
+				value, err := opener.OpenValue(key, stored)
+				if err != nil {
+					return s.tampered(fmt.Sprintf("the value of key %q", key), err)
+				}
+				return visit(key, value)
+			})
+		}
+		return err
+	}
+}
+
+// tampered makes damage of an opener's refusal.
+func (s *Source) tampered(what string, err error) error {
+	if errors.Is(err, seal.ErrTampered) {
+		return errs.Corruptf(s.Path, 0, "%s of %s: %v", what, s.Path, err)
+	}
+	return err
 }

@@ -37,17 +37,6 @@ func (f Files) stage(name string) Progress {
 	return f.Stage(name)
 }
 
-// lock keeps a node from starting on the store, or fails if one runs.
-func (f Files) lock() (*storedir.Held, error) {
-	if _, err := storedir.FinishSwap(f.FS, f.Path); err != nil {
-		return nil, err
-	}
-	if err := f.checkIsStore(); err != nil {
-		return nil, err
-	}
-	return storedir.Lock(f.FS, f.Path, false)
-}
-
 // checkIsStore returns nil if the path holds a store, though perhaps a damaged one.
 func (f Files) checkIsStore() error {
 	err := storedir.Check(f.FS, f.Path)

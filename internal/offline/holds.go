@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -14,7 +15,7 @@ type Hold = format.Hold
 // DropHold drops the hold that choose picks. It opens only the small files, so it runs no rules,
 // needs no space, and works whatever the state of the log.
 func (f Files) DropHold(choose func([]Hold) (int, error)) (dropped Hold, err error) {
-	lock, err := f.lock()
+	lock, err := f.open(context.Background(), lockStore)
 	if err != nil {
 		return dropped, err
 	}

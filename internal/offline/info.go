@@ -3,7 +3,6 @@ package offline
 import (
 	"context"
 
-	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 )
 
@@ -25,7 +24,7 @@ func (s *Source) Info(ctx context.Context) (Info, error) {
 	if !s.needsSurvey(err) {
 		return info, err
 	}
-	if err := s.survey(ctx); err != nil {
+	if err := surveyStore(ctx, s); err != nil {
 		return Info{}, err
 	}
 	return s.readInfo()
@@ -51,7 +50,7 @@ func (s *Source) readInfo() (info Info, err error) {
 	if m := s.manifest; m != nil && m.Layout.Stable != "" {
 		ring = ringOf(m.StableRing)
 	}
-	err = stable.reader.EachKey(func(key string, value []byte) error {
+	err = stable.eachKey(func(key string, value []byte) error {
 		switch key {
 		case format.TermKey:
 			info.Term = format.Number(value)
@@ -69,17 +68,4 @@ func (s *Source) readInfo() (info Info, err error) {
 	}
 	info.Space, info.Segments, err = s.space()
 	return info, err
-}
-
-// termAt returns the term of an entry that s had when it was opened.
-func (s *Source) termAt(index uint64) (term uint64, err error) {
-	found := s.Entries == 0
-	err = s.walk(Range{First: index, Last: index}, func(entry Entry) error {
-		term, found = entry.Term, true
-		return ErrEnough
-	})
-	if err == nil && !found {
-		err = errs.ErrChanged // a running node has deleted an end of the log
-	}
-	return term, err
 }

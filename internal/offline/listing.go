@@ -52,7 +52,9 @@ func (l *Listing) Run(ctx context.Context) (*Source, error) {
 	for {
 		start := time.Now()
 		log, err := l.Open(ctx)
-		if err != nil {
+		if errors.Is(err, errs.ErrChanged) {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		// Opening reads the active segment, which must not keep the node's machine busy.
@@ -88,7 +90,7 @@ func (l *Listing) pass(ctx context.Context, log *Source) error {
 	if l.Follow && log.Format == BackupFormat {
 		return fmt.Errorf("%s is a backup, which does not grow: leave out --follow", l.Path)
 	}
-	read, err := log.Opener(ctx, l.Keys, l.Decrypt)
+	read, err := log.decrypter(l.Keys, l.Decrypt)
 	if err != nil {
 		return err
 	}

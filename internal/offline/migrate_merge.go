@@ -55,26 +55,16 @@ func (s *Source) Merge(stable *Source) (merged bool, err error) {
 	}
 	maps.DeleteFunc(own, func(key string, _ []byte) bool { return format.IsRaftKey(key) })
 	maps.Copy(own, keys)
-	s.reader = mergedReader{s.reader, own}
+	s.eachKey = eachOf(own)
 	return false, nil
 }
 
 func (s *Source) allKeys() (map[string][]byte, error) {
 	keys := map[string][]byte{}
-	return keys, s.reader.EachKey(func(key string, value []byte) error {
+	return keys, s.eachKey(func(key string, value []byte) error {
 		keys[key] = value
 		return nil
 	})
-}
-
-// mergedReader is a log with other keys than its own.
-type mergedReader struct {
-	reader
-	keys map[string][]byte
-}
-
-func (r mergedReader) EachKey(visit func(key string, value []byte) error) error {
-	return eachOf(r.keys, visit)
 }
 
 // EarlierHistory returns the memberships from before the log, or nil if there are none.

@@ -47,28 +47,10 @@ type Readdress struct {
 
 // OpenToReaddress opens a store without a key, to be read in large pieces. With locked, its node is kept out.
 func (f Files) OpenToReaddress(ctx context.Context, locked bool) (*Source, error) {
-	if err := f.checkIsStore(); err != nil && !locked {
-		return nil, err
-	}
-	var held *storedir.Held
 	if locked {
-		var err error
-		if held, err = f.lock(); err != nil {
-			return nil, err
-		}
+		return f.open(ctx, lockStore, loadStore, addStable)
 	}
-	p, err := openPinned(f.FS, f.Path)
-	if err != nil && locked {
-		err = errors.Join(err, held.Close())
-	}
-	if err != nil {
-		return nil, err
-	}
-	p.Files, p.Holds = f, p.store.Log.Meta().Holds()
-	if locked {
-		p.hold(held)
-	}
-	return p.withStable(ctx, locked)
+	return f.open(ctx, loadStore, addStable)
 }
 
 // PlanReaddress reads all of a node, and refuses one that is damaged or could not start.
@@ -119,8 +101,9 @@ func (r *Readdress) readLog(ctx context.Context, base Snapshot) (memberships []*
 		Holds: s.Holds, Marks: s.Marks, Suffix: ReaddressedSuffix,
 		Report: func(at Status) { s.stage(string(at.Stage)+" entries")(int64(at.Done), int64(at.Entries)) },
 	}
+	var terms termRuns
 	b.Look = func(entry Entry) {
-		s.terms.add(entry)
+		terms.add(entry)
 		if _, ok := confdb.Membership(entry.Log); ok {
 			memberships = append(memberships, &raft.Log{Index: entry.Index, Type: entry.Type, Data: slices.Clone(entry.Data)})
 		}
@@ -133,7 +116,7 @@ func (r *Readdress) readLog(ctx context.Context, base Snapshot) (memberships []*
 		return nil, err
 	}
 	b.Footing = new(s.footing(node, base.Last()))
-	return memberships, b.Footing.check(s, s.terms, node.Term)
+	return memberships, b.Footing.check(s, terms, node.Term)
 }
 
 func (r *Readdress) planEntries(book addresses, memberships []*raft.Log) error {
@@ -174,7 +157,7 @@ func (r *Readdress) planSnapshots(book addresses) error {
 }
 
 func (r *Readdress) planVote() error {
-	return r.from.StableStore().reader.EachKey(func(key string, value []byte) error {
+	return r.from.StableStore().eachKey(func(key string, value []byte) error {
 		if key != format.VoteCandidateKey {
 			return nil
 		}

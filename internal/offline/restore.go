@@ -117,7 +117,7 @@ func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, tar
 func logBuild(r *archiveReader, m Manifest, target Target) (*Build, *restorePlan) {
 	plan := &restorePlan{Target: target, stream: r, last: m.Last()}
 	b := &Build{
-		From: backupSource(m, logStream{backupStream{r}}), To: StoreOutput{SegmentSize: restoredSegmentSize},
+		From: backupSource(r), To: StoreOutput{SegmentSize: restoredSegmentSize},
 		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
 	}
 	index, term := m.Base()
@@ -133,23 +133,11 @@ func logBuild(r *archiveReader, m Manifest, target Target) (*Build, *restorePlan
 	return b, plan
 }
 
-// logStream is a backup's log with the keys of the same store.
-type logStream struct{ backupStream }
-
-func (r logStream) EachKey(visit func(key string, value []byte) error) error {
-	return r.storeKeys(visit)
-}
-
-// stableStream is the keys of a backup's stable store, which lay apart.
-type stableStream struct{ backupStream }
-
-func (stableStream) Walk(Range, func(Entry) error) error { return nil }
-
 // stableBuild makes the stable store that comes next in r.
 func stableBuild(r *archiveReader, term uint64) *Build {
 	m := r.manifest
 	b := &Build{
-		From: &Source{Flags: m.StableFlags, KeyRing: m.StableRing, reader: stableStream{backupStream{r}}},
+		From: stableSource(r),
 		To:   StoreOutput{}, End: func(uint64) (Ending, error) { return Ending{Term: term}, nil },
 	}
 	if m.Layout.StableIsBolt {

@@ -44,7 +44,7 @@ func TestNoSourceKeepsItsStableValuesInMemory(t *testing.T) {
 		before, seen := liveHeap(), 0
 		src := must(open(t.Context()))
 		defer src.Close()
-		require.NoError(t, src.reader.EachKey(func(string, []byte) error {
+		require.NoError(t, src.eachKey(func(string, []byte) error {
 			if seen%8 == 0 {
 				assert.Less(t, liveHeap()-before, int64(values/2<<20), kind)
 			}

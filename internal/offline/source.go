@@ -3,7 +3,6 @@ package offline
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -11,10 +10,11 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
@@ -49,22 +49,22 @@ type Source struct {
 	// LastCheck, if set, tells a Build whether the source is still the one that it copied.
 	LastCheck func() error
 
-	reader   reader
-	terms    termRuns  // set once all of a log has been read, other than by a survey
-	manifest *Manifest // of a backup
-	// size is that of the entries as they are stored, and largest that of the largest. Either
-	// is zero if only a walk can tell.
-	size, largest int64
-	closers       []io.Closer
-	concurrent    bool // two walks may run at once
-}
+	// eachEntry visits the entries from an index on, in order. It is nil for a source without a log.
+	eachEntry func(from uint64, visit func(Entry) error) error
+	// eachKey visits the stable keys in order. The values are visit's to keep.
+	eachKey func(visit func(key string, value []byte) error) error
 
-// reader is one kind of source.
-type reader interface {
-	// Walk visits the entries from within.First on, in order. It may go past within.Last.
-	Walk(within Range, visit func(Entry) error) error
-	// EachKey visits the stable keys in order. The values are visit's to keep.
-	EachKey(visit func(key string, value []byte) error) error
+	// These are set for an open store, a bolt file and a backup, in turn.
+	store    *private.Store
+	state    *logstate.State
+	bolt     *boltfile.File
+	manifest *Manifest
+	// size is that of the entries as they are stored, and largest that of the largest. Either
+	// is zero if only a walk can tell. diskBytes is set for a raft-wal.
+	size, largest, diskBytes int64
+
+	locked  bool // its node is kept out
+	closers []io.Closer
 }
 
 // Entry is an entry of a Source. It lasts only as long as its visit.
@@ -83,74 +83,75 @@ var WholeLog = Range{Last: Unknown}
 var ErrEnough = errors.New("enough")
 
 // Open opens whatever is at the path, without writing anything or keeping a store's node out.
-func (f Files) Open(ctx context.Context) (src *Source, err error) {
-	switch {
-	case storedir.IsBolt(f.FS, f.Path):
-		src, err = openBolt(f.Path)
-	case storedir.IsWAL(f.FS, f.Path):
-		src, err = OpenWAL(f.FS, f.Path, false)
-	case f.IsBackup():
-		src, err = f.openBackup(ctx)
-	default:
-		src, err = f.openStore()
-		if IsDamage(err) {
-			return f.OpenSurveyed(ctx)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	src.Files = f
-	return src.withStable(ctx, false)
+func (f Files) Open(ctx context.Context) (*Source, error) {
+	return f.open(ctx, loadAroundDamage, addStable)
 }
 
 // OpenSurveyed reads all of the store at the path, whatever the damage.
-func (f Files) OpenSurveyed(ctx context.Context) (*Source, error) { return f.openSurveyed(ctx, false) }
-
-func (f Files) openSurveyed(ctx context.Context, lockStable bool) (*Source, error) {
-	src := &Source{Files: f}
-	if err := src.survey(ctx); err != nil {
-		return nil, err
-	}
-	return src.withStable(ctx, lockStable)
+func (f Files) OpenSurveyed(ctx context.Context) (*Source, error) {
+	return f.open(ctx, surveyStore, addStable)
 }
 
 // OpenToReplace is OpenSurveyed with the store's lock taken first, so that the survey stays true.
 func (f Files) OpenToReplace(ctx context.Context) (*Source, error) {
-	held, err := f.lock()
-	if err != nil {
-		return nil, err
-	}
-	src, err := f.openSurveyed(ctx, true)
-	if err != nil {
-		return nil, errors.Join(err, held.Close())
-	}
-	src.hold(held)
-	return src, nil
+	return f.open(ctx, lockStore, surveyStore, addStable)
 }
 
-// hold makes a store's lock last as long as s is open.
-func (s *Source) hold(held *storedir.Held) {
-	s.closers, s.LastCheck = append(s.closers, held), held.FS.InPlace
+// OpenToVerify reads all of a node's log and keys. A store is surveyed. Another format cannot be
+// read around damage, so the first that it shows is the error.
+func (f Files) OpenToVerify(ctx context.Context) (*Source, error) {
+	if errors.Is(storedir.Check(f.FS, f.Path), errs.ErrNotStore) {
+		return f.open(ctx, loadAny, readThrough, addStable)
+	}
+	return f.OpenSurveyed(ctx)
 }
 
-// survey makes s go on with what a survey of its store finds.
-func (s *Source) survey(ctx context.Context) error {
-	if err := s.checkIsStore(); err != nil {
-		return err
+// A step is a part of opening a Source. What it opens, it adds to the closers.
+type step func(context.Context, *Source) error
+
+func (f Files) open(ctx context.Context, steps ...step) (*Source, error) {
+	s := &Source{Files: f}
+	for _, step := range steps {
+		if err := step(ctx, s); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
 	}
-	survey, err := ReadSurvey(ctx, s.FS, s.Path, s.stage("reading the log"))
-	if err == nil {
-		s.adopt(survey)
+	return s, nil
+}
+
+// exclusiveIf makes a bolt file or a raft-wal that is loaded next keep its readers out too.
+func exclusiveIf(locked bool) step {
+	return func(_ context.Context, s *Source) error {
+		s.locked = locked
+		return nil
+	}
+}
+
+func loadAny(ctx context.Context, s *Source) error {
+	switch {
+	case s.IsBolt():
+		return loadBolt(ctx, s)
+	case s.IsWAL():
+		return loadWAL(ctx, s)
+	case s.IsBackup():
+		return loadBackup(ctx, s)
+	}
+	return loadStore(ctx, s)
+}
+
+func loadAroundDamage(ctx context.Context, s *Source) error {
+	err := loadAny(ctx, s)
+	if s.needsSurvey(err) {
+		return surveyStore(ctx, s)
 	}
 	return err
 }
 
-func (s *Source) adopt(survey *Survey) {
-	s.Format, s.Survey, s.reader = StoreFormat, survey, survey
-	s.Bounds, s.Entries = survey.Readable()
-	s.Summary, s.Holds, s.Flags, s.KeyRing = survey.Summary, survey.Holds, survey.Flags, survey.KeyRing
-	s.closers = slices.Insert(s.closers, 0, io.Closer(survey))
+func readThrough(ctx context.Context, s *Source) error {
+	if err := s.Walk(ctx, WholeLog, func(Entry) error { return nil }); err != nil {
+		return err
+	}
+	return s.eachKey(func(string, []byte) error { return nil })
 }
 
 // needsSurvey reports whether err, from a read, is damage that a survey could read around.
@@ -166,9 +167,17 @@ func (s *Source) Damage() []*Damage {
 	return s.Survey.Damage
 }
 
+// segments lists those of a store, oldest first.
+func (s *Source) segments() []private.Segment {
+	if s.Survey != nil {
+		return s.Survey.Segments()
+	}
+	return s.store.Segments()
+}
+
 // Close lets go of the files, and then of any lock. Closing again does nothing.
 func (s *Source) Close() (err error) {
-	for _, closer := range s.closers {
+	for _, closer := range slices.Backward(s.closers) {
 		err = errors.Join(err, closer.Close())
 	}
 	s.closers = nil
@@ -192,7 +201,7 @@ func (s *Source) Walk(ctx context.Context, within Range, visit func(Entry) error
 	if failure != nil || !s.needsSurvey(err) {
 		return err
 	}
-	if err := s.survey(ctx); err != nil {
+	if err := surveyStore(ctx, s); err != nil {
 		return err
 	}
 	return s.walk(within, each)
@@ -200,11 +209,18 @@ func (s *Source) Walk(ctx context.Context, within Range, visit func(Entry) error
 
 // walk is Walk that stops at damage.
 func (s *Source) walk(within Range, visit func(Entry) error) error {
-	err := s.reader.Walk(within, func(entry Entry) error {
+	if s.eachEntry == nil || within.First > within.Last {
+		return nil
+	}
+	err := s.eachEntry(within.First, func(entry Entry) error {
 		if entry.Index > within.Last {
 			return ErrEnough
 		}
-		return visit(entry)
+		isLast := entry.Index == within.Last // what follows may be damaged
+		if err := visit(entry); err != nil || !isLast {
+			return err
+		}
+		return ErrEnough
 	})
 	if errors.Is(err, ErrEnough) {
 		return nil
@@ -212,57 +228,29 @@ func (s *Source) walk(within Range, visit func(Entry) error) error {
 	return err
 }
 
-// eachOf is EachKey for keys that are all in memory.
-func eachOf(keys map[string][]byte, visit func(key string, value []byte) error) error {
-	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if err := visit(key, keys[key]); err != nil {
-			return err
+// termAt returns the term of an entry that s had when it was opened, or zero for an empty log.
+func (s *Source) termAt(index uint64) (term uint64, err error) {
+	found := s.Entries == 0
+	err = s.walk(Range{First: index, Last: index}, func(entry Entry) error {
+		term, found = entry.Term, true
+		return nil
+	})
+	if err == nil && !found {
+		err = errs.ErrChanged // a running node has deleted it
+	}
+	return term, err
+}
+
+// eachOf returns the eachKey of keys that are all in memory.
+func eachOf(keys map[string][]byte) func(func(key string, value []byte) error) error {
+	return func(visit func(key string, value []byte) error) error {
+		for _, key := range slices.Sorted(maps.Keys(keys)) {
+			if err := visit(key, keys[key]); err != nil {
+				return err
+			}
 		}
+		return nil
 	}
-	return nil
-}
-
-// Opener returns a function that gives the size of a stored entry's data, which needs no key.
-// With decrypt, that function also decrypts the entry.
-func (s *Source) Opener(ctx context.Context, keys seal.Wrapper, decrypt bool) (func(*raft.Log) (int, error), error) {
-	if !decrypt || s.Format != StoreFormat && s.KeyRing == nil {
-		ring, _ := seal.DecodeKeyRing(s.KeyRing) // the zero KeyRing has sealed nothing
-		return func(entry *raft.Log) (int, error) { return ring.DataSize(entry), nil }, nil
-	}
-	opener, err := s.opener(ctx, keys)
-	if err != nil {
-		return nil, err
-	}
-	return func(entry *raft.Log) (int, error) {
-		err := opener.OpenEntry(entry)
-		if errors.Is(err, seal.ErrTampered) {
-			return 0, errs.Corruptf(s.Path, 0, "entry %d of %s: %v", entry.Index, s.Path, err)
-		}
-		return len(entry.Data), err
-	}, nil
-}
-
-func (s *Source) opener(ctx context.Context, keys seal.Wrapper) (opener *seal.LazyOpener, err error) {
-	opener = &seal.LazyOpener{Keys: keys, KeyRing: func() ([]byte, error) { return s.presentRing(ctx) }}
-	if s.KeyRing != nil {
-		opener.First, err = seal.Unlock(s.KeyRing, keys)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the key ring of %s: %w", s.Path, err)
-	}
-	return opener, nil
-}
-
-// presentRing reads the key ring again, since a running node may have taken a new data key.
-func (s *Source) presentRing(ctx context.Context) ([]byte, error) {
-	if s.Format != StoreFormat {
-		return s.KeyRing, nil
-	}
-	src, err := s.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return src.KeyRing, src.Close()
 }
 
 // UntilSteady repeats read, which opens a Source, for as long as a running node frees the

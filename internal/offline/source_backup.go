@@ -70,29 +70,34 @@ func skipFromKeys(r *archiveReader) error {
 	return r.Finish()
 }
 
-// backupSource returns the Source of the attempt that m describes.
-func backupSource(m Manifest, r reader) *Source {
-	src := &Source{Format: BackupFormat, Entries: m.Entries, Flags: m.Flags, KeyRing: m.KeyRing, reader: r, manifest: &m}
-	src.Commit = m.Commit
-	if m.Entries > 0 {
-		src.Bounds = Range{First: m.First, Last: m.Last()}
+// backupSource returns the Source of the attempt that r is at. It reads the backup as it arrives:
+// the entries once, and then the keys of the same store once.
+func backupSource(r *archiveReader) *Source {
+	s := new(Source)
+	s.describe(r.manifest)
+	s.eachKey = r.storeKeys
+	s.eachEntry = func(from uint64, visit func(Entry) error) error {
+		return r.Entries(func(entry *raft.Log, stored time.Time) error {
+			if entry.Index < from {
+				return nil
+			}
+			return visit(Entry{Log: entry, Stored: stored})
+		})
 	}
-	return src
+	return s
 }
 
-// backupStream reads a backup as it arrives: the entries once, and then the keys once.
-type backupStream struct{ *archiveReader }
-
-func (r backupStream) Walk(within Range, visit func(Entry) error) error {
-	return r.Entries(func(entry *raft.Log, stored time.Time) error {
-		if entry.Index < within.First {
-			return nil
-		}
-		return visit(Entry{Log: entry, Stored: stored})
-	})
+// stableSource returns the Source of a stable store that lay apart, which follows that of backupSource.
+func stableSource(r *archiveReader) *Source {
+	return &Source{Format: BackupFormat, Flags: r.manifest.StableFlags, KeyRing: r.manifest.StableRing, eachKey: r.storeKeys}
 }
 
-func (r backupStream) EachKey(visit func(key string, value []byte) error) error { return r.Keys(visit) }
+func (s *Source) describe(m Manifest) {
+	s.Format, s.manifest, s.Entries, s.Commit, s.Flags, s.KeyRing = BackupFormat, &m, m.Entries, m.Commit, m.Flags, m.KeyRing
+	if m.Entries > 0 {
+		s.Bounds = Range{First: m.First, Last: m.Last()}
+	}
+}
 
 // IsBackup reports whether the path is a file that starts as a backup does, damaged or not.
 func (f Files) IsBackup() bool {
@@ -119,53 +124,42 @@ func (f Files) recognize() string {
 	return recognize(head)
 }
 
-// openBackup checks all of the file first, since only its end shows which attempt counts.
-func (f Files) openBackup(ctx context.Context) (*Source, error) {
-	file, err := vfs.OpenRegular(f.FS, f.Path)
+// loadBackup checks all of the file first, since only its end shows which attempt counts. Each
+// walk then reads it from its start.
+func loadBackup(ctx context.Context, s *Source) error {
+	file, err := vfs.OpenRegular(s.FS, s.Path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r := backupFile{ctx: ctx, file: file}
-	m, err := readBackup(ctx, r.fromStart(), func(attempt *archiveReader, _ Manifest) error {
-		r.attempt = attempt.read
-		return skipAttempt(attempt)
+	s.closers = append(s.closers, file)
+	var counts int64 // how much has been read once the manifest that counts has
+	m, err := readBackup(ctx, io.NewSectionReader(file, 0, math.MaxInt64), func(r *archiveReader, _ Manifest) error {
+		counts = r.read
+		return skipAttempt(r)
 	})
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", f.Path, err), file.Close())
+		return fmt.Errorf("%s: %w", s.Path, err)
 	}
-	src := backupSource(m, r)
-	src.closers = []io.Closer{file}
-	return src, nil
-}
-
-// backupFile reads a backup from its start at each call.
-type backupFile struct {
-	ctx     context.Context
-	file    io.ReaderAt
-	attempt int64 // how much has been read once the manifest that counts has
-}
-
-func (f backupFile) fromStart() io.Reader { return io.NewSectionReader(f.file, 0, math.MaxInt64) }
-
-func (f backupFile) stream(read func(backupStream) error) error {
-	_, err := readBackup(f.ctx, f.fromStart(), func(r *archiveReader, _ Manifest) error {
-		if r.read != f.attempt {
-			return skipAttempt(r)
-		}
-		return read(backupStream{r})
-	})
-	return err
-}
-
-func (f backupFile) Walk(within Range, visit func(Entry) error) error {
-	return f.stream(func(r backupStream) error { return r.Walk(within, visit) })
-}
-
-func (f backupFile) EachKey(visit func(key string, value []byte) error) error {
-	return f.stream(func(r backupStream) error {
-		if err := skipEntries(r.archiveReader); err != nil {
-			return err
-		}
-		return r.EachKey(visit)
-	})
+	again := func(read func(*archiveReader) error) error {
+		_, err := readBackup(ctx, io.NewSectionReader(file, 0, math.MaxInt64), func(r *archiveReader, _ Manifest) error {
+			if r.read != counts {
+				return skipAttempt(r)
+			}
+			return read(r)
+		})
+		return err
+	}
+	s.describe(m)
+	s.eachEntry = func(from uint64, visit func(Entry) error) error {
+		return again(func(r *archiveReader) error { return backupSource(r).eachEntry(from, visit) })
+	}
+	s.eachKey = func(visit func(key string, value []byte) error) error {
+		return again(func(r *archiveReader) error {
+			if err := skipEntries(r); err != nil {
+				return err
+			}
+			return r.Keys(visit)
+		})
+	}
+	return nil
 }

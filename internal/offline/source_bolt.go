@@ -1,68 +1,44 @@
 package offline
 
 import (
-	"io"
+	"context"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
-
-// BoltSource returns the Source of a bolt file. Closing it closes the file.
-func BoltSource(file *boltfile.File) *Source {
-	src := &Source{
-		Format: BoltFormat, Bounds: Range{First: file.First, Last: file.Last}, Entries: file.Entries,
-		reader: boltReader{file}, size: file.LogBytes, largest: file.Largest, closers: []io.Closer{file},
-	}
-	if file.NewTimes {
-		src.Flags = format.FlagNewTimeFormat
-	}
-	return src
-}
-
-func openBolt(path string) (*Source, error) {
-	file, err := boltfile.Open(path, false)
-	if err != nil {
-		return nil, err
-	}
-	return BoltSource(file), nil
-}
 
 // IsBolt reports whether the path is a bolt file.
 func (f Files) IsBolt() bool { return storedir.IsBolt(f.FS, f.Path) }
 
-// pinBolt opens a stopped node's bolt file for a backup. Only a walk finds the gaps in its log.
-func (f Files) pinBolt() (pinned, error) {
-	src, err := openBolt(f.Path)
-	if err != nil {
-		return pinned{}, err
+// BoltSource returns the Source of a bolt file. Closing it closes the file.
+func BoltSource(file *boltfile.File) *Source {
+	s := new(Source)
+	s.useBolt(file)
+	return s
+}
+
+// loadBolt keeps the file's node out, and its readers too if s is locked.
+func loadBolt(_ context.Context, s *Source) error {
+	file, err := boltfile.Open(s.Path, s.locked)
+	if err == nil {
+		s.useBolt(file)
+		s.LastCheck = file.Alone
 	}
-	return pinned{Source: src, own: func() (node logstate.Node, err error) {
-		var log termRuns
-		err = src.walk(WholeLog, func(entry Entry) error {
-			log.add(entry)
-			return nil
-		})
-		if err != nil {
-			return node, err
-		}
-		node = src.Node(log.ranges(), log.termAt)
-		node.Term, node.HasTerm, err = src.term()
-		return node, err
-	}}, nil
+	return err
 }
 
-type boltReader struct{ file *boltfile.File }
-
-func (r boltReader) Walk(within Range, visit func(Entry) error) error {
-	return r.file.Walk(within.First, func(entry *raft.Log) error {
-		return visit(Entry{Log: entry, Stored: entry.AppendedAt})
-	})
-}
-
-func (r boltReader) EachKey(visit func(key string, value []byte) error) error {
-	return r.file.EachKey(visit)
+func (s *Source) useBolt(file *boltfile.File) {
+	s.Format, s.bolt, s.closers = BoltFormat, file, append(s.closers, file)
+	s.Bounds, s.Entries = Range{First: file.First, Last: file.Last}, file.Entries
+	s.size, s.largest = file.LogBytes, file.Largest
+	if file.NewTimes {
+		s.Flags = format.FlagNewTimeFormat
+	}
+	s.eachKey = file.EachKey
+	s.eachEntry = func(from uint64, visit func(Entry) error) error {
+		return file.Walk(from, func(entry *raft.Log) error { return visit(Entry{Log: entry, Stored: entry.AppendedAt}) })
+	}
 }

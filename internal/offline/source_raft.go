@@ -52,7 +52,8 @@ func (s RaftStores) Open(ctx context.Context) (*Source, error) {
 	}
 	return &Source{
 		Bounds: bounds, Entries: bounds.Last - bounds.First + 1, Flags: s.Flags, LastCheck: unchanged,
-		reader: raftReader{ctx: ctx, read: s.Read, bounds: bounds, keys: keys},
+		eachEntry: func(from uint64, visit func(Entry) error) error { return s.walk(ctx, bounds, from, visit) },
+		eachKey:   eachOf(keys),
 	}, nil
 }
 
@@ -131,25 +132,18 @@ func (s RaftStores) bytesOrNumber(key string) ([]byte, error) {
 	return binary.BigEndian.AppendUint64(nil, number), err
 }
 
-type raftReader struct {
-	ctx    context.Context
-	read   func(uint64, *raft.Log) error
-	bounds Range
-	keys   map[string][]byte
-}
-
-// Walk has to ask for every index, those in gaps too.
-func (r raftReader) Walk(within Range, visit func(Entry) error) error {
-	last := r.bounds.Last
-	for index := max(within.First, r.bounds.First); index <= last; index++ {
+// walk has to ask for every index, those in gaps too.
+func (s RaftStores) walk(ctx context.Context, bounds Range, from uint64, visit func(Entry) error) error {
+	last := bounds.Last
+	for index := max(from, bounds.First); index <= last; index++ {
 		entry := new(raft.Log)
-		err := r.read(index, entry)
+		err := s.Read(index, entry)
 		switch {
-		case errors.Is(err, raft.ErrLogNotFound) && index == r.bounds.First && index > 0:
+		case errors.Is(err, raft.ErrLogNotFound) && index == bounds.First && index > 0:
 			err = fmt.Errorf("the source hides its first entry, %d, as a lowtide store does below a gap: "+
 				"pass the store itself, without a LogCache or another wrapper", index)
 		case errors.Is(err, raft.ErrLogNotFound) && (index < last || last == 0):
-			err = r.ctx.Err()
+			err = ctx.Err()
 		case err != nil:
 			err = fmt.Errorf("reading entry %d: %w", index, err)
 		case entry.Index != index:
@@ -162,8 +156,4 @@ func (r raftReader) Walk(within Range, visit func(Entry) error) error {
 		}
 	}
 	return nil
-}
-
-func (r raftReader) EachKey(visit func(key string, value []byte) error) error {
-	return eachOf(r.keys, visit)
 }

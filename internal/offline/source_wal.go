@@ -2,10 +2,10 @@ package offline
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -16,7 +16,6 @@ import (
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -38,11 +37,8 @@ func (s walSegment) isTail() bool { return s.SealTime.IsZero() }
 // walReader reads raft-wal's directory, with one segment mapped at a time. Unlike raft-wal, it
 // checks every batch that it reads, and drops a bad one only if that may be a torn write.
 type walReader struct {
-	fs        vfs.FS
-	dir       string
-	meta      *boltfile.File
-	segments  []walSegment
-	diskBytes int64
+	*Source
+	segments []walSegment
 }
 
 // IsWAL reports whether the path is raft-wal's directory.
@@ -51,47 +47,28 @@ func (f Files) IsWAL() bool { return storedir.IsWAL(f.FS, f.Path) }
 // OpenWAL opens raft-wal's directory and keeps its node out, or gives vfs.ErrLocked. With toReplace
 // it keeps readers out too, and the LastCheck tells whether a store can take the directory's place.
 func OpenWAL(fsys vfs.FS, dir string, toReplace bool) (*Source, error) {
-	r := &walReader{fs: fsys, dir: dir}
-	meta, listing, err := boltfile.OpenWALMeta(filepath.Join(dir, storedir.WALMetaName), toReplace)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, r.damaged(storedir.WALMetaName, 0, "it is missing")
-	} else if err != nil {
-		return nil, err
-	}
-	r.meta = meta
-	src := &Source{Format: WALFormat, Flags: format.FlagLittleEndian, reader: r, closers: []io.Closer{meta}}
-	err = r.list(listing)
-	if err == nil {
-		err = r.measure(src)
-	}
-	if err != nil {
-		return nil, errors.Join(err, meta.Close())
-	}
-	if toReplace {
-		src.LastCheck = func() error { return r.checkReplaceable(src.Bounds) }
-	}
-	return src, nil
+	return Files{FS: fsys, Path: dir}.open(context.Background(), exclusiveIf(toReplace), loadWAL)
 }
 
-// pinWAL opens raft-wal's directory for a backup. Its lock keeps it as it is.
-func (f Files) pinWAL() (pinned, error) {
-	src, err := OpenWAL(f.FS, f.Path, false)
-	if err != nil {
-		return pinned{}, err
+func loadWAL(_ context.Context, s *Source) error {
+	r := &walReader{Source: s}
+	meta, listing, err := boltfile.OpenWALMeta(filepath.Join(s.Path, storedir.WALMetaName), s.locked)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r.damaged(storedir.WALMetaName, 0, "it is missing")
+	} else if err != nil {
+		return err
 	}
-	termAt := func(index uint64) (uint64, bool) {
-		term, err := src.termAt(index)
-		return term, err == nil && src.Entries > 0 // whoever needs the entry meets any damage again
+	s.Format, s.Flags, s.closers = WALFormat, format.FlagLittleEndian, append(s.closers, meta)
+	s.eachEntry, s.LastCheck = r.walk, func() error { return r.checkReplaceable(meta) }
+	s.eachKey = func(visit func(key string, value []byte) error) error { // as a store with that flag keeps them
+		return meta.EachKey(func(key string, value []byte) error {
+			return visit(key, format.FlagLittleEndian.TurnTerm(key, value))
+		})
 	}
-	return pinned{Source: src, own: func() (node logstate.Node, err error) {
-		var runs []Range
-		if src.Entries > 0 {
-			runs = append(runs, src.Bounds)
-		}
-		node = src.Node(runs, termAt)
-		node.Term, node.HasTerm, err = src.term()
-		return node, err
-	}}, nil
+	if err := r.list(listing); err != nil {
+		return err
+	}
+	return r.measure()
 }
 
 // list takes in the list of segments. Bolt has no checksum for it, so it must fit the files.
@@ -113,7 +90,7 @@ func (r *walReader) list(listing []byte) error {
 			return r.customCodec(s, fmt.Sprintf("has the custom codec %d", s.Codec))
 		}
 	}
-	infos, err := r.fs.List(r.dir)
+	infos, err := r.FS.List(r.Path)
 	for _, info := range infos {
 		r.diskBytes += info.Size
 		var found walSegment
@@ -141,11 +118,11 @@ func isWholeLog(segments []walSegment, nextID uint64) bool {
 	return false
 }
 
-// measure gives src its bounds and sizes. It reads the index of a segment that has one, and all of any other.
-func (r *walReader) measure(src *Source) error {
+// measure gives the Source its bounds and sizes. It reads the index of a segment that has one, and all of any other.
+func (r *walReader) measure() error {
 	for _, s := range r.segments {
 		last := s.MaxIndex
-		count := func(size int64) { src.size, src.largest = src.size+size, max(src.largest, size) }
+		count := func(size int64) { r.size, r.largest = r.size+size, max(r.largest, size) }
 		err := r.view(s, func(w walFrames) error {
 			if s.IndexStart > 0 && s.eachSize(w, count) {
 				return nil
@@ -160,8 +137,8 @@ func (r *walReader) measure(src *Source) error {
 			return err
 		}
 		if last > 0 {
-			src.Bounds = Range{First: r.segments[0].MinIndex, Last: last}
-			src.Entries = last - src.Bounds.First + 1
+			r.Bounds = Range{First: r.segments[0].MinIndex, Last: last}
+			r.Entries = last - r.Bounds.First + 1
 		}
 	}
 	return nil
@@ -189,35 +166,35 @@ func (s walSegment) eachSize(w walFrames, count func(int64)) bool {
 }
 
 // checkReplaceable fails if the swap would take more than the log away, or a raft-wal is at the door.
-func (r *walReader) checkReplaceable(bounds Range) error {
-	others, err := storedir.BesideWAL(r.fs, r.dir)
+func (r *walReader) checkReplaceable(meta *boltfile.File) error {
+	others, err := storedir.BesideWAL(r.FS, r.Path)
 	if err != nil {
 		return err
 	}
 	if len(others) > 0 {
 		return fmt.Errorf("%s is replaced as a whole, and also holds %q: move %s and the .wal files "+
-			"into a directory of their own, and migrate that", r.dir, others, storedir.WALMetaName)
+			"into a directory of their own, and migrate that", r.Path, others, storedir.WALMetaName)
 	}
-	if err := r.meta.Alone(); err != nil {
+	if err := meta.Alone(); err != nil {
 		return err
 	}
-	var now Source // Alone may have let go of the lock, and an append leaves the database as it was
-	tail := walReader{fs: r.fs, dir: r.dir, segments: r.segments[max(0, len(r.segments)-1):]}
-	err = tail.measure(&now)
-	if err == nil && now.Bounds.Last > bounds.Last {
-		err = fmt.Errorf("%s has been written to meanwhile: stop its node and try again", r.dir)
+	// Alone may have let go of the lock, and an append leaves the database as it was.
+	tail := walReader{&Source{Files: r.Files}, r.segments[max(0, len(r.segments)-1):]}
+	err = tail.measure()
+	if err == nil && tail.Bounds.Last > r.Bounds.Last {
+		err = fmt.Errorf("%s has been written to meanwhile: stop its node and try again", r.Path)
 	}
 	return err
 }
 
-func (r *walReader) Walk(within Range, visit func(Entry) error) error {
+func (r *walReader) walk(from uint64, visit func(Entry) error) error {
 	for _, s := range r.segments {
-		if !s.isTail() && s.MaxIndex < within.First {
+		if !s.isTail() && s.MaxIndex < from {
 			continue
 		}
 		err := r.view(s, func(w walFrames) error {
 			return r.scan(s, w, func(entry *raft.Log) error {
-				if entry.Index < within.First {
+				if entry.Index < from {
 					return nil
 				}
 				return visit(Entry{Log: entry, Stored: entry.AppendedAt})
@@ -232,12 +209,12 @@ func (r *walReader) Walk(within Range, visit func(Entry) error) error {
 
 // view gives read the bytes of a segment. One with no file has none, as the tail may after a crash.
 func (r *walReader) view(s walSegment, read func(walFrames) error) (err error) {
-	path := filepath.Join(r.dir, s.name())
-	info, err := r.fs.Stat(path)
+	path := filepath.Join(r.Path, s.name())
+	info, err := r.FS.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size == 0 {
 		return read(nil)
 	}
-	mapping, err := r.fs.Map(path)
+	mapping, err := r.FS.Map(path)
 	if err != nil {
 		return err
 	}
@@ -285,22 +262,15 @@ func (r *walReader) scan(s walSegment, w walFrames, visit func(*raft.Log) error)
 	return nil
 }
 
-// EachKey gives the keys as a store with FlagLittleEndian keeps them.
-func (r *walReader) EachKey(visit func(key string, value []byte) error) error {
-	return boltReader{r.meta}.EachKey(func(key string, value []byte) error {
-		return visit(key, format.FlagLittleEndian.TurnTerm(key, value))
-	})
-}
-
 func (r *walReader) damaged(name string, offset int64, why string) error {
-	path := filepath.Join(r.dir, name)
+	path := filepath.Join(r.Path, name)
 	return errs.Corruptf(path, offset, "raft-wal's file %s is damaged (%s): "+
 		"restore it, or have the node rejoin its cluster with an empty store", path, why)
 }
 
 func (r *walReader) customCodec(s walSegment, how string) error {
 	return fmt.Errorf("%w: %s %s, which only the program can read: have it open raft-wal and call migrate.FromStores",
-		errors.ErrUnsupported, filepath.Join(r.dir, s.name()), how)
+		errors.ErrUnsupported, filepath.Join(r.Path, s.name()), how)
 }
 
 // MakeBigEndian makes s give its numbers as raft-boltdb keeps them. That has no flag for raft-wal's
@@ -310,7 +280,7 @@ func (s *Source) MakeBigEndian(others, numbers []string) error {
 		return nil
 	}
 	var unknown []string
-	err := s.reader.EachKey(func(key string, value []byte) error {
+	err := s.eachKey(func(key string, value []byte) error {
 		named := slices.Contains(others, key) != slices.Contains(numbers, key)
 		if !named && !format.IsRaftKey(key) && !slices.Equal(value, format.Turned(value)) {
 			unknown = append(unknown, key)
@@ -323,20 +293,14 @@ func (s *Source) MakeBigEndian(others, numbers []string) error {
 			"or in Options.Uint64Keys or Options.Keys", unknown))
 	}
 	s.Flags &^= format.FlagLittleEndian
-	s.reader = turningReader{s.reader, numbers}
+	eachKey := s.eachKey
+	s.eachKey = func(visit func(key string, value []byte) error) error {
+		return eachKey(func(key string, value []byte) error {
+			if slices.Contains(numbers, key) && !format.IsRaftKey(key) {
+				value = format.Turned(value)
+			}
+			return visit(key, value)
+		})
+	}
 	return err
-}
-
-type turningReader struct {
-	reader
-	numbers []string
-}
-
-func (r turningReader) EachKey(visit func(key string, value []byte) error) error {
-	return r.reader.EachKey(func(key string, value []byte) error {
-		if slices.Contains(r.numbers, key) && !format.IsRaftKey(key) {
-			value = format.Turned(value)
-		}
-		return visit(key, value)
-	})
 }

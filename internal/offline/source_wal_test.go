@@ -51,7 +51,7 @@ func FuzzWALSegment(f *testing.F) {
 			s.eachSize(w, func(size int64) { require.LessOrEqual(t, uint64(size), uint64(len(w))) })
 		}
 		next := s.MinIndex
-		err := new(walReader).scan(s, w, func(entry *raft.Log) error {
+		err := (&walReader{Source: new(Source)}).scan(s, w, func(entry *raft.Log) error {
 			require.Equal(t, next, entry.Index)
 			next++
 			return nil

@@ -2,6 +2,7 @@ package offline
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"path/filepath"
 
@@ -75,12 +76,8 @@ func ceilDiv(a, b int64) int64 { return (a + b - 1) / b }
 // space accounts for the source's files.
 func (s *Source) space() (space Space, segments []SegmentSpace, err error) {
 	segments = []SegmentSpace{}
-	store, ok := s.reader.(interface{ Segments() []private.Segment })
-	if !ok {
-		space.DiskBytes, space.LiveBytes = fileSize(s.FS, "", s.Path), s.size
-		if wal, ok := s.reader.(*walReader); ok {
-			space.DiskBytes = wal.diskBytes
-		}
+	if s.Format != StoreFormat {
+		space.DiskBytes, space.LiveBytes = cmp.Or(s.diskBytes, fileSize(s.FS, "", s.Path)), s.size
 		space.FreeBytes, err = freeBytes(s.FS, filepath.Dir(vfs.Resolve(s.FS, s.Path)))
 		return space, segments, err
 	}
@@ -98,7 +95,7 @@ func (s *Source) space() (space Space, segments []SegmentSpace, err error) {
 	for _, size := range files.Segments {
 		space.DiskBytes += size
 	}
-	for _, use := range store.Segments() {
+	for _, use := range s.segments() {
 		drawn := draw(use)
 		segments = append(segments, drawn)
 		space.LiveBytes += drawn.LiveBytes

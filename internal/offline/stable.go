@@ -33,21 +33,20 @@ func (f Files) isApart() bool {
 	return f.Stable != "" && f.Stable != f.Path && !isSameDir(f.Stable, f.Path)
 }
 
-// withStable adds the stable store to s, or closes s. Raft stores a term before any entry of
-// that term, so beside a running node the stable store is read after the log.
-func (s *Source) withStable(ctx context.Context, locked bool) (*Source, error) {
+// addStable adds the stable store that lies apart, if any, and locks it if s is locked. Raft stores a
+// term before any entry of that term, so beside a running node it is read after the log.
+func addStable(ctx context.Context, s *Source) error {
 	if !s.isApart() {
-		return s, nil
+		return nil
 	}
 	if s.Format == BackupFormat {
-		return nil, errors.Join(OwnTermError(s.Path), s.Close())
+		return OwnTermError(s.Path)
 	}
-	apart, err := s.openStable(ctx, locked)
-	if err != nil {
-		return nil, errors.Join(err, s.Close())
+	apart, err := s.openStable(ctx, s.locked)
+	if err == nil {
+		s.Apart, s.closers = apart, append(s.closers, apart)
 	}
-	s.Apart, s.closers = apart, append(s.closers, apart)
-	return s, nil
+	return err
 }
 
 // OwnTermError refuses a stable store for the backup in file.
@@ -56,7 +55,7 @@ func OwnTermError(file string) error {
 }
 
 // openStable opens the stable store that lies apart, and reads all of it. With locked, it keeps its node out.
-func (f Files) openStable(ctx context.Context, locked bool) (src *Source, err error) {
+func (f Files) openStable(ctx context.Context, locked bool) (*Source, error) {
 	stable := Files{FS: f.FS, Path: f.Stable}
 	if locked {
 		if _, err := storedir.FinishSwap(f.FS, f.Stable); err != nil {
@@ -64,28 +63,19 @@ func (f Files) openStable(ctx context.Context, locked bool) (src *Source, err er
 		}
 	}
 	switch {
-	case storedir.IsBolt(f.FS, f.Stable):
-		return stable.openStableBolt(locked)
+	case stable.IsBolt():
+		return stable.open(ctx, exclusiveIf(locked), loadBolt)
 	case locked:
-		src, err = stable.OpenToReplace(ctx)
-	default:
-		src, err = stable.OpenSurveyed(ctx)
+		return stable.open(ctx, lockStore, surveyStore, checkStable)
 	}
-	if err != nil || len(src.Damage()) == 0 {
-		return src, err
-	}
-	return nil, errors.Join(src.Close(), errs.Corruptf(f.Stable, 0,
-		`the stable store %s is damaged: run "lowtide verify %s"`, f.Stable, errs.ShellWord(f.Stable)))
+	return stable.open(ctx, surveyStore, checkStable)
 }
 
-func (f Files) openStableBolt(locked bool) (*Source, error) {
-	file, err := boltfile.Open(f.Path, locked)
-	if err != nil {
-		return nil, err
+func checkStable(_ context.Context, s *Source) error {
+	if len(s.Damage()) == 0 {
+		return nil
 	}
-	src := BoltSource(file)
-	src.Files, src.LastCheck = f, file.Alone
-	return src, nil
+	return errs.Corruptf(s.Path, 0, `the stable store %s is damaged: run "lowtide verify %s"`, s.Path, errs.ShellWord(s.Path))
 }
 
 // checkIsLog refuses a stable store in the log's place. Beside the snapshots it would pass for a
@@ -109,7 +99,7 @@ func (f Files) isLogWithoutTerm(other storedir.Found) bool {
 		contents, _ := boltfile.Peek(f.FS, other.Path) // as above
 		return contents.Entries && !contents.Term
 	}
-	src, err := Files{FS: f.FS, Path: other.Path}.openStore()
+	src, err := Files{FS: f.FS, Path: other.Path}.open(context.Background(), loadStore)
 	if err != nil {
 		return false
 	}
@@ -124,22 +114,28 @@ func (s *Source) term() (term uint64, found bool, err error) {
 		value, found := s.Survey.Keys[format.TermKey]
 		return max(format.Number(value), s.presentTerm()), found && !s.Survey.VoteLost, nil
 	}
-	err = s.reader.EachKey(func(key string, value []byte) error {
+	err = s.eachKey(func(key string, value []byte) error {
+		if key < format.TermKey {
+			return nil
+		}
 		if key == format.TermKey {
 			term, found = format.Number(value), true
 		}
-		return nil
+		return ErrEnough
 	})
+	if errors.Is(err, ErrEnough) {
+		err = nil
+	}
 	return term, found, err
 }
 
 // Rewrite returns a Build that replaces a stable store which lies apart with a copy of all of it.
 func (s *Source) Rewrite(ctx context.Context, suffix string) (*Build, error) {
 	b := &Build{From: s, To: StoreOutput{survey: true}, Keep: WholeLog, Holds: s.Holds, Suffix: suffix}
-	if bolt, ok := s.reader.(boltReader); ok {
-		if len(bolt.file.Foreign) > 0 {
+	if s.bolt != nil {
+		if len(s.bolt.Foreign) > 0 {
 			return nil, fmt.Errorf("%s has buckets that raft-boltdb did not make, %q, and a copy would lack them: "+
-				"move them to a file of their own", s.Path, bolt.file.Foreign)
+				"move them to a file of their own", s.Path, s.bolt.Foreign)
 		}
 		b.To = BoltOutput{}
 	}

@@ -80,14 +80,49 @@ func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err err
 
 // node returns what the survey and the snapshots, listed after it, say about the node. It gives
 // ErrNoTerm unless damage explains why there is none.
-func (s *Source) node(snapshots *Snapshots) (_ logstate.Node, err error) {
-	node := s.logNode()
+func (s *Source) node(snapshots *Snapshots) (logstate.Node, error) {
+	node, err := s.logNode()
 	node.Snapshots = snapshots.traces()
-	node.Term, node.HasTerm, err = s.StableStore().term()
 	if err != nil || s.VoteLost() {
 		return node, err
 	}
 	return node, s.checkHasTerm(node)
+}
+
+// logNode returns what the log and the present term say about the node.
+func (s *Source) logNode() (logstate.Node, error) {
+	runs, err := s.runs()
+	if err != nil {
+		return logstate.Node{}, err
+	}
+	node := s.Node(runs, func(index uint64) (uint64, bool) {
+		term, err := s.termAt(index)
+		return term, err == nil && s.Entries > 0 // whoever needs the entry meets any damage again
+	})
+	node.Term, node.HasTerm, err = s.StableStore().term()
+	return node, err
+}
+
+// runs returns the indexes of the log, readable or not. It reads the entries only if nothing else shows the gaps.
+func (s *Source) runs() (runs []Range, err error) {
+	switch {
+	case s.Survey != nil:
+		for _, run := range s.Survey.Runs() {
+			runs = append(runs, run.Range)
+		}
+		return runs, nil
+	case s.state != nil:
+		node, err := s.state.Node()
+		return node.Runs, err
+	case s.Entries == s.Bounds.Last-s.Bounds.First+1:
+		return []Range{s.Bounds}, nil
+	}
+	var log termRuns
+	err = s.walk(WholeLog, func(entry Entry) error {
+		log.add(entry)
+		return nil
+	})
+	return log.ranges(), err
 }
 
 // VoteLost reports whether damage has cost the node its term and its vote.

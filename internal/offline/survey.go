@@ -239,3 +239,26 @@ func (d *Damage) Costs() string {
 	}
 	return ""
 }
+
+// surveyStore makes s go on with what a survey of its store finds.
+func surveyStore(ctx context.Context, s *Source) error {
+	if err := s.checkIsStore(); err != nil {
+		return err
+	}
+	survey, err := ReadSurvey(ctx, s.FS, s.Path, s.stage("reading the log"))
+	if err == nil {
+		s.adopt(survey)
+	}
+	return err
+}
+
+func (s *Source) adopt(survey *Survey) {
+	s.Format, s.Survey, s.store, s.state = StoreFormat, survey, nil, nil
+	s.Bounds, s.Entries = survey.Readable()
+	s.Summary, s.Holds, s.Flags, s.KeyRing = survey.Summary, survey.Holds, survey.Flags.Carried(), survey.KeyRing
+	s.eachKey = survey.EachKey
+	s.eachEntry = func(from uint64, visit func(Entry) error) error {
+		return survey.Walk(Range{First: from, Last: Unknown}, visit)
+	}
+	s.closers = append(s.closers, survey)
+}
