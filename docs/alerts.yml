@@ -92,7 +92,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The disk is slow to flush.
-      # The runbook for scheduled backups writes this metric.
+      # The backup job in setup.md writes this metric.
       - alert: LowtideBackupOld
         expr: time() - lowtide_backup_time_seconds > 3 * 3600
         labels: {severity: ticket}

@@ -35,11 +35,13 @@ func buildTools(t *testing.T) string {
 	return dir
 }
 
-// stepsOf returns the shell blocks under a heading of the operations page.
+// stepsOf returns the shell blocks under a heading of the set-up page or the operations page.
 func stepsOf(t *testing.T, heading string) (steps []string) {
-	page, err := os.ReadFile("../../docs/operations.md")
+	operations, err := os.ReadFile("../../docs/operations.md")
 	require.NoError(t, err)
-	_, section, found := strings.Cut(string(page), "\n## "+heading+"\n")
+	setup, err := os.ReadFile("../../docs/setup.md")
+	require.NoError(t, err)
+	_, section, found := strings.Cut(string(operations)+string(setup), "\n## "+heading+"\n")
 	require.True(t, found, heading)
 	section, _, _ = strings.Cut(section, "\n## ")
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {

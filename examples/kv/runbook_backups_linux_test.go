@@ -45,7 +45,7 @@ func scheduledBackups(o *outage) {
 
 	require.NoError(o.t, os.Rename(kept[47], filepath.Join(o.homes["n1"], "node.backup")))
 	o.lose(nodeIDs...)
-	o.shell("n1", stepsOf(o.t, "The loss of every node")[1], 0)
+	o.shell("n1", stepsOf(o.t, "Restoring a backup")[1], 0)
 	o.boot("n1")
 	o.join("n2", "n3")
 }

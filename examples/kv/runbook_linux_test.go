@@ -33,7 +33,7 @@ func TestRunbooks(t *testing.T) {
 	turns := make(chan struct{}, 6)
 	for heading, follow := range map[string]func(*outage){
 		"A damaged node": damagedNode, "A full disk": fullDisk, "A lost quorum": lostQuorum,
-		"A bad write": badWrite, "The loss of every node": everyNodeLost, "Scheduled backups": scheduledBackups,
+		"A bad write": badWrite, "Restoring a backup": everyNodeLost, "Scheduled backups": scheduledBackups,
 		"New addresses": newAddresses,
 	} {
 		for layoutName := range layouts {

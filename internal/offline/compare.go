@@ -144,7 +144,7 @@ func (c Compared) differsFrom(other Compared) string {
 	return ""
 }
 
-// writeTo defines the digest, which must stay the same in every release. docs/operations.md
+// writeTo defines the digest, which must stay the same in every release. docs/reference.md
 // describes it.
 func (c Compared) writeTo(digest hash.Hash, noData bool) {
 	fields := []uint64{c.Index, c.Term, uint64(c.kind), uint64(c.Bytes), uint64(len(c.extensions))}

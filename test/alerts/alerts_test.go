@@ -23,7 +23,12 @@ import (
 	"github.com/lowtide/lowtide/snapstore"
 )
 
-const rules, page = "../../docs/alerts.yml", "../../docs/operations.md"
+const (
+	rules      = "../../docs/alerts.yml"
+	operations = "../../docs/operations.md"
+	reference  = "../../docs/reference.md"
+	setup      = "../../docs/setup.md"
+)
 
 func read(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
@@ -53,7 +58,7 @@ func TestTheRulesFireWhenTheyShould(t *testing.T) {
 func TestEveryRuleHasACaseAndARowInTheDocs(t *testing.T) {
 	alerts := find(t, rules, `- alert: (\w+)`)
 	assert.ElementsMatch(t, alerts, find(t, "cases.yml", `- alertname: (\w+)`))
-	assert.ElementsMatch(t, alerts, find(t, page, "(?m)^\\| `(Lowtide\\w+)`"))
+	assert.ElementsMatch(t, alerts, find(t, operations, "(?m)^\\| `(Lowtide\\w+)`"))
 }
 
 // troubled returns a store whose floor keeps entry 2 and whose snapshot is damaged, and where its metrics go.
@@ -124,7 +129,7 @@ func scrape(t *testing.T) (series []string) {
 }
 
 func TestTheStoreReportsEveryMetricThatTheRulesName(t *testing.T) {
-	series := append(scrape(t), find(t, page, `echo "(\w+) .* > metrics/`)...) // a runbook writes one
+	series := append(scrape(t), find(t, setup, `echo "(\w+) .* > metrics/`)...) // the backup job writes one
 	// A name in an expression is a metric's unless it is an operator or a function's.
 	for _, expression := range find(t, rules, `expr: (.*)`) {
 		for _, word := range regexp.MustCompile(`\b[a-zA-Z]\w*(\{.*?\}|\()?`).FindAllString(expression, -1) {
@@ -138,6 +143,6 @@ func TestTheStoreReportsEveryMetricThatTheRulesName(t *testing.T) {
 func TestTheDocsListEveryMetric(t *testing.T) {
 	for _, series := range scrape(t) {
 		name, _, _ := strings.Cut(strings.TrimPrefix(series, "raft_lowtide_"), "{")
-		assert.True(t, strings.Contains(read(t, page), "`"+name+"`"), name)
+		assert.True(t, strings.Contains(read(t, reference), "`"+name+"`"), name)
 	}
 }

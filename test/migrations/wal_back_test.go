@@ -15,8 +15,8 @@ import (
 	"github.com/lowtide/lowtide"
 )
 
-// The rest of this file is the recipe in docs/migrating.md.
-
+// backToWAL copies the stopped store at from into a new raft-wal at to. ownKeys are all of the
+// program's stable keys, numbers too. docs/migrating.md has users copy the rest of this file.
 func backToWAL(ctx context.Context, from, to string, keys lowtide.KeyWrapper, ownKeys ...[]byte) error {
 	store, err := lowtide.Open(from, lowtide.Options{ReadOnly: true, Keys: keys})
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -173,11 +172,6 @@ func TestTheWayBackTakesANodeWithNoEntryAndNoVote(t *testing.T) {
 	w = openWAL(t, path+".new")
 	requireOwnKeys(t, w)
 	state{}.requireIn(t, w)
-}
-
-func TestTheDocsHaveTheRecipeThatIsTested(t *testing.T) {
-	_, recipe, _ := strings.Cut(string(readFile(t, "wal_back_test.go")), "docs/migrating.md.\n\n")
-	require.Contains(t, string(readFile(t, "../../docs/migrating.md")), "```go\n"+recipe+"```\n")
 }
 
 func startAlone(dir string, opts raftnode.Options) (*raftnode.Node, error) {
