@@ -37,7 +37,7 @@ func (b *bar) stage(label string) offline.Progress {
 			b.clear()
 			b.label = label
 			b.drawn = progressbar.NewOptions(steps,
-				progressbar.OptionSetWriter(b.terminal), progressbar.OptionSetDescription(escape(label)),
+				progressbar.OptionSetWriter(b.terminal), progressbar.OptionSetDescription(escape(label, "", goEscape)),
 				progressbar.OptionSetTheme(ascii), progressbar.OptionSetPredictTime(false))
 		}
 		// A total may be an estimate, and a bar that has been full moves no more.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -13,11 +12,18 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
+
+var benchCommand = command{
+	use: "bench DIR", flags: "commits", run: (*app).bench,
+	short: "Measure the bare disk, and lowtide's commit latency on it",
+	long: `Measure the bare disk, and lowtide's commit latency on it. The bare disk is
+one write and one flush of the same data on blocks written before, with no store.
+It works in a temporary directory in DIR, and removes that afterwards.`,
+}
 
 const (
 	// The log is compacted to about this size, and the bare disk's file is as large.
@@ -26,12 +32,19 @@ const (
 	benchTurn = 25
 	// benchPatience bounds one shape's time on a slow disk.
 	benchPatience = 5 * time.Second
+
+	flushBare vfs.Flush = "bare disk"
 )
 
+type benchReport struct {
+	Dir     string        `json:"dir"`
+	Results []benchResult `json:"results"`
+}
+
 type benchResult struct {
-	Entries    int     `json:"entries_per_batch"`
-	EntryBytes int     `json:"entry_bytes"`
-	Commits    int     `json:"commits"`
+	Entries    int64   `json:"entries_per_batch"`
+	EntryBytes int64   `json:"entry_bytes"`
+	Commits    int64   `json:"commits"`
 	BareDisk   latency `json:"floor"`
 	Lowtide    latency `json:"lowtide"`
 }
@@ -41,167 +54,120 @@ type latency struct {
 	P99    time.Duration `json:"p99_ns"`
 }
 
-func latencyOf(samples []time.Duration) latency {
-	slices.Sort(samples)
-	return latency{Median: samples[len(samples)/2], P99: samples[len(samples)*99/100]}
+const benchText = `
+{{define "latency"}}{{.Median.Microseconds}} µs\t{{.P99.Microseconds}} µs{{end}}
+One durable commit in {{name .Dir}}
+
+BATCH\tBARE DISK\tp99\tLOWTIDE\tp99\tRATIO\tCOMMITS
+{{range .Results}}{{.Entries}} x {{size .EntryBytes}}\t{{template "latency" .BareDisk}}\t{{template "latency" .Lowtide}}\t
+  {{- printf "%.2fx" .Ratio}}\t{{.Commits}}
+{{end}}
+
+BARE DISK and LOWTIDE are medians. The bare disk is one write and one flush, with no store.`
+
+// Ratio compares the medians.
+func (r benchResult) Ratio() float64 {
+	return float64(r.Lowtide.Median) / float64(max(1, r.BareDisk.Median))
 }
 
-func (a *app) bench() *cobra.Command {
-	most := uint64(1000)
-	cmd := a.command("bench DIR", "Measure the bare disk, and lowtide's commit latency on it",
-		`Measure the bare disk, and lowtide's commit latency on it. The bare disk is
-one write and one flush of the same data on blocks written before, with no store.
-It works in a temporary directory in DIR, and removes that afterwards.`,
-		func(ctx context.Context, args []string) error {
-			commits := int(min(most, math.MaxInt32/8)) // benchPatience ends it long before
-			results := []benchResult{
-				{Entries: 1, EntryBytes: 256}, {Entries: 1, EntryBytes: 4096},
-				{Entries: 64, EntryBytes: 256}, {Entries: 64, EntryBytes: 4096},
-			}
-			for i := range results {
-				progress := func(done int) { a.bar.stage("measuring")(int64(i*commits+done), int64(len(results)*commits)) }
-				if err := results[i].measure(ctx, args[0], commits, progress); err != nil {
-					return err
-				}
-			}
-			r := struct {
-				Dir     string        `json:"dir"`
-				Results []benchResult `json:"results"`
-			}{args[0], results}
-			return a.report(r, func() { a.printBench(r.Dir, results) })
-		})
-	cmd.Flags().Var(countFlag(&most), "commits", "the most commits to time for each size of batch")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if most < 1 {
-			return errors.New("--commits must be at least 1")
+func (a *app) bench(ctx context.Context) error {
+	commits := int64(min(a.commits, math.MaxInt32)) // benchPatience ends it long before
+	r := benchReport{a.args[0], []benchResult{
+		{Entries: 1, EntryBytes: 256}, {Entries: 1, EntryBytes: 4096},
+		{Entries: 64, EntryBytes: 256}, {Entries: 64, EntryBytes: 4096},
+	}}
+	for i := range r.Results {
+		progress := func(done int64) { a.bar.stage("measuring")(int64(i)*commits+done, int64(len(r.Results))*commits) }
+		if err := r.Results[i].measure(ctx, r.Dir, commits, progress); err != nil {
+			return err
 		}
-		return nil
 	}
-	return cmd
+	return a.report(benchText, r)
 }
 
-func (r *benchResult) measure(ctx context.Context, parent string, commits int, progress func(done int)) (err error) {
+func (r *benchResult) measure(ctx context.Context, parent string, commits int64, progress func(done int64)) (err error) {
 	dir, err := os.MkdirTemp(parent, "lowtide-bench-")
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	data := make([]byte, r.Entries*r.EntryBytes)
+	size := r.Entries * r.EntryBytes
+	data := make([]byte, size)
 	_, _ = rand.Read(data) // documented never to fail
 
-	bare, err := newBareDisk(filepath.Join(dir, "bare"), data, min(commits, benchBytes/len(data)))
+	// The bare disk is a ring of blocks that were written before.
+	ring, err := disk.Open(filepath.Join(dir, "bare"), vfs.Create)
 	if err != nil {
 		return err
 	}
-	defer bare.file.Close()
+	defer ring.Close()
+	slots := min(commits, benchBytes/size)
+	if err := layDown(ring, size, slots); err != nil {
+		return err
+	}
+	bare := stopwatch{commit: func(n int64) error {
+		_, err := ring.WriteAt(data, n%slots*size)
+		return errors.Join(err, ring.Sync(flushBare))
+	}}
+
+	// The store appends and compacts as under raft.
 	store, err := lowtide.Open(filepath.Join(dir, "raft.db"), lowtide.Options{Logger: hclog.NewNullLogger()})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	log := benchLog{store: store}
-	for piece := range slices.Chunk(data, r.EntryBytes) {
-		log.batch = append(log.batch, &raft.Log{Term: 1, Data: piece})
+	var batch []*raft.Log
+	for piece := range slices.Chunk(data, int(r.EntryBytes)) {
+		batch = append(batch, &raft.Log{Term: 1, Data: piece})
 	}
-
-	var bareTimes, storeTimes []time.Duration
-	for start := time.Now(); r.Commits < commits && time.Since(start) < benchPatience; {
-		n := min(benchTurn, commits-r.Commits)
-		err := errors.Join(ctx.Err(), sample(&bareTimes, n, bare.commit), sample(&storeTimes, n, log.commit), log.compact())
-		if err != nil {
-			return err
+	log := stopwatch{commit: func(n int64) error {
+		for i, entry := range batch {
+			entry.Index = uint64(n*r.Entries) + uint64(i) + 1
 		}
-		r.Commits += n
+		return store.StoreLogs(batch)
+	}}
+
+	for start := time.Now(); err == nil && r.Commits < commits && time.Since(start) < benchPatience; {
+		r.Commits = min(r.Commits+benchTurn, commits)
+		err = errors.Join(ctx.Err(), bare.runTo(r.Commits), log.runTo(r.Commits))
+		if old := (r.Commits - slots) * r.Entries; err == nil && old > 0 {
+			err = store.DeleteRange(0, uint64(old))
+		}
 		progress(r.Commits)
 	}
-	r.BareDisk, r.Lowtide = latencyOf(bareTimes), latencyOf(storeTimes)
-	return nil
+	r.BareDisk, r.Lowtide = bare.latency(), log.latency()
+	return err
 }
 
-func sample(times *[]time.Duration, n int, commit func() error) error {
-	for range n {
-		start := time.Now()
-		if err := commit(); err != nil {
+// layDown writes the blocks of a ring. The cache sizes its pages by the first write, and a
+// small write to a large page is slower. So they are laid down no faster than they are reused.
+func layDown(ring vfs.File, size, slots int64) error {
+	const block = 4096
+	step := (size + block - 1) / block * block
+	for at := int64(0); at < slots*size; at += step {
+		if err := vfs.Zero(ring, at, at+step); err != nil {
 			return err
 		}
-		*times = append(*times, time.Since(start))
 	}
-	return nil
+	return ring.Sync(flushBare)
 }
 
-const flushBare vfs.Flush = "bare disk"
-
-// bareDisk is the disk with no store on top: a ring of blocks that were written before.
-type bareDisk struct {
-	file     vfs.File
-	data     []byte
-	at, size int64
+// stopwatch times commits, which it numbers from zero.
+type stopwatch struct {
+	commit func(n int64) error
+	times  []time.Duration
 }
 
-func newBareDisk(path string, data []byte, batches int) (*bareDisk, error) {
-	file, err := disk.Open(path, vfs.Create)
-	if err != nil {
-		return nil, err
+func (s *stopwatch) runTo(commits int64) (err error) {
+	for n := int64(len(s.times)); n < commits && err == nil; n++ {
+		start := time.Now()
+		err = s.commit(n)
+		s.times = append(s.times, time.Since(start))
 	}
-	// The cache sizes its pages by the first write, and a small write to a large
-	// page is slower. So the blocks are laid down no faster than they are reused.
-	f := &bareDisk{file: file, data: data}
-	const block = 4096
-	step := int64((len(data) + block - 1) / block * block)
-	for ; f.size < int64(batches*len(data)) && err == nil; f.size += step {
-		err = vfs.Zero(file, f.size, f.size+step)
-	}
-	if err := errors.Join(err, file.Sync(flushBare)); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return f, nil
+	return err
 }
 
-func (f *bareDisk) commit() error {
-	if f.at+int64(len(f.data)) > f.size {
-		f.at = 0
-	}
-	n, err := f.file.WriteAt(f.data, f.at)
-	f.at += int64(n)
-	if err != nil {
-		return err
-	}
-	return f.file.Sync(flushBare)
-}
-
-// benchLog appends and compacts as raft does.
-type benchLog struct {
-	store *lowtide.Store
-	batch []*raft.Log
-	last  uint64
-}
-
-func (l *benchLog) commit() error {
-	for _, entry := range l.batch {
-		l.last++
-		entry.Index = l.last
-	}
-	return l.store.StoreLogs(l.batch)
-}
-
-func (l *benchLog) compact() error {
-	if trailing := uint64(benchBytes / len(l.batch[0].Data)); l.last > trailing {
-		return l.store.DeleteRange(0, l.last-trailing)
-	}
-	return nil
-}
-
-func (a *app) printBench(dir string, results []benchResult) {
-	micros := func(d time.Duration) string { return fmt.Sprintf("%d µs", d.Microseconds()) }
-	a.printf("One durable commit in %s\n\n", name(dir))
-	rows := [][]string{{"BATCH", "BARE DISK", "p99", "LOWTIDE", "p99", "RATIO", "COMMITS"}}
-	for _, r := range results {
-		rows = append(rows, []string{
-			fmt.Sprintf("%d x %s", r.Entries, byteSize(int64(r.EntryBytes))),
-			micros(r.BareDisk.Median), micros(r.BareDisk.P99), micros(r.Lowtide.Median), micros(r.Lowtide.P99),
-			fmt.Sprintf("%.2fx", float64(r.Lowtide.Median)/float64(max(1, r.BareDisk.Median))), fmt.Sprint(r.Commits),
-		})
-	}
-	a.table("", rows)
-	a.printf("\nBARE DISK and LOWTIDE are medians. The bare disk is one write and one flush, with no store.\n")
+func (s *stopwatch) latency() latency {
+	slices.Sort(s.times)
+	return latency{Median: s.times[len(s.times)/2], P99: s.times[len(s.times)*99/100]}
 }

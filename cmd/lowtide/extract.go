@@ -6,11 +6,20 @@ import (
 	"io"
 	"os"
 
-	"github.com/mattn/go-isatty"
-	"github.com/spf13/cobra"
-
 	"github.com/lowtide/lowtide/internal/offline"
 )
+
+var extractCommand = command{
+	use: "extract PATH [--snapshots DIR] -o STATE", flags: "snapshots output key-file", run: (*app).extract,
+	short: "Write out the newest snapshot's state",
+	long: `Write out the state in the newest snapshot, as the program wrote it: decrypted, and not
+compressed. The entries after that snapshot are not in it. PATH is a node's log, running
+or not, or a backup, which needs no --snapshots.
+
+It gives the whole state, or fails and leaves no file. It replaces no file. With "-o -"
+the state goes to standard output, with no report, and only the exit status says that it
+is whole.`,
+}
 
 type extractReport struct {
 	Path     string          `json:"path"`
@@ -19,47 +28,19 @@ type extractReport struct {
 	Snapshot checkedSnapshot `json:"snapshot"`
 }
 
-func (a *app) extract() *cobra.Command {
-	var snapshots, file string
-	var key keyFile
-	cmd := a.command("extract PATH --snapshots DIR -o STATE", "Write out the newest snapshot's state",
-		`Write out the state in the newest snapshot, as the program wrote it: decrypted, and not
-compressed. The entries after that snapshot are not in it. PATH is a node's log, running
-or not, or a backup, which needs no --snapshots.
+const extractText = `
+{{name .File}} has the state up to index {{.Snapshot.Index}}, from snapshot {{name .Snapshot.ID}} ({{size .Bytes}}).`
 
-It gives the whole state, or fails and leaves no file. It replaces no file. With "-o -"
-the state goes to standard output, with no report, and only the exit status says that it
-is whole.`,
-		func(ctx context.Context, args []string) error {
-			keys, err := key.read()
-			if err != nil {
-				return err
-			}
-			files := a.files(args[0], snapshots)
-			to := files.StateFile(file)
-			if file == pipe {
-				to = once(os.Stdout)
-			}
-			about, err := files.Extract(ctx, keys, to)
-			if err != nil || file == pipe {
-				return key.explain(err)
-			}
-			r := extractReport{args[0], file, about.Size, checkedSnapshot{ID: about.ID, Index: about.Index, Term: about.Term}}
-			return a.report(r, func() {
-				a.printf("%s has the state up to index %d, from snapshot %s (%s).\n",
-					name(file), about.Index, name(about.ID), byteSize(r.Bytes))
-			})
-		})
-	cmd.Flags().Var(pathFlag(&snapshots), "snapshots", snapshotsUsage)
-	requireFlag(cmd, &file, "output", "o", "the `STATE` file to write, or - for standard output")
-	key.addFlag(cmd)
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if file == pipe && isatty.IsTerminal(os.Stdout.Fd()) {
-			return errors.New("a state is not for a terminal: send standard output to a file or a pipe")
-		}
-		return nil
+func (a *app) extract(ctx context.Context) error {
+	to := a.files.StateFile(a.output)
+	if a.output == pipe {
+		to = once(os.Stdout)
 	}
-	return cmd
+	s, err := a.files.Extract(ctx, a.keys, to)
+	if err != nil || a.output == pipe {
+		return err
+	}
+	return a.report(extractText, extractReport{a.files.Path, a.output, s.Size, checkedSnapshot{s.ID, s.Index, s.Term}})
 }
 
 // once is the destination for a stream, which cannot start over.

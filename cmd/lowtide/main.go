@@ -23,6 +23,33 @@ import (
 	"github.com/lowtide/lowtide"
 )
 
+// Each command has a file with its declaration, its report, the template that prints
+// the report as text, and the function that calls package offline to fill it in.
+var commands = []command{
+	infoCommand, dumpCommand, diffCommand, hashCommand, verifyCommand, repairCommand, peersCommand, releaseCommand,
+	backupCommand, extractCommand, restoreCommand, recoverCommand, readdressCommand, migrateCommand, exportCommand,
+	benchCommand,
+}
+
+// command declares one.
+type command struct {
+	// use has the name, the operands, and then flags. Those outside brackets are required.
+	use string
+	// flags names all that it takes, among those of options.flagSet.
+	flags       string
+	short, long string
+	run         func(*app, context.Context) error
+}
+
+// app is one run of the program.
+type app struct {
+	options
+	out *bufio.Writer
+	bar bar
+	// accepted is set once the command line is. Errors before that are mistakes in it.
+	accepted bool
+}
+
 const (
 	exitFine = iota
 	exitError
@@ -33,33 +60,28 @@ const (
 // errDamageShown ends a command whose report has said all there is to say.
 var errDamageShown = errors.New("damage found")
 
-// app is what the commands share.
-type app struct {
-	out  *bufio.Writer
-	json bool
-	bar  bar
-	// stable is --stable, in the commands that have it.
-	stable string
-	// started is set once the command line is accepted. Errors before that are
-	// mistakes in it.
-	started bool
+func damageIf(found bool) error {
+	if found {
+		return errDamageShown
+	}
+	return nil
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	a := &app{out: bufio.NewWriter(os.Stdout), bar: newBar(os.Stderr)}
-	os.Exit(a.run(ctx))
-}
-
-func (a *app) run(ctx context.Context) int {
+	a := &app{out: bufio.NewWriterSize(os.Stdout, 64<<10), bar: newBar(os.Stderr)}
 	cmd, err := a.root().ExecuteContextC(ctx)
 	a.bar.clear()
-	err = cmp.Or(a.out.Flush(), err)
+	os.Exit(a.status(cmd, cmp.Or(a.out.Flush(), err)))
+}
+
+// status tells the user of err, and returns the exit status.
+func (a *app) status(cmd *cobra.Command, err error) int {
 	switch {
 	case err == nil:
 		return exitFine
-	case !a.started:
+	case !a.accepted:
 		a.warn("%s\nRun \"%s --help\" for usage.",
 			strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  "), cmd.CommandPath())
 		return exitUsage
@@ -67,14 +89,16 @@ func (a *app) run(ctx context.Context) int {
 		return exitDamage
 	case errors.Is(err, context.Canceled):
 		a.warn("interrupted")
-		return exitError
 	case errors.Is(err, lowtide.ErrLocked):
 		a.warn("%s: stop the node first", message(err))
-		return exitError
-	}
-	a.warn("%s", message(err))
-	if errors.Is(err, lowtide.ErrCorrupt) {
+	case errors.Is(err, lowtide.ErrCorrupt):
+		a.warn("%s", message(err))
 		return exitDamage
+	// A comparison has said itself which of its keys is wrong.
+	case errors.Is(err, lowtide.ErrWrongKey) && cmd.Flag("key-file") != nil && cmd.Flag("no-data") == nil:
+		a.warn("%s. Give that key with --key-file FILE", message(err))
+	default:
+		a.warn("%s", message(err))
 	}
 	return exitError
 }
@@ -105,52 +129,43 @@ Exit status: 0 fine, 1 error, 2 usage, 3 damage found, or logs that differ.`,
 		root.Version = cmp.Or(build.Main.Version, "(devel)")
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "report in JSON")
-	root.AddCommand(
-		a.info(), a.dump(), a.diff(), a.hash(), a.verify(), a.repair(), a.peers(), a.release(),
-		a.backup(), a.extract(), a.restore(), a.recover(), a.readdress(), a.migrate(), a.export(), a.bench(),
-	)
+	flags := a.flagSet()
+	for _, c := range commands {
+		cmd := &cobra.Command{Use: c.use, Short: c.short, Long: c.long, Args: a.accept}
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context(), c) }
+		for flag := range strings.FieldsSeq(c.flags) {
+			cmd.Flags().AddFlag(new(*flags.Lookup(flag))) // a copy, since cobra notes its rules there
+		}
+		addRules(cmd)
+		root.AddCommand(cmd)
+	}
 	return root
 }
 
-// command returns a command whose operands are the words of use in capitals, up to
-// the first flag.
-func (a *app) command(use, short, long string, run func(ctx context.Context, args []string) error) *cobra.Command {
-	before, _, _ := strings.Cut(use, " -")
-	operands := strings.Fields(before)[1:]
-	return &cobra.Command{
-		Use: use, Short: short, Long: long,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != len(operands) || slices.Contains(args, "") {
-				return fmt.Errorf("%s takes %s", cmd.Name(), strings.Join(operands, " and "))
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			a.started = true
-			for i, operand := range operands {
-				if operand == "PATH" {
-					args[i] = storePath(args[i])
-				}
-			}
-			return run(cmd.Context(), args)
-		},
+// accept takes the operands, and checks what cobra's rules cannot.
+func (a *app) accept(cmd *cobra.Command, args []string) error {
+	synopsis := cmd.Use[:strings.IndexAny(cmd.Use+"-", "[-")]
+	operands := strings.Fields(synopsis)[1:]
+	if len(args) != len(operands) || slices.Contains(args, "") {
+		return fmt.Errorf("%s takes %s", cmd.Name(), strings.Join(operands, " and "))
 	}
+	a.args, a.given = args, cmd.Flags().Changed
+	a.files.FS, a.files.Path, a.files.Stage = disk, storePath(args[0]), a.bar.stage
+	a.files.Stable = storePath(a.files.Stable)
+	if snapshots := cmd.Flag("snapshots"); snapshots != nil && a.files.IsBackup() {
+		snapshots.Annotations = nil // not required, since a backup has its own
+	}
+	return a.check()
 }
 
-const snapshotsUsage = "the `DIR` given to snapstore.Open or raft.NewFileSnapshotStore, or snapshots/ in it"
-
-// snapshotsFlag adds the required flag that says where raft's snapshots are.
-func snapshotsFlag(cmd *cobra.Command, dir *string) {
-	requireFlag(cmd, dir, "snapshots", "", snapshotsUsage)
+func (a *app) run(ctx context.Context, c command) error {
+	a.accepted = true
+	if err := a.load(); err != nil {
+		return err
+	}
+	return c.run(a, ctx)
 }
 
-// stableFlag adds the flag that says where raft's term is. Every a.files then has it.
-func (a *app) stableFlag(cmd *cobra.Command) {
-	cmd.Flags().Var(pathFlag(&a.stable), "stable", "the `STORE` with raft's term and vote, if PATH has only the log")
-}
-
-// requireFlag adds a flag that must be given a path.
-func requireFlag(cmd *cobra.Command, path *string, name, shorthand, usage string) {
-	cmd.Flags().VarP(pathFlag(path), name, shorthand, usage)
-	_ = cmd.MarkFlagRequired(name) // the flag exists
-}
+// collectEarly keeps the heap close to what is in use. That is cheap for a command that
+// passes its data through the same few buffers.
+func collectEarly() { debug.SetGCPercent(25) }

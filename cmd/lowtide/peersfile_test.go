@@ -46,7 +46,7 @@ func TestEveryEncodingGivesWhatRaftReadsFromACleanFile(t *testing.T) {
 		for _, form := range asSaved(text) {
 			got, err := parsePeers(strings.NewReader(form), oneVoter)
 			require.NoError(t, err, "%q", form)
-			assert.Equal(t, want, got)
+			assert.Equal(t, want.Servers, got)
 		}
 	}
 }
@@ -92,7 +92,7 @@ func FuzzPeersFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		members, err := parsePeers(strings.NewReader(text), oneVoter)
 		voters := 0
-		for _, server := range members.Servers {
+		for _, server := range members {
 			if require.True(t, server.ID != "" && server.Address != ""); server.Suffrage == raft.Voter {
 				voters++
 			}

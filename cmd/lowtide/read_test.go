@@ -75,7 +75,7 @@ func TestDump(t *testing.T) {
 	list := dump(t, exitFine, n.path, "--data")
 	require.Len(t, list, 301)
 	assert.Equal(t, entryAt(7).Data, list[6].Data)
-	assert.Equal(t, serversOf(members[250]), list[249].Servers)
+	assert.Equal(t, each(members[250], serverOf), list[249].Servers)
 	assert.Nil(t, dump(t, exitFine, n.path, "--to", "2")[1].Data)
 }
 

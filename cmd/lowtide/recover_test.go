@@ -74,7 +74,7 @@ func TestAnEncryptedNodeComesBackWithoutItsKey(t *testing.T) {
 func TestRecoverLeavesDamageToRepair(t *testing.T) {
 	n := newNode(t, false, nil)
 	flipEntry(50, 0)(n)
-	assert.Contains(t, run(t, exitDamage, "recover", n.path, "--snapshots", n.dir, "--peers", onlySelf(t), "--apply").stderr, new(app).repairCommand(n.path, n.dir))
+	assert.Contains(t, run(t, exitDamage, "recover", n.path, "--snapshots", n.dir, "--peers", onlySelf(t), "--apply").stderr, "lowtide repair "+shellWord(n.path)+" --snapshots "+shellWord(n.dir))
 }
 
 func (n node) onlySnapshot() string {

@@ -84,7 +84,7 @@ func TestDamageVerifyRepairAndStartRaft(t *testing.T) {
 			report := run(t, exitDamage, "verify", n.path).stdout
 			assert.Contains(t, report, c.says)
 			repair := []string{"repair", n.path, "--snapshots", filepath.Join(n.dir, "snapshots")}
-			assert.Contains(t, report, new(app).repairCommand(repair[1], repair[3]))
+			assert.Contains(t, report, "lowtide repair "+shellWord(repair[1])+" --snapshots "+shellWord(repair[3]))
 			assert.Equal(t, c.lossy, run(t, exitDamage, append(repair, "--json", "--accept-data-loss")...).json()["must_rejoin"])
 			if repair = append(repair, "--apply"); c.lossy {
 				assert.Contains(t, run(t, exitDamage, repair...).stdout, "Nothing was changed")

@@ -4,10 +4,20 @@ import (
 	"context"
 	"io"
 
-	"github.com/spf13/cobra"
-
 	"github.com/lowtide/lowtide/internal/offline"
 )
+
+var restoreCommand = command{
+	use: "restore FILE DIR --peers FILE", flags: "peers to-index to-time accept-data-loss", run: (*app).restore,
+	short: "Make the first node of a new cluster from a backup",
+	long: `Check a backup, and make the first node of a new cluster from it in DIR, with the names
+that the old node's files had. That node is the only voter in --peers, and the others join
+it empty. A FILE of - is standard input.
+
+It refuses a DIR that holds a node, and after an error it leaves nothing behind. If
+it is killed, run it again. What is encrypted stays so, and no key is needed. Nor is
+--accept-data-loss, since the backup stays as it is.`,
+}
 
 type restoreReport struct {
 	File   string         `json:"file"`
@@ -19,61 +29,51 @@ type restoreReport struct {
 	LastIndex uint64   `json:"last_index"`
 	Dropped   *entries `json:"dropped"`
 	Term      uint64   `json:"term"`
-	Servers   servers  `json:"servers"`
+	Servers   []server `json:"servers"`
 }
 
-func (a *app) restore() *cobra.Command {
-	var flags targetFlags
-	cmd := a.command("restore FILE DIR --peers FILE", "Make the first node of a new cluster from a backup",
-		`Check a backup, and make the first node of a new cluster from it in DIR, with the names
-that the old node's files had. The others join that one empty. A FILE of - is standard
-input.
+const restoreText = `
+Restored {{name .Path}} to index {{.LastIndex}}, from the backup of {{.Backup.Taken}}.
+{{with .Stable}}Its stable store is {{name .}}.{{end}}
+Its snapshots are in {{name .Snapshots}}.
+{{with .Dropped}}It leaves out the backup's {{.}}.{{end}}
+{{with .Backup}}{{if ne .State "off"}}
+{{if .Encrypted}}It is encrypted. {{end}}The node needs the key that was current when the backup was made
+  {{- with .Fingerprint}}, with fingerprint {{.}}{{end}}.
+{{if .NeedsSnapstore}}
+Its snapshot is encrypted, so the node needs snapstore with that key: raft's own snapshot store
+cannot read it, even if the old node used that. To stay with raft's, see "lowtide export --help".
+{{end}}
+{{template "still plain" .}}
+{{end}}{{end}}
 
-It refuses a DIR that holds a node, and after an error it leaves nothing behind. If
-it is killed, run it again. What is encrypted stays so, and no key is needed.`,
-		func(ctx context.Context, args []string) error {
-			if err := flags.readPeers(); err != nil {
-				return err
-			}
-			collectEarly()
-			var restored offline.Restored
-			err := a.readBackup(ctx, args[0], "restoring", func(in io.Reader) (err error) {
-				restored, err = offline.Restore(ctx, disk, in, args[1], flags.Target)
-				return err
-			})
-			if err != nil {
-				return err
-			}
-			if restored.Term == 0 {
-				a.warn("the backup has no term, so the old node kept its stable store apart. " +
-					"The new node must use the restored store as its StableStore too, or its terms will go backwards")
-			}
-			made := restored.Layout.Under(args[1])
-			r := restoreReport{
-				File: args[0], Backup: contentsOf(restored.Manifest), Path: made.Path,
-				Stable: made.Stable, Snapshots: made.Snapshots,
-				LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term,
-				Servers: serversOf(flags.Members.Servers),
-			}
-			if r.LastIndex < restored.Last() {
-				r.Dropped = entriesOf(&offline.Range{First: r.LastIndex + 1, Last: restored.Last()})
-			}
-			return a.report(r, func() { a.printRestore(r, flags.Target) })
-		})
-	flags.add(cmd, "allowed as in recover, and not needed: the backup stays as it is")
-	return cmd
-}
+{{template "new cluster" .}}`
 
-func (a *app) printRestore(r restoreReport, target offline.Target) {
-	a.printf("Restored %s to index %d, from the backup of %s.\n", name(r.Path), r.LastIndex, r.Backup.Taken)
-	if r.Stable != "" {
-		a.printf("Its stable store is %s.\n", name(r.Stable))
+func (a *app) restore(ctx context.Context) (err error) {
+	a.target.Members, err = readPeersFile(a.peersFile, oneVoter)
+	if err != nil {
+		return err
 	}
-	a.printf("Its snapshots are in %s.\n", name(r.Snapshots))
-	if r.Dropped != nil {
-		a.printf("It leaves out the backup's %s.\n", r.Dropped)
+	collectEarly()
+	var restored offline.Restored
+	err = a.readBackup(ctx, "restoring", func(in io.Reader) (err error) {
+		restored, err = offline.Restore(ctx, disk, in, a.args[1], a.target)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	a.printNeededKey(r.Backup)
-	a.printf("\n")
-	a.printNewCluster(target)
+	if restored.Term == 0 {
+		a.warn("the backup has no term, so the old node kept its stable store apart. " +
+			"The new node must use the restored store as its StableStore too, or its terms will go backwards")
+	}
+	made := restored.Layout.Under(a.args[1])
+	r := restoreReport{
+		File: a.args[0], Backup: contentsOf(restored.Manifest), Path: made.Path, Stable: made.Stable, Snapshots: made.Snapshots,
+		LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term, Servers: each(a.target.Members.Servers, serverOf),
+	}
+	if r.LastIndex < restored.Last() {
+		r.Dropped = &entries{First: r.LastIndex + 1, Last: restored.Last()}
+	}
+	return a.report(restoreText, r)
 }

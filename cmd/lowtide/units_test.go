@@ -1,10 +1,9 @@
 package main
 
 import (
-	"flag"
-	"io"
 	"math"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -18,7 +17,7 @@ func checkParse[T any](t *testing.T, parse func(string) (T, error), accepted map
 		assert.NoError(t, err, text)
 		assert.Equal(t, want, got, text)
 	}
-	for _, text := range append(refused, "", " ", "x", ".", "1e999999999", "1,000", "1/2", "NaN", "1__0") {
+	for _, text := range append(refused, "", " ", "x", ".", "1e999999999", "1,000", "4/2", "NaN", "1__0") {
 		_, err := parse(text)
 		assert.Error(t, err, text)
 	}
@@ -33,35 +32,25 @@ func TestCountsAreDecimalAndExact(t *testing.T) {
 
 func TestDurations(t *testing.T) {
 	const day = 24 * time.Hour
-	accepted := map[string]time.Duration{"7d": 7 * day, "1.5d": 36 * time.Hour, "2w": 14 * day, "1d 12h": 36 * time.Hour, "7 d": 7 * day, "1e3ms": time.Second}
+	accepted := map[string]time.Duration{"7d": 7 * day, "1.5d": 36 * time.Hour, "2w": 14 * day, "1d 12h": 36 * time.Hour, "7 d": 7 * day}
 	for _, text := range []string{"0", "-0", "+5s", "-1.5h", "1h30m", "1m1ms", ".5s", "5.s", "3µs", "3us", "1.5ns", "2562047h47m16.854775807s"} {
 		var err error
 		accepted[text], err = time.ParseDuration(text)
 		require.NoError(t, err)
 	}
-	checkParse(t, parseDuration, accepted, "7", "d", "1M", "1mo", "1y", "1h30", "--1s", "106752d")
+	checkParse(t, parseAge, accepted, "7", "d", "1M", "1mo", "1y", "1h30", "1 2h", "1..d", "1e3d", "--1s", "106752d")
 }
 
 func TestTimes(t *testing.T) {
-	now := time.Date(2026, 3, 1, 14, 0, 0, 0, time.UTC)
-	parse := func(text string) (time.Duration, error) {
-		at, err := parseTime(text, now)
-		return now.Sub(at), err
-	}
-	checkParse(t, parse, map[string]time.Duration{
-		"2026-03-01T14:00:00Z": 0, "2026-03-01t13:59:59.5z": time.Second / 2, "2026-03-01 14:00:00+01:00": time.Hour, "2026-03-01T14:00+01:00": time.Hour,
-		"2026-03-01 13:00:00": time.Hour, "2026-03-01 13:30": 30 * time.Minute, "2026-03-01": 14 * time.Hour, "90m": 90 * time.Minute, "-1d": 24 * time.Hour,
-	}, "14:00", "2026-02-30", "1772373600")
-}
-
-func TestAFlagKeepsItsDefaultUntilItGetsAGoodValue(t *testing.T) {
-	tail := uint64(10)
-	flags := flag.NewFlagSet("", flag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	flags.Var(countFlag(&tail), "tail", "")
-	assert.Equal(t, "10", flags.Lookup("tail").DefValue)
-	assert.ErrorContains(t, flags.Parse([]string{"-tail", "some"}), "such as")
-	assert.Equal(t, uint64(10), tail)
-	assert.NoError(t, flags.Parse([]string{"-tail", "1e3"}))
-	assert.Equal(t, uint64(1000), tail)
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(time.Date(2026, 3, 1, 14, 0, 0, 0, time.UTC)))
+		age := func(text string) (time.Duration, error) {
+			at, err := parseTime(text)
+			return time.Since(at), err
+		}
+		checkParse(t, age, map[string]time.Duration{
+			"2026-03-01T14:00:00Z": 0, "2026-03-01t13:59:59.5z": time.Second / 2, "2026-03-01 14:00:00+01:00": time.Hour, "2026-03-01T14:00+01:00": time.Hour,
+			"2026-03-01 13:00:00": time.Hour, "2026-03-01 13:30": 30 * time.Minute, "2026-03-01": 14 * time.Hour, "90m": 90 * time.Minute, "-1d": 24 * time.Hour,
+		}, "14:00", "2026-02-30", "1772373600")
+	})
 }

@@ -4,83 +4,24 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"strings"
-
-	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
 )
 
-// damage is one damaged place, and what it costs.
-type damage struct {
-	File       string     `json:"file"`
-	Offset     int64      `json:"offset"`
-	Problem    string     `json:"problem"`
-	Unreadable []*entries `json:"unreadable"`
-	Doubtful   []*entries `json:"doubtful"`
+var verifyCommand = command{
+	use: "verify PATH", flags: "snapshots stable key-file", run: (*app).verify,
+	short: "Check a store and its snapshots, or a backup",
+	long: `Check every entry and every file that the store needs. List each damaged place, the
+entries that it costs, and the command to run next. Name any files in the directory
+that lowtide did not make. It changes nothing, and needs no key.
 
-	besides string // what it costs other than entries
-}
+With --snapshots it also checks every snapshot, and that the node can start from them
+and its log. If PATH is a backup, or - for one on standard input, it checks that.
 
-func damageOf(src *offline.Source) []damage {
-	convert := func(ranges []offline.Range) []*entries {
-		list := []*entries{}
-		for _, r := range ranges {
-			list = append(list, entriesOf(&r))
-		}
-		return list
-	}
-	list := []damage{}
-	for _, d := range src.Damage() {
-		list = append(list, damage{
-			File: d.File, Offset: d.Offset, Problem: d.Problem,
-			Unreadable: convert(d.Unreadable), Doubtful: convert(d.Doubtful), besides: d.Costs(),
-		})
-	}
-	return list
-}
-
-func (d damage) place() string {
-	return fmt.Sprintf("%s at offset %d: %s", d.File, d.Offset, d.Problem)
-}
-
-func (d damage) costs() (lines []string) {
-	list := func(ranges []*entries) string {
-		var parts []string
-		for _, r := range ranges {
-			parts = append(parts, r.String())
-		}
-		return strings.Join(parts, ", ")
-	}
-	if d.besides != "" {
-		lines = append(lines, "costs "+d.besides)
-	}
-	if len(d.Unreadable) > 0 {
-		lines = append(lines, "costs "+list(d.Unreadable))
-	}
-	if len(d.Doubtful) > 0 {
-		lines = append(lines, fmt.Sprintf("puts %s in doubt: what is lost may be a deletion", list(d.Doubtful)))
-	}
-	if len(lines) == 0 {
-		return []string{"costs no entry"}
-	}
-	return lines
-}
-
-func (d damage) oneLine() string { return d.place() + "; " + strings.Join(d.costs(), "; ") }
-
-func (a *app) printDamage(path string, list []damage) {
-	a.printf("%s is damaged in %s:\n", name(path), count(len(list), "place", "places"))
-	for _, d := range list {
-		a.printf("  %s\n", d.place())
-		for _, line := range d.costs() {
-			a.printf("    %s\n", line)
-		}
-	}
+With --key-file it also decrypts and authenticates every entry, value and snapshot,
+which proves that the key opens the node or the backup.`,
 }
 
 type verifyReport struct {
@@ -98,198 +39,128 @@ type verifyReport struct {
 	// Authenticated is nil without a key.
 	Authenticated *offline.Authentication `json:"authenticated,omitempty"`
 
-	snapshots string // their directory, for the commands to run next
-	compacted bool   // the node depends on a snapshot
-	raftWAL   bool   // some of the other files are raft-wal's
+	Compacted bool `json:"-"` // the node depends on a snapshot
+	RaftWAL   bool `json:"-"` // some of the other files are raft-wal's
 }
 
-func (a *app) verify() *cobra.Command {
-	var snapshots string
-	var key keyFile
-	cmd := a.command("verify PATH", "Check a store and its snapshots, or a backup",
-		`Check every entry and every file that the store needs. List each damaged place, the
-entries that it costs, and the command to run next. Name any files in the directory
-that lowtide did not make. It changes nothing, and needs no key.
+const verifyText = `
+{{if .Damage}}{{template "damage" .}}
+{{else}}{{name .Path}} has no damage: {{count .Entries "entry" "entries"}} checked.{{end}}
+{{with .Start}}
+{{template "rejected snapshots" .}}
+{{if not .CanStart}}{{template "cannot start" .}}{{else}}
+{{if not $.Damage}}The node can start from {{with .Snapshot}}snapshot {{name .ID}} and its log{{else}}its log alone{{end}}.{{end}}
+{{if .RejectedSnapshots}}Have the node take a new snapshot, or move the damaged ones out of {{name .SnapshotsDir}}.{{end}}
+{{end}}
+{{else}}{{if and .Compacted (not .Damage)}}
+The node also needs a snapshot. To check those too:
+  {{command "verify"}}
+{{end}}{{end}}` + authenticatedText + `
+{{template "still plain" .}}
+{{range .Notes}}Note: {{.}}.
+{{end}}
+{{with .OtherFiles}}
 
-With --snapshots it also checks every snapshot, and that the node can start from them
-and its log. If PATH is a backup, or - for one on standard input, it checks that.
+The directory also holds what lowtide did not make, and leaves alone:
+{{range .}}  {{name .}}
+{{end}}{{end}}
+{{if .RaftWAL}}
+A tool took this directory for raft-wal's, as Nomad's operator commands do. The empty log that
+it reported was its own. You can delete wal-meta.db and the .wal files.
+{{end}}
+{{with .Next}}
 
-With --key-file it also decrypts and authenticates every entry, value and snapshot,
-which proves that the key opens the node or the backup.`,
-		func(ctx context.Context, args []string) error {
-			keys, err := key.read()
-			if err != nil {
-				return err
-			}
-			if meansBackup(args[0]) {
-				return key.explain(a.verifyBackup(ctx, args[0], snapshots, keys))
-			}
-			collectEarly()
-			var r verifyReport
-			err = offline.UntilSteady(func() (err error) {
-				r, err = a.verifyStore(ctx, a.files(args[0], snapshots), keys)
-				return key.explain(err)
-			})
-			if err == nil {
-				err = a.report(r, func() { a.printVerify(r) })
-			}
-			if err == nil && (len(r.Damage) > 0 || r.Authenticated.Fails() || r.Start != nil &&
-				(!r.Start.CanStart || len(r.Start.RejectedSnapshots) > 0)) {
-				return errDamageShown
-			}
-			return err
-		})
-	cmd.Flags().StringVar(&snapshots, "snapshots", "", snapshotsUsage)
-	a.stableFlag(cmd)
-	key.addFlag(cmd)
-	return cmd
+To see what a repair would keep, without changing anything:
+  {{.}}
+{{end}}`
+
+const authenticatedText = `
+{{with .Authenticated}}{{if .Fails}}
+The key does not vouch for {{count .Failures "item" "items"}}:
+{{range .Failed}}  {{.}}
+{{end}}
+No repair can mend that. Use another node, or another backup.
+{{else if and (eq $.State "off") (not .Snapshots)}}
+Nothing in it is encrypted, so the key was not used.
+{{else}}
+The key opens and authenticates {{count .Entries "entry" "entries"}}, {{count .Values "stable value" "stable values"}}
+  {{- ""}} and {{count .Snapshots "snapshot" "snapshots"}}.
+{{end}}{{end}}`
+
+func (a *app) verify(ctx context.Context) error {
+	info, _ := disk.Stat(a.files.Path) // opening it will say what is wrong
+	if a.files.Path == pipe || info.Special || a.files.IsBackup() {
+		return a.verifyBackup(ctx)
+	}
+	collectEarly()
+	return offline.UntilSteady(func() error { return a.verifyNode(ctx) })
 }
 
-// meansBackup reports whether verify's operand is a stream or a backup's file.
-func meansBackup(operand string) bool {
-	info, err := disk.Stat(operand)
-	return operand == pipe || err == nil && info.Special || offline.Files{FS: disk, Path: operand}.IsBackup()
-}
-
-func (a *app) verifyBackup(ctx context.Context, file, snapshots string, keys lowtide.KeyWrapper) error {
-	if snapshots != "" {
-		return offline.OwnSnapshotError(file)
-	}
-	if a.stable != "" {
-		return offline.OwnTermError(file)
-	}
-	r := struct {
-		File          string                  `json:"file"`
-		Backup        *backupContents         `json:"backup"`
-		Problem       string                  `json:"problem,omitempty"`
-		Authenticated *offline.Authentication `json:"authenticated,omitempty"`
-	}{File: file}
-	err := a.readBackup(ctx, file, "reading the backup", func(in io.Reader) error {
-		m, proof, err := offline.AuthenticateBackup(ctx, in, keys)
-		if err == nil {
-			r.Backup, r.Authenticated = new(contentsOf(m)), proof
-		}
-		return err
-	})
-	if errors.Is(err, errs.ErrCorrupt) && a.json {
-		r.Problem = err.Error()
-		return cmp.Or(a.printJSON(r, "  "), errDamageShown)
-	} else if err != nil {
-		return err
-	}
-	err = a.report(r, func() {
-		a.printf("%s is a whole backup of %s, up to index %d: %s.\n",
-			name(file), r.Backup.Taken, r.Backup.LastIndex, r.Backup)
-		a.printAuthentication(r.Authenticated, r.Backup.Encryption)
-	})
-	if err == nil && r.Authenticated.Fails() {
-		return errDamageShown
-	}
-	return err
-}
-
-func (a *app) verifyStore(ctx context.Context, files offline.Files, keys lowtide.KeyWrapper) (r verifyReport, err error) {
-	src, err := files.OpenToVerify(ctx)
+func (a *app) verifyNode(ctx context.Context) error {
+	src, err := a.files.OpenToVerify(ctx)
 	if err != nil {
-		return r, err
+		return err
 	}
 	defer src.Close()
 	survey := cmp.Or(src.Survey, new(offline.Survey))
-	r = verifyReport{
-		Path: files.Path, Entries: src.Entries, Damage: damageOf(src), Notes: append([]string{}, survey.Notes...),
-		OtherFiles: append([]string{}, survey.OtherFiles...), raftWAL: survey.RaftWAL, compacted: src.Bounds.First > 1,
-		snapshots: cmp.Or(files.Snapshots, files.SnapshotsBeside(), "DIR"),
+	r := verifyReport{
+		Path: src.Path, Entries: src.Entries, Damage: each(src.Damage(), damageOf), Notes: append([]string{}, survey.Notes...),
+		OtherFiles: append([]string{}, survey.OtherFiles...), RaftWAL: survey.RaftWAL, Compacted: src.Bounds.First > 1,
 	}
 	if len(r.Damage) > 0 {
-		r.Next = a.repairCommand(r.Path, r.snapshots)
+		r.Next = a.commandLine("repair")
 	}
 	r.Encryption, err = src.Encryption()
-	if err == nil && keys != nil {
-		r.Authenticated, err = src.Authenticate(ctx, keys)
+	if err == nil && a.keys != nil {
+		r.Authenticated, err = src.Authenticate(ctx, a.keys)
 	}
-	if err != nil || files.Snapshots == "" {
-		return r, err
+	if err != nil {
+		return err
 	}
-	start, err := src.CheckStart(ctx, true)
-	if err == nil {
+	damaged := len(r.Damage) > 0 || r.Authenticated.Fails()
+	if a.files.Snapshots != "" {
+		start, err := src.CheckStart(ctx, true)
+		if err != nil {
+			return err
+		}
 		r.Start = new(startOf(start))
+		damaged = damaged || !start.CanStart || len(start.Snapshots.Rejected) > 0
 	}
-	return r, err
+	return cmp.Or(a.report(verifyText, r), damageIf(damaged))
 }
 
-// warnOfDamage ends a command that has read around any damage.
-func (a *app) warnOfDamage(src *offline.Source) error {
-	if len(src.Damage()) == 0 {
-		return nil
-	}
-	for _, d := range damageOf(src) {
-		a.warn("%s", d.oneLine())
-	}
-	a.warn("the store is damaged, and this is what could be read: run \"lowtide verify %s\"", shellWord(src.Path))
-	return errDamageShown
+type verifyBackupReport struct {
+	File          string                  `json:"file"`
+	Backup        *backupContents         `json:"backup"`
+	Problem       string                  `json:"problem,omitempty"`
+	Authenticated *offline.Authentication `json:"authenticated,omitempty"`
+	State         string                  `json:"-"` // of the backup's encryption
 }
 
-func (a *app) printRejected(rejected []offline.Rejected) {
-	for _, s := range rejected {
-		a.printf("Snapshot %s cannot be used: %s\n", name(s.ID), s.Problem)
-	}
-}
+const verifyBackupText = `
+{{with .Backup}}{{name $.File}} is a whole backup of {{.Taken}}, up to index {{.LastIndex}}: {{template "contents" .}}.
+{{end}}` + authenticatedText
 
-func (a *app) printStart(r verifyReport) {
-	s := r.Start
-	if s == nil {
-		if r.compacted && len(r.Damage) == 0 {
-			a.printf("The node also needs a snapshot. To check those too:\n  %s\n", a.verifyCommand(r.Path, r.snapshots))
-		}
-		return
+func (a *app) verifyBackup(ctx context.Context) error {
+	r := verifyBackupReport{File: a.files.Path}
+	if a.files.Snapshots != "" {
+		return offline.OwnSnapshotError(r.File)
 	}
-	a.printRejected(s.RejectedSnapshots)
-	switch {
-	case !s.CanStart:
-		a.printCannotStart(*s)
-		return
-	case len(r.Damage) > 0:
-	case s.Snapshot == nil:
-		a.printf("The node can start from its log alone.\n")
-	default:
-		a.printf("The node can start from snapshot %s and its log.\n", name(s.Snapshot.ID))
+	if a.files.Stable != "" {
+		return offline.OwnTermError(r.File)
 	}
-	if len(s.RejectedSnapshots) > 0 {
-		a.printf("Have the node take a new snapshot, or move the damaged ones out of %s.\n", name(s.dir))
+	var manifest offline.Manifest
+	err := a.readBackup(ctx, "reading the backup", func(in io.Reader) (err error) {
+		manifest, r.Authenticated, err = offline.AuthenticateBackup(ctx, in, a.keys)
+		return err
+	})
+	if errors.Is(err, lowtide.ErrCorrupt) && a.json {
+		return cmp.Or(a.printJSON(verifyBackupReport{File: r.File, Problem: err.Error()}), errDamageShown)
 	}
-}
-
-func (a *app) printVerify(r verifyReport) {
-	if len(r.Damage) == 0 {
-		a.printf("%s has no damage: %s checked.\n", name(r.Path), count(r.Entries, "entry", "entries"))
-	} else {
-		a.printDamage(r.Path, r.Damage)
+	if err != nil {
+		return err
 	}
-	a.printStart(r)
-	a.printAuthentication(r.Authenticated, r.Encryption)
-	a.printStillPlain(r.Encryption)
-	for _, note := range r.Notes {
-		a.printf("Note: %s.\n", note)
-	}
-	if len(r.OtherFiles) > 0 {
-		a.printf("\nThe directory also holds what lowtide did not make, and leaves alone:\n")
-		for _, file := range r.OtherFiles {
-			a.printf("  %s\n", name(file))
-		}
-	}
-	if r.raftWAL {
-		a.printf("A tool took this directory for raft-wal's, as Nomad's operator commands do. The empty log that\n" +
-			"it reported was its own. You can delete wal-meta.db and the .wal files.\n")
-	}
-	if r.Next != "" {
-		a.printf("\nTo see what a repair would keep, without changing anything:\n  %s\n", r.Next)
-	}
-}
-
-func (a *app) repairCommand(path, snapshots string, flags ...string) string {
-	return strings.Join(append([]string{"lowtide repair", a.nodeWords(path, snapshots)}, flags...), " ")
-}
-
-func (a *app) verifyCommand(path, snapshots string) string {
-	return "lowtide verify " + a.nodeWords(path, snapshots)
+	r.Backup = new(contentsOf(manifest))
+	r.State = r.Backup.State
+	return cmp.Or(a.report(verifyBackupText, r), damageIf(r.Authenticated.Fails()))
 }

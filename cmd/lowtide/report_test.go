@@ -1,0 +1,79 @@
+package main
+
+import (
+	"encoding/json"
+	"math/rand/v2"
+	"reflect"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide/internal/offline"
+)
+
+// fill gives each exported part of v a value, or leaves it zero, at random.
+func fill(random *rand.Rand, v reflect.Value) {
+	words := []string{"off", "voter", "term", "export", "lowtide", "raft-boltdb", "raft-wal", "backup", hostile}
+	switch {
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			fill(random, v.Field(i))
+		}
+	case !v.CanSet() || random.IntN(2) == 0:
+	case v.Kind() == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(random, v.Elem())
+	case v.Kind() == reflect.Slice || v.Kind() == reflect.Array:
+		if v.Kind() == reflect.Slice {
+			n := []int{1, 1, 2, 2, 2, 2, 2, 51}[random.IntN(8)]
+			v.Set(reflect.MakeSlice(v.Type(), n, n))
+		}
+		for i := range v.Len() {
+			fill(random, v.Index(i))
+		}
+	case v.Kind() == reflect.String:
+		v.SetString(words[random.IntN(len(words))])
+	case v.Kind() == reflect.Bool:
+		v.SetBool(true)
+	case v.CanInt():
+		v.SetInt(random.Int64N(100))
+	case v.CanUint():
+		v.SetUint(random.Uint64N(100))
+	}
+}
+
+// The compiler does not check a template's fields, and some branches show only in an outage.
+func TestEveryReportPrintsWhateverItHolds(t *testing.T) {
+	raw := regexp.MustCompile(`[\x00-\x09\x0b-\x1f\x{9b}\x{202e}]|\\t|<nil>|<no value>|\n\n\n`)
+	for layout, report := range map[string]any{
+		infoText: infoReport{}, diffText: diffReport{}, hashText: hashReport{}, releaseText: releaseReport{},
+		verifyText: verifyReport{}, verifyBackupText: verifyBackupReport{}, repairText: repairReport{},
+		noRepairText: repairReport{}, recoverText: recoverReport{}, restoreText: restoreReport{},
+		readdressText: readdressReport{}, backupText: backupReport{}, extractText: extractReport{},
+		migrateText: migrateReport{}, benchText: benchReport{},
+	} {
+		random := rand.New(rand.NewPCG(1, 2))
+		for range 200 {
+			r := reflect.New(reflect.TypeOf(report)).Elem()
+			fill(random, r)
+			text, err := (&app{options: options{files: offline.Files{FS: disk}}}).render(layout, r.Interface())
+			require.NoError(t, err, "%T", report)
+			require.NotRegexp(t, raw, text)
+		}
+	}
+}
+
+func TestEscapingKeepsTextAndHidesTheRest(t *testing.T) {
+	const text = "é\ufffd𝟏 " + hostile + "\x7f\U000e0001"
+	assert.Equal(t, "é\ufffd𝟏 "+`\x1b[2J\u009b2J\u202e`+"\n"+`\x7f\U000e0001\xff`, escape(text+"\xff", "\n", goEscape))
+
+	encoded, err := json.Marshal(name(text + "\xff"))
+	require.NoError(t, err)
+	escaped := escape(string(encoded), "", jsonEscape)
+	assert.Contains(t, escaped, `\u009b2J\u202e\n\u007f\udb40\udc01`)
+	var decoded string
+	require.NoError(t, json.Unmarshal([]byte(escaped), &decoded))
+	assert.Equal(t, text+`\xff`, decoded)
+}
