@@ -25,6 +25,7 @@ RARE_SYSTEMS := $(addsuffix /amd64,dragonfly illumos netbsd openbsd solaris)
 
 test: ## the tests of every module
 	CGO_ENABLED=0 go test work
+	CGO_ENABLED=0 go test -count 1 ./test/docs ./test/alerts # go's cache does not see changes in docs/
 
 invariants: ## the simulators, with the checks of the numbered invariants compiled in
 	go test $(SHORT) -tags invariants ./test/sim ./test/crowd ./raft_test/cluster

@@ -49,8 +49,7 @@ func TestTheRulesFireWhenTheyShould(t *testing.T) {
 	if _, err := exec.LookPath("promtool"); err != nil {
 		t.Skip("promtool is not installed: it comes with Prometheus")
 	}
-	read(t, rules) // so that go test's cache knows of both files
-	read(t, "cases.yml")
+	read(t, "cases.yml") // so that go test's cache knows of it
 	output, err := exec.CommandContext(t.Context(), "promtool", "test", "rules", "cases.yml").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }

@@ -1,4 +1,6 @@
 // Package docs tests the manual's links, and the program that it shows.
+//
+// Run it with -count 1: go test's cache does not notice changes outside this module.
 package docs
 
 import (
