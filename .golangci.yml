@@ -30,13 +30,13 @@ linters:
             - pkg: github.com/lowtide/lowtide/internal/journal
             - pkg: github.com/lowtide/lowtide/internal/replication
         beside-replication:
-          files: ["!$test", "**/internal/{journal,retention}/*.go"]
+          files: ["!$test", "**/internal/{ondisk,journal,retention}/*.go"]
           deny:
             - pkg: github.com/lowtide/lowtide/internal/replication
         keyless:
-          files: ["!$test", "**/{index,segment,allocator}/*.go", "**/internal/{logstate,journal,retention,replication,meta}/*.go"]
+          files: ["!$test", "**/{index,segment,allocator}/*.go", "**/internal/{logstate,journal,replication,meta}/*.go"]
           deny:
-            - {pkg: github.com/lowtide/lowtide/internal/seal, desc: only the root and the tools see keys}
+            - {pkg: github.com/lowtide/lowtide/internal/seal, desc: only ondisk and the layers above it see keys}
         product:
           files: ["!$test", "!**/internal/testkit/**", "!**/raft_test/**", "!**/test/{crowd,sim}/**"]
           deny:

@@ -9,19 +9,11 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
-
-// Where each call goes from here, under internal/:
-//
-//	StoreLogs    journal/write.go writes a frame, and journal/flush.go flushes it.
-//	             Package replication decides whether to wait for that.
-//	GetLog       journal/reader.go, then packages index and segment.
-//	DeleteRange  retention/mark.go decides what goes, and journal/write.go writes that.
-//
-// With Options.Keys, append encrypts on the way down, and read.go decrypts.
 
 // StoreLogs stores all of the entries or none, with one write and one flush.
 // They may leave gaps, and replace entries with the same index. They are
@@ -54,32 +46,28 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 	return nil
 }
 
-// append writes a batch and waits for its flush, unless that can run beside the
-// followers'. Retention hears of the batch only if it does not simply continue the log:
-// it then shows what a snapshot has replaced, and may skip entries that a hold waits for.
+// append encrypts a batch if there is a key, and picks its way down. Each way ends in the journal.
 func (s *Store) append(batch logstate.Batch) error {
-	if sealer := s.sealer.Load(); sealer != nil {
-		sealed, buffer, err := sealer.SealBatch(batch)
-		if err != nil {
-			return err
-		}
-		defer buffer.Release()
-		batch = sealed
+	batch, buffer, err := s.contents.Sealer().SealBatch(batch)
+	if err != nil {
+		return err
 	}
+	defer buffer.Release()
 	if err := s.replication.CheckAppend(batch.Entries[0].Index); err != nil {
 		return err
 	}
 	if err := s.retention.CheckTerm(batch.Entries); err != nil {
 		return err
 	}
-	if !s.retention.AtRest(batch.Entries[0].Index) {
-		return s.retention.Append(batch)
-	}
-	written, err := s.journal.Append(batch)
 	switch {
-	case err == nil:
-		return s.replication.Await(batch, written)
-	case errors.Is(err, journal.ErrGap):
+	case !s.retention.IsOrdinary(batch): // it may show what a snapshot has replaced, or overrun a hold
+		return s.retention.Append(batch)
+	case s.replication.Overlaps(batch):
+		err = s.replication.Append(batch)
+	default:
+		err = s.journal.Store(batch)
+	}
+	if errors.Is(err, journal.ErrGap) { // another goroutine has just deleted the log's end
 		return s.retention.Append(batch)
 	}
 	return err
@@ -101,20 +89,23 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 	if rand.Uint32()%1024 == 0 { // timing every read would cost more than the reads do
 		defer s.metrics.Since("getLog", time.Now())
 	}
-	err := raft.ErrLogNotFound
-	if s.readOnly != nil || !s.retention.Hides(index) {
-		err = s.read(index, log)
+	if !s.readOnly() {
+		hidden := s.retention.Hides(index)
+		if s.replication.StandsIn(index, hidden, log) {
+			return nil
+		}
+		if hidden {
+			return cmp.Or(errs.Wrap(s.log.Closed()), raft.ErrLogNotFound)
+		}
 	}
+	err := s.contents.Read(index, log)
 	switch {
 	case err == nil:
 		return nil
-	case !errors.Is(err, raft.ErrLogNotFound):
-		return s.readError(err)
-	case s.readOnly != nil:
+	case errors.Is(err, raft.ErrLogNotFound):
 		return raft.ErrLogNotFound // as it is, since raft compares it with ==
 	}
-	// The wrapper may have one entry to stand in for a missing one.
-	return cmp.Or(errs.Wrap(s.log.Closed()), s.replication.Missed(index, log))
+	return s.readError(err)
 }
 
 // FirstIndex returns the lowest index in the log, or 0 if it is empty.
@@ -122,7 +113,7 @@ func (s *Store) FirstIndex() (uint64, error) { return s.unlessClosed(s.log.Visib
 
 // LastIndex returns the highest index in the log, or 0 if it is empty.
 func (s *Store) LastIndex() (uint64, error) {
-	if s.readOnly == nil {
+	if !s.readOnly() {
 		s.replication.LookedUp()
 	}
 	return s.unlessClosed(s.log.Visible().Log.Last())
@@ -163,19 +154,14 @@ func (s *Store) DeleteRange(from, to uint64) error {
 // applies the ones that it failed to drop, also after a restart. One answer is enough for that,
 // so it must give none. The wrapper prevents the harm in another way.
 func (s *Store) failedToDelete(from, to uint64, err error) {
-	if s.readOnly != nil || errors.Is(err, ErrClosed) || s.replication.Wrapped() || !s.retention.IsRafts() {
+	if s.readOnly() || errors.Is(err, ErrClosed) || s.replication.Wrapped() || !s.retention.IsRafts() {
 		return
 	}
 	log := s.log.Visible().Log
 	if log.Empty() || from > log.Last() || to < log.Last() {
 		return
 	}
-	err = fmt.Errorf("raft cannot go on safely with entries that it failed to delete: mend the disk, and restart: %w", err)
-	if s.halt != nil {
-		s.halt(err)
-	}
-	go panic(err) // on this goroutine, it would first run raft's deferred answer
-	select {}
+	s.halt(fmt.Errorf("raft cannot go on safely with entries that it failed to delete: mend the disk, and restart: %w", err))
 }
 
 // IsMonotonic returns true, and is for raft alone to call. Raft does so when it has
@@ -186,7 +172,7 @@ func (s *Store) failedToDelete(from, to uint64, err error) {
 // A log counts as raft's once it has been asked this, if the store has the key
 // CurrentTerm, or if it has had a configuration entry. Any other log is a plain map.
 func (s *Store) IsMonotonic() bool {
-	if s.readOnly == nil {
+	if !s.readOnly() {
 		s.retention.ExpectWipe()
 	}
 	return true
@@ -235,11 +221,11 @@ var errNotReplayable = errors.New("raft cannot replay this entry as it starts")
 // apply the log to. Raft cannot start on a read-only store, which so gives that one.
 func (s *Store) replayableIndex() uint64 {
 	commit := s.log.CommitIndex()
-	if s.readOnly != nil {
+	if s.readOnly() {
 		return commit
 	}
 	var reached, count uint64
-	err := s.walk(0, commit, func(entry *raft.Log, _ time.Time) error {
+	err := s.contents.Walk(0, commit, func(entry *raft.Log, _ time.Time) error {
 		count++
 		if count > mostReplayed || setsMembership(entry.Type) {
 			return errNotReplayable
@@ -255,4 +241,28 @@ func (s *Store) replayableIndex() uint64 {
 
 func setsMembership(kind raft.LogType) bool {
 	return kind == raft.LogConfiguration || kind == raft.LogAddPeerDeprecated || kind == raft.LogRemovePeerDeprecated
+}
+
+// Configuration is the cluster's membership as of one log entry.
+type Configuration struct {
+	Index, Term uint64
+	Servers     []raft.Server
+}
+
+// ConfigurationHistory returns the membership entries that the log has or had,
+// oldest first. It outlives compaction, and keeps the newest 32 KiB of them.
+//
+// The last item may be uncommitted, or older than the configuration in a
+// snapshot that the node installed.
+func (s *Store) ConfigurationHistory() ([]Configuration, error) {
+	if err := s.log.Closed(); err != nil {
+		return nil, errs.Wrap(err)
+	}
+	var history []Configuration
+	for _, item := range s.log.Visible().History.Items {
+		if configuration, ok := confdb.Decode(item.Data); ok {
+			history = append(history, Configuration{Index: item.Index, Term: item.Term, Servers: configuration.Servers})
+		}
+	}
+	return history, nil
 }

@@ -4,15 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/bits"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/lowtide/lowtide/allocator"
-	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/metrics"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/retention"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -109,18 +107,10 @@ type Options struct {
 	OnFailure func(error)
 }
 
-const (
-	defaultSegmentSize  = 64 << 20
-	maxSegmentSize      = 1 << 30
-	defaultSyncInterval = 100 * time.Millisecond
-	defaultSpares       = 2
-	defaultMappedBytes  = 256 << 20 * (bits.UintSize / 32) * (bits.UintSize / 32)
-)
+const defaultSyncInterval = 100 * time.Millisecond
 
 func (o Options) validate() error {
 	switch {
-	case o.SegmentSize != 0 && (o.SegmentSize < allocator.MinSize || o.SegmentSize > maxSegmentSize):
-		return fmt.Errorf("SegmentSize is %d: it must be from 64 KiB to 1 GiB", o.SegmentSize)
 	case o.Sync < SyncAlways || o.Sync > SyncNever:
 		return fmt.Errorf("unknown sync policy %d", o.Sync)
 	case o.WriteMode < WriteAuto || o.WriteMode > WriteMmap:
@@ -133,7 +123,7 @@ func (o Options) validate() error {
 			return err
 		}
 	}
-	return (*retention.Policy)(&o.Retention).Validate()
+	return cmp.Or(ondisk.CheckSegmentSize(o.SegmentSize), (*retention.Policy)(&o.Retention).Validate())
 }
 
 // pool returns the pool that cleans the store, which is its own unless one is shared.
@@ -144,38 +134,23 @@ func (o Options) pool() *retention.Pool {
 	return o.Cleaner.pool
 }
 
-func (o Options) limits() allocator.Limits {
-	return allocator.Limits{
-		Size:   cmp.Or(o.SegmentSize, defaultSegmentSize),
-		Spares: max(0, cmp.Or(o.Spares, defaultSpares)),
-	}
-}
-
-// journalConfig returns the journal's settings, with every default filled in.
-func (o Options) journalConfig(path string, env private.Env) journal.Config {
-	env = env.Filled()
-	c := journal.Config{
-		Config: allocator.Config{
-			FS:     env.FS,
-			Dir:    vfs.Absolute(env.FS, path), // errors name files in full
-			Mode:   vfs.Write,
-			Lock:   o.LockSpares,
-			Logger: cmp.Or(o.Logger, hclog.NewNullLogger()),
-			Now:    env.Now,
-		},
-		Lazy:           o.Sync != SyncAlways,
-		MaxMappedBytes: cmp.Or(o.MaxMappedBytes, defaultMappedBytes),
-		Random:         env.Random,
-		Metrics:        metrics.New("lowtide", o.Name),
-		OnFailure:      o.OnFailure,
-	}
-	if o.WriteMode == WriteMmap {
-		c.Mode |= vfs.Mapped
-	} else if o.Sync == SyncAlways || env.Eager {
-		c.Mode |= vfs.Eager
-	}
+// config returns the settings of the store's contents.
+func (o Options) config(path string, env ondisk.Env) ondisk.Config {
+	c := ondisk.At(env.FS, path)
+	c.Now, c.Random = env.Now, env.Random
+	c.Limits.Size = cmp.Or(o.SegmentSize, c.Limits.Size)
+	c.Limits.Spares = max(0, cmp.Or(o.Spares, c.Limits.Spares))
+	c.MaxMappedBytes = cmp.Or(o.MaxMappedBytes, c.MaxMappedBytes)
+	c.Lazy, c.Lock, c.LockTimeout = o.Sync != SyncAlways, o.LockSpares, o.LockTimeout
+	c.Keys, c.Snapshots, c.OnFailure = o.Keys, o.Retention.Snapshots, o.OnFailure
+	c.Logger, c.Metrics = errs.LoggerOrStderr(o.Logger), metrics.New("lowtide", o.Name)
 	if o.Name != "" {
 		c.Logger = c.Logger.With("store", o.Name)
+	}
+	if o.WriteMode == WriteMmap {
+		c.Mode = vfs.Write | vfs.Mapped
+	} else if c.Lazy {
+		c.Mode = vfs.Write
 	}
 	return c
 }

@@ -32,19 +32,7 @@ func (s *Store) Purge(ctx context.Context) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
-	err := s.retention.Purge(ctx)
-	if err != nil || s.resealing == nil {
-		return errs.Wrap(err)
-	}
-	if s.resealing.hurry() {
-		if err := s.retention.RunChore(ctx, func() bool { return false }); err != nil {
-			return errs.Wrap(err)
-		}
-		if err := s.retention.Purge(ctx); err != nil {
-			return errs.Wrap(err)
-		}
-	}
-	return s.readError(s.removeCopies(ctx, nil))
+	return s.readError(s.retention.Purge(ctx))
 }
 
 // Hold keeps the entry at Index, and all later ones, from raft's compaction.

@@ -67,11 +67,8 @@ func (s *Store) SetRetention(r Retention) error {
 }
 
 func (s *Store) setRetention(r Retention) error {
-	if err := s.retention.CheckStart(r.Snapshots); err != nil {
+	if err := s.contents.SetSnapshots(r.Snapshots); err != nil {
 		return err
-	}
-	if r.Snapshots != nil {
-		s.beside.snapshots.Store(&r.Snapshots)
 	}
 	return s.retention.SetPolicy(retention.Policy(r))
 }

@@ -27,31 +27,7 @@ func (s *Store) Set(key, value []byte) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
-	stored, err := s.storedValue(string(key), s.log.Meta().Flags().TurnTerm(string(key), value))
-	if err != nil {
-		return errs.Wrap(err)
-	}
-	return errs.Wrap(s.journal.StopIfFailed(s.log.Meta().Set(string(key), stored)))
-}
-
-// storedValue checks a key and its value, and returns the value's stored form.
-func (s *Store) storedValue(key string, value []byte) ([]byte, error) {
-	limit := format.MaxValue
-	if s.takesSealed() {
-		limit += format.SealOverhead
-	}
-	sealer := s.sealer.Load()
-	switch {
-	case key == "":
-		return nil, errors.New("the key is empty")
-	case len(key) > format.MaxKey:
-		return nil, fmt.Errorf("the key is %w: the limit is 32 KiB", ErrTooLarge)
-	case len(value) > limit:
-		return nil, fmt.Errorf("the value is %w: the limit is 16 MiB", ErrTooLarge)
-	case sealer != nil:
-		return sealer.SealValue(key, value)
-	}
-	return value, nil
+	return errs.Wrap(s.contents.Set(string(key), s.log.Meta().Flags().TurnTerm(string(key), value)))
 }
 
 // Get returns a copy of key's value, or ErrKeyNotFound.
@@ -59,7 +35,7 @@ func (s *Store) Get(key []byte) ([]byte, error) {
 	if err := s.log.Closed(); err != nil {
 		return nil, errs.Wrap(err)
 	}
-	value, err := s.get(string(key))
+	value, err := s.contents.Get(string(key))
 	if errors.Is(err, ErrKeyNotFound) {
 		return nil, ErrKeyNotFound // as it is, since raft compares its text
 	}
@@ -78,8 +54,8 @@ func (s *Store) SetUint64(key []byte, value uint64) error {
 // although Retention.Snapshots has snapshots, it gives ErrCorrupt, so raft does not start.
 func (s *Store) GetUint64(key []byte) (uint64, error) {
 	value, err := s.Get(key)
-	if errors.Is(err, ErrKeyNotFound) && string(key) == format.TermKey && s.readOnly == nil {
-		return 0, cmp.Or(errs.Wrap(s.retention.CheckNoTerm()), err)
+	if errors.Is(err, ErrKeyNotFound) && string(key) == format.TermKey && !s.readOnly() {
+		return 0, cmp.Or(errs.Wrap(s.contents.CheckNoTerm()), err)
 	}
 	if err != nil {
 		return 0, err

@@ -1,14 +1,14 @@
 package lowtide
 
 import (
-	"cmp"
 	"context"
+	"fmt"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/seal"
 )
 
 // Stats is a store's state at one moment. Counters start from zero at Open.
@@ -114,27 +114,23 @@ type Stats struct {
 // Stats returns the store's state. It does no I/O and waits for none, and works
 // after a failure and after Close.
 func (s *Store) Stats() Stats {
-	state := s.log.Visible()
-	verified := cmp.Or(s.verified.Load(), &verified{})
+	state, space, verified := s.log.Visible(), s.contents.Space(), s.contents.Verified()
 	stats := Stats{
 		FirstIndex: state.Log.First(), LastIndex: state.Log.Last(), Entries: state.Log.Entries(),
+		Segments: space.Segments, DiskBytes: space.Disk, LiveBytes: space.Live, ReclaimableBytes: space.Dead,
+		SpareBytes: space.Spare, MappedBytes: space.Mapped,
 		RequestedMark: state.Marks.Requested, EffectiveMark: state.Marks.Effective, Barrier: state.Marks.Barrier,
-		CorruptReads: s.log.CorruptReads(), Verifications: verified.checks, VerifyFailure: verified.failure,
+		CorruptReads: s.log.CorruptReads(), Verifications: verified.Checks, VerifyFailure: verified.Failure,
 	}
 	s.addEncryption(&stats, state)
-	if s.readOnly != nil {
-		stats.setSpace(s.readOnly.Space())
+	if s.readOnly() {
 		return stats
 	}
-	stats.setSpace(s.journal.Space())
 
 	j := s.journal.Counters()
 	stats.Commits, stats.WrittenBytes, stats.Flushes = j.Frames, j.WrittenBytes, j.Flushes
 	stats.MissedSpares, stats.DroppedTailBytes = j.MissedSpares, j.DroppedTailBytes
-	stats.WriteInProgress = s.journal.WriteInProgress()
-	if err := s.Err(); err != nil {
-		stats.Failure = err.Error()
-	}
+	stats.WriteInProgress, stats.Failure = s.journal.WriteInProgress(), errs.Text(s.Err())
 
 	r := s.retention.Status()
 	stats.KeptBy, stats.CeilingUnmet = r.KeptBy.String(), r.CeilingUnmet
@@ -143,21 +139,21 @@ func (s *Store) Stats() Stats {
 	return stats
 }
 
-func (s *Stats) setSpace(space journal.Space) {
-	s.Segments, s.DiskBytes, s.LiveBytes, s.ReclaimableBytes = space.Segments, space.Disk, space.Live, space.Dead
-	s.SpareBytes, s.MappedBytes = space.Spare, space.Mapped
-}
-
 // addEncryption says how much is not yet encrypted as it should be.
 func (s *Store) addEncryption(stats *Stats, state *logstate.State) {
-	ring, _ := seal.DecodeKeyRing(s.log.Meta().KeyRing()) // the zero KeyRing is that of a plain store
-	if sealer := s.sealer.Load(); sealer != nil {
-		ring = sealer.KeyRing // whose progress may not be stored yet
-	}
+	ring, beside := s.contents.KeyRing(), s.contents.PlainBeside()
 	stats.KeyFingerprint, stats.DataKeys, stats.Rekeying = ring.Fingerprint.String(), ring.DataKeys(), ring.Rekeying
-	stats.PlainFiles = ring.Mixed || stats.DataKeys == 0
-	s.addPlainBeside(stats)
 	stats.PlainEntries, stats.OlderKeyEntries = ring.Left(state)
+	stats.PlainFiles = ring.Mixed || stats.DataKeys == 0
+	stats.PlainSnapshots, stats.PlainCopies = beside.Snapshots, len(beside.Copies)
+	stats.Encrypted = !stats.PlainFiles && beside.Snapshots == 0 && len(beside.Copies) == 0 && !beside.Unseen
+	var kept []string
+	for _, c := range beside.Copies {
+		if c.KeptBecause != "" {
+			kept = append(kept, fmt.Sprintf("%s (%s)", c.Path, c.KeptBecause))
+		}
+	}
+	stats.CopiesKept = strings.Join(kept, ", ")
 }
 
 const defaultMetricsInterval = 5 * time.Second
@@ -196,7 +192,7 @@ func (s *Store) RunMetrics(ctx context.Context, interval time.Duration) {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
-		case <-s.life.Done():
+		case <-s.contents.Config.Life.Done():
 			return
 		}
 	}
@@ -215,7 +211,7 @@ func (s *Store) reportProbes() {
 // oldestAge returns how long ago the log's first entry was stored, or zero if there is none.
 func (s *Store) oldestAge() (age time.Duration, err error) {
 	now := time.Now().UnixNano()
-	if s.readOnly == nil {
+	if !s.readOnly() {
 		now = s.journal.Now()
 	}
 	err = s.log.Try(func(state *logstate.State) error {

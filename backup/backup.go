@@ -24,7 +24,7 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -51,13 +51,13 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	if own := snapdir.Behind(snapshots); own != nil {
 		snapshots = own
 	}
-	b := offline.BackupOf(private.Of(store), snapshots)
+	b := offline.BackupOf(ondisk.Of(store), snapshots)
 	err := b.Write(ctx, w)
 	for _, s := range b.Rejected {
-		private.Of(store).Logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
+		ondisk.Of(store).Config.Logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
 	}
 	if _, own := snapshots.(*snapdir.Store); err == nil && b.EncryptedSnapshot && !own {
-		private.Of(store).Logger.Warn("the log has a key, so the backup's snapshot was encrypted too: " +
+		ondisk.Of(store).Config.Logger.Warn("the log has a key, so the backup's snapshot was encrypted too: " +
 			"a node that is restored from it needs snapstore, with the same Keys")
 	}
 	if errors.Is(err, offline.ErrNoTerm) {

@@ -27,7 +27,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -79,7 +79,7 @@ type job struct {
 }
 
 func newJob(ctx context.Context, path string, opts Options) *job {
-	fsys := private.FS(ctx)
+	fsys := ondisk.EnvOf(opts.Logger).FS
 	j := &job{ctx: ctx, fs: fsys, opts: opts, logger: errs.LoggerOrStderr(opts.Logger)}
 	if path != "" {
 		j.path = vfs.Resolve(fsys, path)

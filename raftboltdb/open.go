@@ -24,7 +24,7 @@ import (
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
@@ -86,7 +86,7 @@ func New(options Options) (*BoltStore, error) {
 		return nil, bbolt.ErrTimeout
 	}
 	if err == nil && options.MsgpackUseNewTimeFormat && !opts.ReadOnly {
-		if err := private.Of(b.Store()).RaiseFlags(format.FlagNewTimeFormat); err != nil {
+		if err := ondisk.Of(b.Store()).RaiseFlags(format.FlagNewTimeFormat); err != nil {
 			return nil, errors.Join(errs.Wrap(err), b.Close())
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // ErrKeyNotFound is returned, unwrapped, for a stable key that was never set.
@@ -37,7 +37,7 @@ type backend interface {
 }
 
 func init() {
-	private.Backend = func(store any) any {
+	offline.Backend = func(store any) any {
 		if b, ok := store.(*BoltStore); ok {
 			return b.backend
 		}

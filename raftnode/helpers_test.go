@@ -19,6 +19,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/testkit/nodetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/raftnode"
 )
@@ -99,7 +100,7 @@ func lead(t *testing.T, r *raft.Raft) {
 func startAlone(t *testing.T, dir string, transport raft.Transport, opts raftnode.Options) (*raftnode.Node, *list) {
 	t.Helper()
 	fsm := new(list)
-	node, err := raftnode.Start(dir, newConfig("a"), fsm, transport, opts)
+	node, err := nodetest.Start(dir, newConfig("a"), fsm, transport, opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { node.Close() })
 	lead(t, node.Raft)

@@ -24,7 +24,8 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/backup"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
+	"github.com/lowtide/lowtide/internal/replication"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/snapstore"
 )
@@ -60,22 +61,22 @@ type Node struct {
 // has a log under another name: either would make the node forget what it has promised.
 // Errors match those of package lowtide, such as lowtide.ErrLocked and lowtide.ErrWrongKey.
 func Start(dir string, config *raft.Config, fsm raft.FSM, transport raft.Transport, opts Options) (*Node, error) {
-	world := worldOf(transport)
-	n := &Node{transport: world.Transport}
-	err := n.start(world, dir, config, fsm, opts)
+	n := &Node{transport: transport}
+	err := n.start(dir, config, fsm, opts)
 	if err != nil {
 		return nil, fmt.Errorf("raftnode: %w", errors.Join(err, n.Close()))
 	}
 	return n, nil
 }
 
-func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM, opts Options) error {
+func (n *Node) start(dir string, config *raft.Config, fsm raft.FSM, opts Options) error {
 	err := check(dir, config, fsm, n.transport, opts)
 	if err != nil {
 		return err
 	}
-	path := findLog(world.FS, dir)
-	err = checkBeforeOpen(world.FS, path)
+	env := ondisk.EnvOf(opts.Store.Logger)
+	path := findLog(env.FS, dir)
+	err = checkBeforeOpen(env.FS, path)
 	if err != nil {
 		return err
 	}
@@ -86,17 +87,17 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 	defer close(started)
 	opts.Store.OnFailure = n.shutDownThen(opts.Store.OnFailure, started)
 
-	n.Snapshots, err = openSnapshots(world, path, opts)
+	n.Snapshots, err = openSnapshots(env.FS, path, opts)
 	if err != nil {
 		return err
 	}
 	resumeEncryption := snapdir.Behind(n.Snapshots).Pause() // until the log has accepted the key
 	opts.Store.Retention.Snapshots = n.Snapshots
-	n.Store, err = openStore(world, path, opts)
+	n.Store, err = openStore(env.FS, path, opts)
 	if err != nil {
 		return err
 	}
-	err = checkAfterOpen(world.FS, path, n.Store)
+	err = checkAfterOpen(env.FS, path, n.Store)
 	if err != nil {
 		return err
 	}
@@ -107,9 +108,9 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 	resumeEncryption()
 
 	// The wrapper holds back what other nodes send until AttachRaft.
-	private.Of(n.Store).PromiseAttach()
 	n.transport = n.Store.Transport(n.transport, opts.Transport)
-	n.Raft, err = n.newRaft(world, config, fsm)
+	replication.PromiseAttach(n.transport)
+	n.Raft, err = n.newRaft(env, config, fsm)
 	if err != nil {
 		return fmt.Errorf("raft cannot start on %s: %w", dir, err)
 	}
@@ -123,7 +124,7 @@ func (n *Node) start(world *world, dir string, config *raft.Config, fsm raft.FSM
 
 // newRaft is raft.NewRaft, which panics with an error when it cannot read an entry or
 // store its term. Any other panic is a bug, perhaps the state machine's, and goes on.
-func (n *Node) newRaft(world *world, config *raft.Config, fsm raft.FSM) (r *raft.Raft, err error) {
+func (n *Node) newRaft(env ondisk.Env, config *raft.Config, fsm raft.FSM) (r *raft.Raft, err error) {
 	defer func() {
 		cause := recover()
 		if cause == nil {
@@ -139,7 +140,7 @@ func (n *Node) newRaft(world *world, config *raft.Config, fsm raft.FSM) (r *raft
 	}()
 	snapshots := &guardedSnapshots{SnapshotStore: n.Snapshots, store: n.Store}
 	defer snapshots.started.Store(true)
-	r, err = world.NewRaft(config, fsm, n.Store, n.Store, snapshots, n.transport)
+	r, err = env.NewRaft(config, fsm, n.Store, n.Store, snapshots, n.transport)
 	if err != nil {
 		return nil, cmp.Or(snapshots.refusal, err)
 	}

@@ -289,7 +289,7 @@ func TestCloseStopsRaftThenTheTransportThenTheStore(t *testing.T) {
 			transport := watched{newTransport(), func() error { note("transport"); return errStuck }}
 			disk := simdisk.New()
 			fsm := &slow{use: func() { note("apply") }}
-			node, err := raftnode.Start(".", newConfig("a"), fsm, on(disk, transport), raftnode.Options{})
+			node, err := nodetest.Start(".", newConfig("a"), fsm, on(disk, transport), raftnode.Options{})
 			require.NoError(t, err)
 			lead(t, node.Raft)
 			node.Apply(nil, 0)
@@ -337,7 +337,7 @@ func TestNoRequestReachesRaftBeforeTheStoreIsAttached(t *testing.T) {
 			termBefore = r.CurrentTerm()
 			return r, nil
 		}
-		node, err := raftnode.Start(".", newConfig("a"), new(list), world, raftnode.Options{})
+		node, err := nodetest.Start(".", newConfig("a"), new(list), world, raftnode.Options{})
 		require.NoError(t, err)
 		defer node.Close()
 		require.Zero(t, termBefore)

@@ -16,6 +16,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/testkit/nodetest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/raftnode"
 )
@@ -79,7 +80,7 @@ func TestAStartThatFailsAtAnyStepLeavesNothingOpen(t *testing.T) {
 				}
 				return fault
 			})
-			node, err := raftnode.Start("data", newConfig("a"), new(list), on(disk, transport), raftnode.Options{})
+			node, err := nodetest.Start("data", newConfig("a"), new(list), on(disk, transport), raftnode.Options{})
 			disk.SetHook(nil)
 			if err == nil {
 				node.Close()
@@ -105,7 +106,7 @@ func TestARaftThatTheStoreRefusesIsShutDown(t *testing.T) {
 		disk, config := simdisk.New(), newConfig("a")
 		config.TrailingLogs = 0
 		opts := raftnode.Options{Store: lowtide.Options{Retention: lowtide.Retention{MinEntries: 5}}}
-		_, err := raftnode.Start(".", config, new(list), on(disk, newTransport()), opts)
+		_, err := nodetest.Start(".", config, new(list), on(disk, newTransport()), opts)
 		require.ErrorContains(t, err, "TrailingLogs")
 		require.Zero(t, disk.Handles())
 	})
@@ -125,7 +126,7 @@ func TestAStateMachinesPanicGoesOnAndLeavesNothingOpen(t *testing.T) {
 	require.NoError(t, node.Snapshot().Error())
 	require.NoError(t, node.Close())
 	require.PanicsWithValue(t, "a bug", func() {
-		_, _ = raftnode.Start(".", newConfig("a"), new(buggy), on(disk, newTransport()), raftnode.Options{})
+		_, _ = nodetest.Start(".", newConfig("a"), new(buggy), on(disk, newTransport()), raftnode.Options{})
 	})
 	require.Zero(t, disk.Handles())
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 )
 
 // lowtide.Open has judged the term, the log and the snapshots together. Start knows two things
@@ -63,7 +63,7 @@ func (g *guardedSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, e
 	if g.started.Load() {
 		return g.SnapshotStore.Open(id)
 	}
-	err := private.Of(g.store).Retention.CheckStartFrom(g.SnapshotStore, id)
+	err := ondisk.Of(g.store).CheckStartFrom(g.SnapshotStore, id)
 	if err == nil {
 		return g.SnapshotStore.Open(id)
 	}

@@ -23,9 +23,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Options configures a Store. Every field may change from one Open to the next, but
@@ -59,8 +58,9 @@ var _ raft.SnapshotStore = (*Store)(nil)
 // needs no free space. If Keys does not unwrap them all, Open changes nothing and
 // returns lowtide.ErrWrongKey.
 func Open(dir string, opts Options) (*Store, error) {
-	store, err := snapdir.Open(vfs.OS{}, dir, snapdir.Options{
-		Retain: opts.Retain, Compress: opts.Compress, Keys: opts.Keys, Logger: opts.Logger,
+	env := ondisk.EnvOf(opts.Logger)
+	store, err := snapdir.Open(env.FS, dir, snapdir.Options{
+		Retain: opts.Retain, Compress: opts.Compress, Keys: opts.Keys, Logger: opts.Logger, BlockSize: env.BlockSize,
 	})
 	if err != nil {
 		return nil, wrap(err)
@@ -104,18 +104,11 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 func (s *Store) Close() error { return wrap(s.dir.Close()) }
 
 func init() {
-	snapdir.Public = func(dir *snapdir.Store) raft.SnapshotStore { return &Store{dir} }
 	snapdir.Behind = func(store raft.SnapshotStore) *snapdir.Store {
 		if s, ok := store.(*Store); ok {
 			return s.dir
 		}
 		return nil
-	}
-	private.SnapshotsDir = func(store raft.SnapshotStore) string {
-		if s := snapdir.Behind(store); s != nil {
-			return s.Dir()
-		}
-		return ""
 	}
 }
 

@@ -13,8 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
+	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/snapstore"
 )
 
@@ -135,14 +136,15 @@ func TestVerifyWithAKeyFindsWhatChecksumsCannot(t *testing.T) {
 	n, key, _ := encrypted(t)
 	assert.Contains(t, run(t, exitFine, "verify", n.path, "--key-file", key).stdout, "297 entries, 2 stable values and 1 snapshot")
 
-	opts := lowtide.Options{Retention: lowtide.Retention{Snapshots: raft.NewInmemSnapshotStore()}}
-	store, err := private.Open(n.path, opts, private.Env{Keyless: true, Manual: true})
+	config := ondisk.At(vfs.OS{}, n.path)
+	config.Keyless = true
+	store, err := ondisk.Open(config)
 	require.NoError(t, err)
 	var entry raft.Log
-	require.NoError(t, store.GetLog(lastIndex, &entry))
+	require.NoError(t, store.Read(lastIndex, &entry))
 	entry.Index++
 	require.NoError(t, store.AppendAt([]*raft.Log{&entry}, longAgo))
-	value, err := store.Get([]byte("app"))
+	value, err := store.Get("app")
 	require.NoError(t, err)
 	require.NoError(t, store.SetKeys(map[string][]byte{"moved": value}))
 	require.NoError(t, store.Close())

@@ -106,3 +106,11 @@ func Wrap(err error) error {
 	}
 	return fmt.Errorf("lowtide: %w", err)
 }
+
+// Text returns err's message, and nothing for nil.
+func Text(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

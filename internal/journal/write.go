@@ -37,12 +37,19 @@ const ReserveRoom = 32 << 10
 // who then stores the batch with Tx.Append.
 var ErrGap = errors.New("the batch does not continue the log")
 
-// Append writes a batch that continues the log, and returns the log with it. It is
-// durable after Await.
+// Store writes a batch that continues the log, and waits until it is durable.
+func (j *Journal) Store(b logstate.Batch) error {
+	written, err := j.Append(b)
+	if err != nil {
+		return err
+	}
+	return j.Await(written.End)
+}
+
+// Append is the first half of Store. It returns the log with the batch, which is durable after Await.
 func (j *Journal) Append(b logstate.Batch) (written *logstate.State, err error) {
 	_, err = j.Write(func(tx Tx) error {
-		head := tx.State()
-		if head.Log.Empty() || b.GapEnd(head) != 0 {
+		if !b.Continues(tx.State()) {
 			return ErrGap
 		}
 		err := tx.Append(b)

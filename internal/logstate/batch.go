@@ -61,6 +61,9 @@ func (b Batch) GapEnd(s *State) uint64 {
 	return gapEnd((*indexed)(s), b.Entries, func(entry *raft.Log) uint64 { return entry.Index })
 }
 
+// Continues reports whether s has entries, and b opens no gap in it.
+func (b Batch) Continues(s *State) bool { return !s.Log.Empty() && b.GapEnd(s) == 0 }
+
 // Extents is the most extents that b can add to s. Each stretch of consecutive
 // indexes may split one and add one.
 func (b Batch) Extents(s *State) int {

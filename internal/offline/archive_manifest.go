@@ -38,7 +38,7 @@ type Manifest struct {
 	// First is the index of the first entry, and Entries their number. The log starts
 	// with the snapshot's own entry if the node had that, and otherwise with the next.
 	First, Entries uint64
-	// Flags and KeyRing are as in private.Stored.
+	// Flags and KeyRing are as in ondisk.Stored.
 	Flags   format.Flags
 	KeyRing []byte
 

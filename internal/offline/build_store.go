@@ -5,11 +5,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -45,8 +44,7 @@ func (o StoreOutput) slack(contents, largest int64) int64 {
 }
 
 func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) {
-	opts := lowtide.Options{SegmentSize: o.SegmentSize, Keys: o.Keys}
-	store, err := private.NewCopy(path, opts, private.Env{FS: fsys, Manual: true})
+	store, err := ondisk.Create(fsys, path, o.SegmentSize, o.Keys)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +70,7 @@ func (o StoreOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Sourc
 }
 
 type storeWriter struct {
-	*private.Store
+	*ondisk.Store
 	fs      vfs.FS
 	path    string
 	holds   []format.Hold

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -52,21 +52,21 @@ func TestABuildCutsEditsAndEndsALog(t *testing.T) {
 // spoiled is an Output whose copy is changed just before it is read back.
 type spoiled struct {
 	StoreOutput
-	spoil func(*private.Store) error
+	spoil func(*storetest.Store) error
 }
 
 func (o spoiled) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
-	store := must(private.Open(path, lowtide.Options{}, private.Env{FS: fsys, Manual: true}))
+	store := must(storetest.Open(path, lowtide.Options{}, storetest.Env{FS: fsys, Manual: true}))
 	do(errors.Join(o.spoil(store), store.Close()))
 	return o.StoreOutput.open(ctx, fsys, path)
 }
 
 func TestACopyThatReadsBackOtherwiseIsNotSwappedIn(t *testing.T) {
-	for name, spoil := range map[string]func(*private.Store) error{
-		"a lost entry":  func(s *private.Store) error { return s.DeleteRange(9, 9) },
-		"a lost start":  func(s *private.Store) error { return s.DeleteRange(1, 1) },
-		"other data":    func(s *private.Store) error { return s.StoreLog(&raft.Log{Index: 9, Term: 2, Data: dataOf(8)}) },
-		"another value": func(s *private.Store) error { return s.Set([]byte("app"), []byte("other")) },
+	for name, spoil := range map[string]func(*storetest.Store) error{
+		"a lost entry":  func(s *storetest.Store) error { return s.DeleteRange(9, 9) },
+		"a lost start":  func(s *storetest.Store) error { return s.DeleteRange(1, 1) },
+		"other data":    func(s *storetest.Store) error { return s.StoreLog(&raft.Log{Index: 9, Term: 2, Data: dataOf(8)}) },
+		"another value": func(s *storetest.Store) error { return s.Set([]byte("app"), []byte("other")) },
 	} {
 		for _, to := range []StoreOutput{{}, {survey: true}} {
 			disk := node{log: []run{{1, 9, 2}}}.build()

@@ -11,8 +11,8 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
 func TestGoingBackToATimeFollowsACorrectedClock(t *testing.T) {
@@ -29,7 +29,7 @@ func TestGoingBackToATimeFollowsACorrectedClock(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := node{}.build()
-			var store *private.Store
+			var store *storetest.Store
 			var off time.Duration
 			var age int64
 			var wall time.Time
@@ -40,11 +40,11 @@ func TestGoingBackToATimeFollowsACorrectedClock(t *testing.T) {
 				}
 				wall = realTime(index).Add(off)
 				if index%10 == 1 {
-					store = must(private.Open(path, lowtide.Options{}, private.Env{FS: disk, Manual: true, Now: readNow}))
+					store = must(storetest.Open(path, lowtide.Options{}, storetest.Env{FS: disk, Manual: true, Now: readNow}))
 				}
 				require.NoError(t, store.StoreLog(&raft.Log{Index: index, Term: 2, Data: dataOf(index)}))
-				require.GreaterOrEqual(t, store.Journal.Now(), age, "the clock that ages go by went back")
-				age = store.Journal.Now()
+				require.GreaterOrEqual(t, store.Inside.Journal.Now(), age, "the clock that ages go by went back")
+				age = store.Inside.Journal.Now()
 				if index%10 == 0 {
 					require.NoError(t, store.Close())
 				}

@@ -21,10 +21,10 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/testkit/heaptest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -44,8 +44,8 @@ func apartNode() *simdisk.Disk {
 	defer snapshots.Close()
 	take(snapshots, 20)
 	do(errors.Join(disk.Mkdir(filepath.Dir(files.Path)), disk.SyncDir(dir, flushDirectory)))
-	logs := must(private.Open(files.Path, lowtide.Options{}, private.Env{FS: disk, Manual: true}))
-	stable := must(private.Open(files.Stable, lowtide.Options{}, private.Env{FS: disk, Manual: true}))
+	logs := must(storetest.Open(files.Path, lowtide.Options{}, storetest.Env{FS: disk, Manual: true}))
+	stable := must(storetest.Open(files.Stable, lowtide.Options{}, storetest.Env{FS: disk, Manual: true}))
 	for index := uint64(5); index <= 30; index++ {
 		do(logs.StoreLog(&raft.Log{Index: index, Term: 2, Data: dataOf(index)}))
 	}

@@ -16,9 +16,9 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
 const (
@@ -68,7 +68,7 @@ func (n node) build() *simdisk.Disk {
 			do(disk.Flip(filepath.Join(dir, "snapshots", id, "state.bin"), 0))
 		}
 	}
-	store := must(private.Open(path, lowtide.Options{SegmentSize: 64 << 10, Keys: n.opts.Keys}, private.Env{FS: disk, Manual: true}))
+	store := must(storetest.Open(path, lowtide.Options{SegmentSize: 64 << 10, Keys: n.opts.Keys}, storetest.Env{FS: disk, Manual: true}))
 	do(store.SetKeys(map[string][]byte{format.TermKey: binary.BigEndian.AppendUint64(nil, cmp.Or(n.term, nodeTerm)), "app": []byte("value")}))
 	for _, r := range n.log {
 		for index := r.first; index <= r.last; index++ {
@@ -133,7 +133,7 @@ func start(disk *simdisk.Disk, opts snapdir.Options) (s started, err error) {
 		return s, err
 	}
 	defer snapshots.Close()
-	store, err := private.Open(path, lowtide.Options{Keys: opts.Keys}, private.Env{FS: disk, Manual: true})
+	store, err := storetest.Open(path, lowtide.Options{Keys: opts.Keys}, storetest.Env{FS: disk, Manual: true})
 	if err != nil {
 		return s, errors.Join(errRefused, err)
 	}
@@ -148,9 +148,9 @@ func start(disk *simdisk.Disk, opts snapdir.Options) (s started, err error) {
 			return s, errors.New("the snapshot has the wrong state")
 		}
 	}
-	for index := s.applied + 1; index <= store.Log.Visible().Log.Last(); index++ {
+	for index := s.applied + 1; index <= store.Inside.Log.Visible().Log.Last(); index++ {
 		var entry raft.Log
-		if err := store.Read(index, &entry); err != nil {
+		if err := store.Inside.Read(index, &entry); err != nil {
 			return s, fmt.Errorf("entry %d: %w", index, err)
 		}
 		if _, ok := confdb.Membership(&entry); ok {

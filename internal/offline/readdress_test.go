@@ -17,10 +17,10 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -34,8 +34,8 @@ type mover struct {
 	keys       seal.Wrapper
 }
 
-func (m mover) open(disk *simdisk.Disk, path string) (*private.Store, error) {
-	return private.Open(path, lowtide.Options{SegmentSize: 64 << 10, Keys: m.keys}, private.Env{FS: disk, Manual: true})
+func (m mover) open(disk *simdisk.Disk, path string) (*storetest.Store, error) {
+	return storetest.Open(path, lowtide.Options{SegmentSize: 64 << 10, Keys: m.keys}, storetest.Env{FS: disk, Manual: true})
 }
 
 func (m mover) entry(index uint64, members raft.Configuration) *raft.Log {
@@ -101,7 +101,7 @@ func (m mover) check(disk *simdisk.Disk) error {
 	if err != nil {
 		return err
 	}
-	if marks := log.Log.Visible().Marks; marks.Effective != 5 {
+	if marks := log.Inside.Log.Visible().Marks; marks.Effective != 5 {
 		return fmt.Errorf("the marks are %+v", marks)
 	}
 	for index := uint64(5); index <= 30; index++ {

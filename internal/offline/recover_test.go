@@ -14,9 +14,9 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -111,13 +111,13 @@ func (m *meddler) Write(p []byte) (int, error) {
 func TestABackupStartsAgainWhenTheNodeFreesItsEntries(t *testing.T) {
 	disk := node{log: []run{{1, 1500, 2}}, snapshots: []uint64{10}}.build()
 	snapshots := must(snapdir.Open(disk, dir, snapdir.Options{Retain: 1}))
-	store := must(private.Open(path, lowtide.Options{}, private.Env{FS: disk, Manual: true}))
+	store := must(storetest.Open(path, lowtide.Options{}, storetest.Env{FS: disk, Manual: true}))
 	defer store.Close()
 	out := new(meddler)
 	out.meddle = func() {
 		if out.Len() == 0 {
 			take(snapshots, 1490)
-			do(errors.Join(store.DeleteRange(1, 1490), store.API.(*lowtide.Store).Purge(t.Context())))
+			do(errors.Join(store.DeleteRange(1, 1490), store.Purge(t.Context())))
 		}
 	}
 	b, made := backupOf(disk), simdisk.New()

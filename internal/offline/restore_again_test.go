@@ -10,8 +10,8 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
+	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
 // cutOffAtTheEnd returns what a restore leaves if it is killed just after the log has got its name.
@@ -42,7 +42,7 @@ func TestARestoreThatIsRunAgainAcceptsOnlyItsOwnNode(t *testing.T) {
 		require.ErrorIs(t, restore(left.Crash(), c.stream, Target{ToIndex: 29}), errComplete)
 
 		ran := left.Crash()
-		store := must(private.Open(cmp.Or(files.Stable, files.Path), lowtide.Options{}, private.Env{FS: ran, Manual: true}))
+		store := must(storetest.Open(cmp.Or(files.Stable, files.Path), lowtide.Options{}, storetest.Env{FS: ran, Manual: true}))
 		do(store.SetUint64([]byte(format.TermKey), 2*termJump))
 		do(store.Close())
 		require.ErrorIs(t, restore(ran, c.stream, Target{}), errComplete)

@@ -14,7 +14,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
@@ -55,7 +55,7 @@ type Source struct {
 	eachKey func(visit func(key string, value []byte) error) error
 
 	// These are set for an open store, a bolt file and a backup, in turn.
-	store    *private.Store
+	store    *ondisk.Store
 	state    *logstate.State
 	bolt     *boltfile.File
 	manifest *Manifest
@@ -168,7 +168,7 @@ func (s *Source) Damage() []*Damage {
 }
 
 // segments lists those of a store, oldest first.
-func (s *Source) segments() []private.Segment {
+func (s *Source) segments() []ondisk.Segment {
 	if s.Survey != nil {
 		return s.Survey.Segments()
 	}

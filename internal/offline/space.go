@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -47,7 +47,7 @@ type SegmentSpace struct {
 
 // draw draws a segment. A cell with any live entry in it is live, so that none
 // is hidden.
-func draw(s private.Segment) SegmentSpace {
+func draw(s ondisk.Segment) SegmentSpace {
 	r := SegmentSpace{File: s.File.SegmentName(), Active: s.Active, Bytes: s.Size}
 	written := min(s.Length, s.Size)
 	cells := bytes.Repeat([]byte{CellUnwritten}, pictureWidth)

@@ -8,8 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/storedir"
@@ -25,8 +24,9 @@ func loadStore(_ context.Context, s *Source) error {
 	}
 	s.Format = StoreFormat
 	// It reads in large pieces, and what is mapped would only count as its memory.
-	opts := lowtide.Options{ReadOnly: true, MaxMappedBytes: 1}
-	store, err := private.Open(s.Path, opts, private.Env{FS: s.FS, Keyless: true})
+	config := ondisk.At(s.FS, s.Path)
+	config.Keyless, config.MaxMappedBytes = true, 1
+	store, err := ondisk.OpenReadOnly(config)
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func loadStore(_ context.Context, s *Source) error {
 
 // pin makes s the present state of a store. It passes a log of any size through little memory, and a
 // node in this process frees none of it until Close.
-func (s *Source) pin(store *private.Store) error {
+func (s *Source) pin(store *ondisk.Store) error {
 	corrections, err := store.Log.Meta().Corrections()
 	if err != nil {
 		return cmp.Or(store.Log.Closed(), err)
@@ -92,12 +92,12 @@ func OpenDecrypted(fsys vfs.FS, path string, keys seal.Wrapper) (*Source, error)
 }
 
 // BackupOf returns a backup of a node that runs in this process.
-func BackupOf(store *private.Store, snapshots raft.SnapshotStore) *Backup {
+func BackupOf(store *ondisk.Store, snapshots raft.SnapshotStore) *Backup {
 	path := store.Log.Path()
 	dir := cmp.Or(dirOf(snapshots), filepath.Join(filepath.Dir(path), snapdir.Dir))
 	var keys seal.Wrapper
 	if store.Log.Meta().KeyRing() != nil {
-		keys = store.KeyWrapper
+		keys = store.Config.Keys
 	}
 	open := func() (*Source, error) {
 		src := new(Source)
@@ -107,3 +107,7 @@ func BackupOf(store *private.Store, snapshots raft.SnapshotStore) *Backup {
 		Keys: keys, open: open, snapshots: snapshotsOf(snapshots), files: Files{FS: vfs.OS{}, Path: path, Snapshots: dir},
 	}
 }
+
+// Backend returns what a raftboltdb.BoltStore stands on, and any other store as it is. That
+// package sets it, since it imports those that ask.
+var Backend = func(store any) any { return store }

@@ -12,7 +12,7 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
@@ -205,7 +205,7 @@ func (s *Survey) TermAt(index uint64) (term uint64, ok bool) {
 
 // Segments lists the segments that were read, oldest first. Their extents are the
 // readable entries.
-func (s *Survey) Segments() (segments []private.Segment) {
+func (s *Survey) Segments() (segments []ondisk.Segment) {
 	extents := map[*scanned][]format.ExtentRef{}
 	for _, sp := range s.spans.all {
 		if n := uint32(len(sp.slots)); n > 0 {
@@ -215,7 +215,7 @@ func (s *Survey) Segments() (segments []private.Segment) {
 	}
 	for _, src := range s.segments {
 		if src.fileSize > 0 || len(src.damage) > 0 {
-			segments = append(segments, private.Segment{SegmentRef: src.ref, Size: src.fileSize, Active: src.active,
+			segments = append(segments, ondisk.Segment{SegmentRef: src.ref, Size: src.fileSize, Active: src.active,
 				Extents: extents[src]})
 		}
 	}

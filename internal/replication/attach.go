@@ -43,7 +43,7 @@ func (n *Node) Identify(r *raft.Raft) (*Attachment, error) {
 		return nil, errors.New("this raft keeps its log in another store: call AttachRaft on the store that raft.NewRaft was given")
 	}
 
-	if outermost, ok := given.(interface{ self() *transport }); ok {
+	if outermost, ok := given.(wrapped); ok {
 		a.wrapper = outermost.self()
 	} else if t := n.consumed.Load(); t != nil {
 		before := t.lookups.Load()
@@ -71,6 +71,9 @@ func fieldOf[T any](r *raft.Raft) (value T) {
 
 // LookedUp is called for the store's LastIndex.
 func (n *Node) LookedUp() { n.lookups.Add(1) }
+
+// wrapped is what Wrap returns.
+type wrapped interface{ self() *transport }
 
 func (t *transport) self() *transport { return t }
 

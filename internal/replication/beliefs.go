@@ -197,15 +197,18 @@ func (n *Node) hasUnstoredMembers(a *Attachment, elected *election) (bool, error
 	return true, nil
 }
 
-// Missed is called when the store's GetLog finds no entry. It gives raft.ErrLogNotFound, except
-// for a stand-in. That has term 0, and so conflicts with any other entry.
-func (n *Node) Missed(index uint64, entry *raft.Log) error {
-	n.LookedUp()
-	if index == 0 || index != n.standIn.Load() {
-		return raft.ErrLogNotFound
+// StandsIn is asked before each GetLog. It sets entry to a stand-in if raft must find one at index,
+// where the log has none or one that is hidden. That has term 0, and so conflicts with any other entry.
+func (n *Node) StandsIn(index uint64, hidden bool, entry *raft.Log) bool {
+	if index == 0 {
+		n.LookedUp()
+		return false
+	}
+	if index != n.standIn.Load() || !hidden && !errors.Is(n.log.Read(index, entry), raft.ErrLogNotFound) {
+		return false
 	}
 	*entry = raft.Log{Index: index, Type: raft.LogNoop}
-	return nil
+	return true
 }
 
 // PretendsToDelete reports whether the store must answer a DeleteRange that starts at from with nil,

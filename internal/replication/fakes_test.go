@@ -20,6 +20,7 @@ import (
 // fakeLog is a Log whose flushes end when the test says so. A position is an index.
 type fakeLog struct {
 	entries *raft.InmemStore
+	stateAt func(last uint64) *logstate.State
 	visible atomic.Pointer[logstate.State]
 	stalled time.Duration
 	onLook  atomic.Pointer[func()] // runs in the next Visible
@@ -40,6 +41,10 @@ func (l *fakeLog) Visible() *logstate.State {
 func (l *fakeLog) Read(index uint64, entry *raft.Log) error { return l.entries.GetLog(index, entry) }
 func (l *fakeLog) Show(s *logstate.State)                   { l.visible.Store(s) }
 func (l *fakeLog) WriteInProgress() time.Duration           { return l.stalled }
+
+func (l *fakeLog) Append(b logstate.Batch) (*logstate.State, error) {
+	return l.stateAt(b.Entries[0].Index), nil
+}
 
 func (l *fakeLog) Await(end format.Position) error {
 	l.flushed.L.Lock()
@@ -123,7 +128,7 @@ func withRig(t *testing.T, opts Options, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		closed := make(chan struct{})
 		r := &rig{t: t, inner: newAgreeable(), closeStore: sync.OnceFunc(func() { close(closed) })}
-		r.disk = &fakeLog{entries: raft.NewInmemStore(), flushed: sync.NewCond(new(sync.Mutex))}
+		r.disk = &fakeLog{stateAt: r.stateAt, entries: raft.NewInmemStore(), flushed: sync.NewCond(new(sync.Mutex))}
 		r.disk.visible.Store(new(logstate.State))
 		r.Node = New(r.disk, hclog.NewNullLogger(), closed)
 		r.wrapper = r.Wrap(r.inner, opts)
@@ -174,9 +179,12 @@ func (r *rig) overlaps(entry *raft.Log) bool { return isReady(r.store(entry)) }
 // store begins the StoreLogs of an entry.
 func (r *rig) store(entry *raft.Log) chan error {
 	require.NoError(r.t, r.disk.entries.StoreLog(entry))
-	written := r.stateAt(entry.Index)
+	written, batch := r.stateAt(entry.Index), logstate.Batch{Entries: []*raft.Log{entry}, Bytes: sizeOf(entry)}
 	return start(func() error {
-		return r.Await(logstate.Batch{Entries: []*raft.Log{entry}, Bytes: sizeOf(entry)}, written)
+		if r.Overlaps(batch) {
+			return r.Append(batch)
+		}
+		return r.disk.Await(written.End)
 	})
 }
 

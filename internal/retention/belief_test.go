@@ -102,7 +102,7 @@ func TestSupersedeDeletesWhatAnotherNodesSnapshotCovers(t *testing.T) {
 			require.NoError(t, w.Supersede(c.index, c.term))
 			require.Equal(t, c.want, w.log.Bounds())
 			require.Equal(t, c.want[0] != 1, w.log.Meta().Holds()[0].Lost)
-			require.True(t, w.AtRest(21), "the wipe is settled")
+			require.True(t, w.belief.Load().atRest(21), "the wipe is settled")
 		})
 	}
 }

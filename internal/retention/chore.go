@@ -7,16 +7,8 @@ import (
 	"time"
 )
 
-// Chore is long work on a store, in steps that are each short. The pool runs them as a job of
-// its own, which has nothing to reclaim, so the passes of all stores come first.
-type Chore interface {
-	// Due reports whether there is a step to take. It does no I/O, and takes no lock.
-	Due() bool
-	// Erases reports whether files must be removed for now, and not recycled.
-	Erases() bool
-	// Step runs under the pass lock, once the files that earlier steps emptied are gone.
-	Step() error
-}
+// The chore is the long work of reseal.go, in steps that are each short. The pool runs them as a
+// job of its own, which has nothing to reclaim, so the passes of all stores come first.
 
 type choreState struct {
 	member  *member       // nil until Start
@@ -47,24 +39,22 @@ func rested(appends uint64, sinceStep, idle time.Duration) bool {
 	return appends == 0 || appends >= restAppends || idle >= restIdle || sinceStep >= restLimit
 }
 
-func (k *Keeper) choreDue() bool { return k.config.Chore != nil && k.config.Chore.Due() }
-
 // wakeChore starts a chore that has become due. One that has failed waits for its timer.
 func (k *Keeper) wakeChore() {
-	if failure, _ := k.chore.failure.Load().(string); failure == "" && k.choreDue() {
+	if failure, _ := k.chore.failure.Load().(string); failure == "" && k.reseal.Due() {
 		k.chore.member.Wake()
 	}
 }
 
-// RunChore takes the chore's steps now, with no rest, until it is done or enough returns true.
-func (k *Keeper) RunChore(ctx context.Context, enough func() bool) (err error) {
-	for err == nil && k.choreDue() && !enough() {
+// runChore takes the chore's steps now, with no rest, until it is done or enough returns true.
+func (k *Keeper) runChore(ctx context.Context, enough func() bool) (err error) {
+	for err == nil && k.reseal.Due() && !enough() {
 		err = ctx.Err()
 		if err == nil {
 			_, err = k.step(unlimited, false)
 		}
 	}
-	if k.choreDue() {
+	if k.reseal.Due() {
 		k.chore.member.Wake() // the background goes on with it
 	}
 	return err
@@ -74,7 +64,7 @@ func (k *Keeper) RunChore(ctx context.Context, enough func() bool) (err error) {
 func (k *Keeper) pooledStep(permit Permit) result {
 	appends := k.chore.appends.Load()
 	switch {
-	case !k.choreDue():
+	case !k.reseal.Due():
 		k.chore.failure.Store("")
 		return result{Quiet: true}
 	case !permit.InWindow || k.noSpace.Load():
@@ -106,10 +96,10 @@ func (k *Keeper) pooledStep(permit Permit) result {
 func (k *Keeper) step(permit Permit, patient bool) (outcome result, err error) {
 	k.passMu.Lock()
 	defer k.passMu.Unlock()
-	if err := k.journal.Writable(); err != nil || !k.choreDue() {
+	if err := k.journal.Writable(); err != nil || !k.reseal.Due() {
 		return result{Quiet: true}, err
 	}
-	files, chore := k.journal.Allocator, k.config.Chore
+	files, chore := k.journal.Allocator, &k.reseal
 	files.StopRecycling(chore.Erases())
 	err = k.journal.Recycle()
 	if err == nil {

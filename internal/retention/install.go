@@ -66,9 +66,11 @@ func (k *Keeper) ExpectWipe() {
 // Hides reports whether raft must not find the entry at index, though the log may have it.
 func (k *Keeper) Hides(index uint64) bool { return index < k.belief.Load().hidden }
 
-// AtRest reports whether a batch that starts at first may go straight to the journal, provided
-// that it continues the log. Any other must go through Append.
-func (k *Keeper) AtRest(first uint64) bool { return k.belief.Load().atRest(first) }
+// IsOrdinary reports whether b simply continues the log, and so may go straight to the journal.
+// Any other batch must go through Append.
+func (k *Keeper) IsOrdinary(b logstate.Batch) bool {
+	return k.belief.Load().atRest(b.Entries[0].Index) && b.Continues(k.journal.Head())
+}
 
 // Append stores any batch, and waits until it is durable.
 func (k *Keeper) Append(b logstate.Batch) error {

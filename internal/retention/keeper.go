@@ -5,8 +5,8 @@
 //     the holds, the list of raft's snapshots, and the requests for new ones.
 //   - A cleaning pass (pass.go) moves the mark in the same way. Then it recycles, moves and
 //     removes what lies below it. A [Pool] decides when, for one store or for many.
-//   - A [Chore] is long work that the pool runs in steps, between the passes (chore.go, rewrite.go).
-//   - start.go refuses a node that its log and snapshots cannot start.
+//   - Between the passes, the pool runs the steps of one long chore (chore.go). That rids the
+//     store of what is plain or under an older data key (reseal.go, rewrite.go).
 //
 // The locks, in the order in which they are taken:
 //
@@ -18,32 +18,16 @@
 package retention
 
 import (
-	"context"
 	"errors"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/allocator"
 	"github.com/lowtide/lowtide/internal/journal"
-	"github.com/lowtide/lowtide/internal/metrics"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
-
-// Config is what a Keeper keeps for life.
-type Config struct {
-	Life    context.Context // ends when the store begins to close
-	Journal *journal.Journal
-	Cluster Cluster
-	Pool    *Pool
-	Chore   Chore // may be nil
-	// Limits are those on files, before a policy tightens them.
-	Limits  allocator.Limits
-	Logger  hclog.Logger
-	Metrics metrics.Reporter
-}
 
 // Cluster is what the transport wrapper knows.
 type Cluster interface {
@@ -54,17 +38,19 @@ type Cluster interface {
 
 // Keeper applies a policy and the holds to one store's log, and cleans the store.
 type Keeper struct {
-	config  Config
-	journal *journal.Journal
-	policy  atomic.Pointer[Policy]
-	raft    atomic.Pointer[raft.Raft]
-	keptBy  atomic.Pointer[Reason]
-	belief  atomic.Pointer[belief]
+	store   *ondisk.Store
+	config  *ondisk.Config   // the store's
+	journal *journal.Journal // the store's
+	cluster Cluster
+	pool    *Pool
+
+	policy atomic.Pointer[Policy]
+	raft   atomic.Pointer[raft.Raft]
+	keptBy atomic.Pointer[Reason]
+	belief atomic.Pointer[belief]
 	// checkedTerm is that of the last batch which passed CheckTerm.
 	checkedTerm atomic.Uint64
 	requests    requests
-
-	lastAtOpen uint64 // the log's last index
 
 	mu          vfs.FairMutex
 	snapshots   snapshotList
@@ -75,7 +61,8 @@ type Keeper struct {
 	seenSeq atomic.Uint64 // the segment that the last append went to
 	noSpace atomic.Bool   // that append found the disk full
 
-	chore choreState
+	chore  choreState
+	reseal resealing
 
 	passes, freedBytes atomic.Uint64
 	passFailure        atomic.Value // a string
@@ -84,9 +71,12 @@ type Keeper struct {
 var errNoTrailing = errors.New("floors and holds need raft's TrailingLogs above 0: with none, every snapshot wipes the log")
 
 // New returns a Keeper. Call SetPolicy before anything else.
-func New(config Config) *Keeper {
-	k := &Keeper{config: config, journal: config.Journal, mu: vfs.NewFairMutex(), passMu: vfs.NewFairMutex()}
-	k.lastAtOpen = k.journal.Visible().Log.Last()
+func New(store *ondisk.Store, cluster Cluster, pool *Pool) *Keeper {
+	k := &Keeper{
+		store: store, config: &store.Config, journal: store.Journal, cluster: cluster, pool: pool,
+		mu: vfs.NewFairMutex(), passMu: vfs.NewFairMutex(),
+	}
+	k.reseal.keeper, k.reseal.store = k, store
 	k.policy.Store(&Policy{})
 	k.keptBy.Store(&Reason{})
 	k.belief.Store(&belief{})

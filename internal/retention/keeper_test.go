@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/testkit/journaltest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
@@ -35,10 +36,17 @@ func newWorld(t *testing.T, p Policy) *world {
 	w := &world{log: journaltest.Open(t, simdisk.New())}
 	w.log.Add(1, 20)
 	logger := hclog.New(&hclog.LoggerOptions{Output: &w.lines})
-	w.Keeper = New(Config{Life: w.log.Config.Life, Journal: w.log.Journal, Cluster: w, Limits: journaltest.Limits, Logger: logger})
+	w.Keeper = New(around(w.log, logger), w, nil)
 	p.Snapshots = w
 	require.NoError(t, w.SetPolicy(p))
 	return w
+}
+
+// around returns the contents of a plain store with the given journal.
+func around(j *journaltest.Journal, logger hclog.Logger) *ondisk.Store {
+	config := ondisk.Config{Config: j.Config, Limits: journaltest.Limits}
+	config.Logger = logger
+	return &ondisk.Store{Config: config, Log: &j.Reader, Journal: j.Journal}
 }
 
 // list makes the snapshot store list snapshots of one term.

@@ -197,7 +197,7 @@ type outside struct {
 func (k *Keeper) lookOutside() outside {
 	p, out := k.policy.Load(), outside{State: State{FreeDisk: math.MaxInt64}, free: math.MaxInt64}
 	if p.KeepForFollowers > 0 {
-		out.Follower, out.Needs = k.config.Cluster.Neediest(p.KeepForFollowers)
+		out.Follower, out.Needs = k.cluster.Neediest(p.KeepForFollowers)
 	}
 	if p.MaxBytes > 0 {
 		// Three segments: the log's dead start, its unwritten end and a spare.

@@ -19,10 +19,24 @@ type goal struct {
 // unlimited permits a pass at any time and pace.
 var unlimited = Permit{Periodic: true, InWindow: true, Allow: func(int64) bool { return true }}
 
-// Purge runs a pass now that returns all the space it can.
+// Purge runs a pass now that returns all the space it can. In a store that has a key, it
+// then brings everything under the newest data key, and removes the plain copies beside it.
 func (k *Keeper) Purge(ctx context.Context) error {
 	_, err := k.pass(ctx, unlimited, true)
-	return err
+	store := k.store
+	if err != nil || store.Sealer() == nil {
+		return err
+	}
+	k.reseal.hurried.Store(store.Sealer().DataKeys() > 1)
+	if k.reseal.Due() {
+		if err := k.runChore(ctx, func() bool { return false }); err != nil {
+			return err
+		}
+		if _, err := k.pass(ctx, unlimited, true); err != nil {
+			return err
+		}
+	}
+	return store.RemoveCopies(ctx, nil)
 }
 
 // Tick runs a periodic pass now, and then one step of the chore, if that is due.

@@ -19,7 +19,7 @@ func cleaning(t *testing.T) (*Keeper, *journaltest.Journal) {
 	j := journaltest.Open(t, simdisk.New())
 	j.Add(1, 10)
 	j.Delete(1, 5)
-	c := New(Config{Life: j.Config.Life, Journal: j.Journal, Limits: journaltest.Limits, Logger: j.Config.Logger})
+	c := New(around(j, j.Config.Logger), nil, nil)
 	require.NoError(t, c.SetPolicy(Policy{CheckInterval: time.Hour}))
 	return c, j
 }

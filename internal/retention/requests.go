@@ -76,7 +76,7 @@ func (k *Keeper) pursueCeiling(d Decision, over, urgent bool) {
 // because raft's Snapshot blocks, takes no context and calls DeleteRange. Close does
 // not wait for it.
 func (k *Keeper) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
-	q, pool := &k.requests, k.config.Pool
+	q, pool := &k.requests, k.pool
 	select {
 	case <-time.After(wait):
 	case <-hurry:

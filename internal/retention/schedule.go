@@ -14,10 +14,10 @@ func (k *Keeper) Start() {
 	k.passMu.Lock() // so that the first pass finds the member set
 	defer k.passMu.Unlock()
 	reclaimable := func() int64 { return k.journal.Space().Reclaimable() }
-	k.member = k.config.Pool.join(job{Reclaimable: reclaimable, Clean: k.pooledPass}, k.policy.Load().interval())
-	if k.config.Chore != nil {
+	k.member = k.pool.join(job{Reclaimable: reclaimable, Clean: k.pooledPass}, k.policy.Load().interval())
+	if k.store.Sealer() != nil {
 		steps := job{Reclaimable: func() int64 { return 0 }, Clean: k.pooledStep, Extra: true}
-		k.chore.member = k.config.Pool.join(steps, k.policy.Load().interval())
+		k.chore.member = k.pool.join(steps, k.policy.Load().interval())
 		k.wakeChore()
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/ondisk"
 )
 
 // snapshotList is what Policy.Snapshots last listed.
@@ -31,7 +32,7 @@ type snapshotList struct {
 // be gone anyway, and the shorter list is believed.
 func (l snapshotList) with(metas []*raft.SnapshotMeta) snapshotList {
 	before := l.listed
-	l.listed = snapshotsOf(metas)
+	l.listed = ondisk.SnapshotsOf(metas)
 	if len(l.listed) == 0 {
 		return l
 	}
@@ -84,7 +85,7 @@ func (k *Keeper) listSnapshotsLocked() {
 	if p.Snapshots == nil {
 		return
 	}
-	metas, err := list(p.Snapshots)
+	metas, err := ondisk.ListSnapshots(p.Snapshots)
 	k.snapshots.failed = err != nil
 	if err != nil {
 		k.config.Logger.Warn("the snapshots cannot be listed", "error", err)

@@ -93,8 +93,11 @@ var (
 	bindings = sync.Pool{New: func() any { return new(binding) }}
 )
 
-// Release ends the use of the batch.
+// Release ends the use of the batch. b may be nil.
 func (b *Buffer) Release() {
+	if b == nil {
+		return
+	}
 	clear(b.list)
 	if cap(b.bytes) <= maxPooled {
 		buffers.Put(b)
@@ -102,8 +105,11 @@ func (b *Buffer) Release() {
 }
 
 // SealBatch returns the stored form of a batch, which is valid until the Buffer is
-// released. The entries that it was given are not changed.
+// released. The entries that it was given are not changed. A nil Sealer returns the batch as it is.
 func (s *Sealer) SealBatch(batch logstate.Batch) (logstate.Batch, *Buffer, error) {
+	if s == nil {
+		return batch, nil, nil
+	}
 	size, count := int64(0), len(batch.Entries)
 	for _, entry := range batch.Entries {
 		if !staysClear(entry) {

@@ -4,9 +4,5 @@ import "github.com/hashicorp/raft"
 
 // The door to package snapstore, which sets both as it is initialized. It is not in package
 // private, which every user of the log links, and who would then link zstd too.
-var (
-	// Public returns the snapstore.Store around a Store, which a test has opened on its own disk.
-	Public func(*Store) raft.SnapshotStore
-	// Behind returns the Store in a snapstore.Store, and nil for any other.
-	Behind = func(raft.SnapshotStore) *Store { return nil }
-)
+// Behind returns the Store in a snapstore.Store, and nil for any other.
+var Behind = func(raft.SnapshotStore) *Store { return nil }

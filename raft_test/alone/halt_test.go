@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/testkit/emulator"
 )
 
@@ -19,7 +19,7 @@ const childDir = "LOWTIDE_TEST_HALT_DIR"
 
 // breakDisk stops the store's writes, as a failed one does.
 func (s *subject) breakDisk() {
-	w := private.Of(s.store)
+	w := ondisk.Of(s.store)
 	require.Error(s.t, w.Journal.StopIfFailed(fmt.Errorf("%w: the disk is broken", lowtide.ErrFailed)))
 	require.ErrorIs(s.t, s.store.Err(), lowtide.ErrFailed)
 }

@@ -148,19 +148,18 @@ func (p *process) startWhole() error {
 		return err
 	}
 	world := nodetest.World(p.transport, p.env())
-	openStore := world.OpenStore
-	world.OpenStore = func(path string, opts lowtide.Options) (*lowtide.Store, error) {
-		opened, err := openStore(path, opts)
-		if err == nil {
-			p.lowtide, p.store, p.stable, p.logs = opened, opened, opened, opened
-		}
-		return opened, err
+	world.NewRaft = func(
+		config *raft.Config, fsm raft.FSM, logs raft.LogStore, stable raft.StableStore,
+		snapshots raft.SnapshotStore, transport raft.Transport,
+	) (*raft.Raft, error) {
+		opened := logs.(*lowtide.Store)
+		p.lowtide, p.store, p.stable, p.logs = opened, opened, opened, opened
+		return p.newRaft(config, fsm, logs, stable, snapshots, transport)
 	}
-	world.NewRaft = p.newRaft
 
 	opts := raftnode.Options{Keys: p.spec.options.Keys, Store: p.spec.options, Snapshots: p.spec.snapstore, Transport: *p.spec.wrapper}
 	opts.Store.Keys, opts.Store.Logger = nil, p.logger("store")
-	p.whole, err = raftnode.Start(".", p.config, p.machine, world, opts)
+	p.whole, err = nodetest.Start(".", p.config, p.machine, world, opts)
 	if err == nil {
 		p.raft = p.whole.Raft
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -147,7 +147,7 @@ func tail(store *storetest.Store) (file string, end int64) {
 	return fileOf(active), active.Length
 }
 
-func fileOf(segment private.Segment) string {
+func fileOf(segment ondisk.Segment) string {
 	return filepath.Join(simPath, segment.File.SegmentName())
 }
 

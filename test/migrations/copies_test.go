@@ -13,7 +13,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/migrate"
@@ -100,7 +100,7 @@ func TestACopyThatMayHoldTheOnlyGoodDataIsNamedAndKept(t *testing.T) {
 		},
 		"has not finished": func(t *testing.T, path string) string {
 			store := openStore(t, path)
-			suffix := storedir.AsideSuffix(private.Of(store.Store).Log.Meta().ID())
+			suffix := storedir.AsideSuffix(ondisk.Of(store.Store).Log.Meta().ID())
 			aside := filepath.Join(filepath.Dir(path), "snapshots", "1-9-1"+suffix+".tmp")
 			require.NoError(t, errors.Join(store.Close(), os.MkdirAll(aside, 0o700)))
 			require.NoError(t, os.WriteFile(filepath.Join(aside, "state.bin"), nil, 0o600))

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/emulator"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
@@ -150,7 +149,7 @@ func TestAStopAtEveryStepLosesNothing(t *testing.T) {
 			return err
 		}
 		disk := &steppedDisk{exchange: exchange, before: look}
-		require.NoError(t, d.run(private.WithFS(t.Context(), disk), path, migrate.Options{}))
+		require.NoError(t, d.run(t.Context(), path, on(disk, migrate.Options{})))
 		require.Greater(t, len(states), 5)
 		for _, left := range states {
 			s.requireSurvived(t, d, exchange, left)
@@ -173,7 +172,7 @@ func TestAFailureAtEveryStepLosesNothing(t *testing.T) {
 					}
 					return nil
 				}}
-				if err := d.run(private.WithFS(t.Context(), disk), path, migrate.Options{}); err == nil {
+				if err := d.run(t.Context(), path, on(disk, migrate.Options{})); err == nil {
 					s.requireIn(t, d.openCopy(t, path))
 				} else if left := around(t, path); !reflect.DeepEqual(left, checked) {
 					s.requireSurvived(t, d, exchange, left)
@@ -211,7 +210,7 @@ func TestMain(m *testing.M) {
 	}}
 	for _, d := range directions() {
 		if d.name == os.Args[1] {
-			fmt.Print(d.run(private.WithFS(context.Background(), &steppedDisk{exchange: os.Args[2] == "true", before: stop}), os.Args[3], opts))
+			fmt.Print(d.run(context.Background(), os.Args[3], on(&steppedDisk{exchange: os.Args[2] == "true", before: stop}, opts)))
 		}
 	}
 }
@@ -245,7 +244,7 @@ func TestASwapBehindALinkIsFinished(t *testing.T) {
 		}
 		return nil
 	}}
-	require.ErrorIs(t, migrate.FromBolt(private.WithFS(t.Context(), disk), link, migrate.Options{}), syscall.EIO)
+	require.ErrorIs(t, migrate.FromBolt(t.Context(), link, on(disk, migrate.Options{})), syscall.EIO)
 	require.NoFileExists(t, target)
 	s.requireIn(t, openStore(t, link))
 }
@@ -259,7 +258,7 @@ func TestTheEmptyFileThatRaftBoltdbMakesInMidSwapIsNotMigrated(t *testing.T) {
 		}
 		return nil
 	}}
-	require.Error(t, migrate.FromBolt(private.WithFS(t.Context(), disk), path, migrate.Options{}))
+	require.Error(t, migrate.FromBolt(t.Context(), path, on(disk, migrate.Options{})))
 	require.ErrorContains(t, migrate.FromBolt(t.Context(), path, migrate.Options{}), "was made anew")
 	require.NoError(t, os.Remove(path))
 	s.requireIn(t, openStore(t, path))

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/bbolt"
 
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
 )
@@ -52,7 +51,7 @@ func TestManyKeysGoThereAndBackWithFewFlushes(t *testing.T) {
 	require.NoError(t, db.Close())
 
 	disk := countingDisk{quickDisk(), new(int)}
-	require.NoError(t, migrate.FromBolt(private.WithFS(t.Context(), disk), path, migrate.Options{}))
+	require.NoError(t, migrate.FromBolt(t.Context(), path, on(disk, migrate.Options{})))
 	require.Less(t, *disk.calls, 100)
 	s.requireIn(t, openStore(t, path))
 	require.NoError(t, directions()[1].do(t, path, migrate.Options{}))

@@ -7,12 +7,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/migrate"
 )
 
@@ -107,14 +105,14 @@ func TestAMergeThatStopsAtAnyStepCanBeRunAgain(t *testing.T) {
 	}{"bolt": {exchange: true}, "bolt by two renames": {}, "lowtide": {converted: true}, "with a key": {exchange: true, keys: keys}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			opts, quick := migrate.Options{KeyWrapper: c.keys, Logger: hclog.NewNullLogger()}, private.WithFS(t.Context(), quickDisk())
+			opts := on(quickDisk(), migrate.Options{KeyWrapper: c.keys})
 			logs, stable := apart(t, 5)
 			if c.converted {
-				require.NoError(t, migrate.FromBolt(quick, logs, opts))
-				require.NoError(t, migrate.FromBolt(quick, stable, opts))
+				require.NoError(t, migrate.FromBolt(t.Context(), logs, opts))
+				require.NoError(t, migrate.FromBolt(t.Context(), stable, opts))
 			}
 			start := around(t, logs)
-			require.NoError(t, migrate.Merge(quick, logs, stable, opts))
+			require.NoError(t, migrate.Merge(t.Context(), logs, stable, opts))
 			names := namesAround(t, logs)
 			for _, forGood := range []bool{false, true} {
 				var checked tree
@@ -129,13 +127,13 @@ func TestAMergeThatStopsAtAnyStepCanBeRunAgain(t *testing.T) {
 						}
 						return nil
 					}}
-					failure := migrate.Merge(private.WithFS(t.Context(), disk), logs, stable, opts)
+					failure := migrate.Merge(t.Context(), logs, stable, on(disk, opts))
 					left := around(t, logs)
 					if reflect.DeepEqual(left, checked) {
 						continue
 					}
 					checked = left
-					require.NoError(t, migrate.Merge(quick, logs, stable, opts), "step %d, after %v", failAt, failure)
+					require.NoError(t, migrate.Merge(t.Context(), logs, stable, opts), "step %d, after %v", failAt, failure)
 					require.Equal(t, names, namesAround(t, logs), "step %d, after %v", failAt, failure)
 					require.NoError(t, openMerged(t, logs, c.keys).Close())
 				}

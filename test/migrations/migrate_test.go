@@ -21,15 +21,20 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/emulator"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
 )
 
+// on returns opts for a migration on disk.
+func on(disk vfs.FS, opts migrate.Options) migrate.Options {
+	opts.Logger = storetest.In(storetest.Env{FS: disk}, opts.Logger)
+	return opts
+}
+
 func (d direction) do(t *testing.T, path string, opts migrate.Options) error {
-	return d.run(private.WithFS(t.Context(), quickDisk()), path, opts)
+	return d.run(t.Context(), path, on(quickDisk(), opts))
 }
 
 func TestThereAndBack(t *testing.T) {
@@ -181,7 +186,7 @@ func TestRefusalsLeaveTheSourceUntouched(t *testing.T) {
 		require.NoError(t, user.Close())
 		before := around(t, path)
 
-		err := d.run(private.WithFS(t.Context(), smallDisk{}), path, migrate.Options{})
+		err := d.run(t.Context(), path, on(smallDisk{}, migrate.Options{}))
 		require.ErrorIs(t, err, lowtide.ErrNoSpace)
 		require.ErrorContains(t, err, "2 MiB are free")
 		for _, stage := range []migrate.Stage{migrate.Checking, migrate.Copying, migrate.Comparing} {

@@ -17,7 +17,6 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/migrate"
@@ -200,7 +199,7 @@ func TestAPowerCutDuringFromStoresLeavesNoPartOfAStore(t *testing.T) {
 		}
 		return simdisk.Fault{}
 	})
-	require.NoError(t, migrate.FromStores(private.WithFS(t.Context(), disk), "/raft.db", old, old, migrate.Options{}))
+	require.NoError(t, migrate.FromStores(t.Context(), "/raft.db", old, old, on(disk, migrate.Options{})))
 	for close(steps); len(steps) > 0; {
 		crashed := <-steps
 		crashes = append(crashes, crashed, crashed.PowerCut(uint64(len(crashes))), crashed.PowerCut(uint64(len(crashes)+1)))
@@ -218,7 +217,7 @@ func TestAPowerCutDuringFromStoresLeavesNoPartOfAStore(t *testing.T) {
 				_, err := storetest.Open("/raft.db", lowtide.Options{}, storetest.Env{FS: after})
 				require.ErrorContains(t, err, "run the migration again")
 			}
-			require.NoError(t, migrate.FromStores(private.WithFS(t.Context(), after), "/raft.db", old, old, migrate.Options{}))
+			require.NoError(t, migrate.FromStores(t.Context(), "/raft.db", old, old, on(after, migrate.Options{})))
 		}
 		requireWhole(after)
 	}

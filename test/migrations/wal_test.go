@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
@@ -26,7 +25,7 @@ import (
 )
 
 func fromWAL(t *testing.T, path string, opts migrate.Options) error {
-	return migrate.FromWAL(private.WithFS(t.Context(), quickDisk()), path, opts)
+	return migrate.FromWAL(t.Context(), path, on(quickDisk(), opts))
 }
 
 func requireOldBuildFails(t *testing.T, path string) {
@@ -115,7 +114,7 @@ func TestFromStoresKeepsTheNumbersOfARaftWALAndOfItsCopy(t *testing.T) {
 func TestAPowerCutLeavesTheGuardAgainstRaftWAL(t *testing.T) {
 	w, disk := openWAL(t, steady(5, 10).inWAL(t)), simdisk.New()
 	defer w.Close()
-	require.NoError(t, migrate.FromStores(private.WithFS(t.Context(), disk), "/wal", w, w, migrate.Options{}))
+	require.NoError(t, migrate.FromStores(t.Context(), "/wal", w, w, on(disk, migrate.Options{})))
 	files, err := storedir.List(disk.PowerCutKeeping(func(int) bool { return false }), "/wal")
 	require.NoError(t, err)
 	require.True(t, files.Guarded)
@@ -183,7 +182,7 @@ func eachInterruption(t *testing.T, start tree, check func(t *testing.T, left tr
 		run := func(before func(path string) error) string {
 			path := start.plantWAL(t)
 			disk := &steppedDisk{exchange: exchange, before: func(string) error { return before(path) }}
-			_ = migrate.FromWAL(private.WithFS(t.Context(), disk), path, migrate.Options{})
+			_ = migrate.FromWAL(t.Context(), path, on(disk, migrate.Options{}))
 			return path
 		}
 		var states []tree

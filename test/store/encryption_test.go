@@ -24,7 +24,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -333,7 +333,7 @@ func TestReaderBesideAWriterThatTurnsEncryptionOn(t *testing.T) {
 	var entry raft.Log
 	require.ErrorIs(t, without.GetLog(201, &entry), lowtide.ErrWrongKey)
 	require.Zero(t, entry)
-	_, err = private.Of(without).Stored()
+	_, err = ondisk.Of(without).Stored()
 	require.ErrorContains(t, err, "open it again")
 }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
@@ -310,7 +310,7 @@ func TestReaderBesideAWriterThatTakesANewDataKey(t *testing.T) {
 
 	requireValue(t, reader, "a", "<new>")
 	requireEntries(t, reader, 201, 400, 1000)
-	_, err := private.Of(reader).Stored()
+	_, err := ondisk.Of(reader).Stored()
 	require.ErrorIs(t, err, errs.ErrChanged, "a copy would lack the new data key")
 }
 
@@ -328,7 +328,9 @@ func TestACopyFromAnotherProcessFollowsTheEntriesAsTheyAreEncrypted(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			path := plainStore(t)
 			writer := openIn(t, path, withKeys(keysOf(t, 1)), storetest.Env{Manual: true})
-			reader, err := private.Open(path, lowtide.Options{ReadOnly: true, MaxMappedBytes: 1}, private.Env{Keyless: true})
+			config := keyless(path)
+			config.MaxMappedBytes = 1
+			reader, err := ondisk.OpenReadOnly(config)
 			require.NoError(t, err)
 			defer reader.Close()
 			stored, err := reader.Stored()

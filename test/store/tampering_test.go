@@ -10,20 +10,27 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // stored is what someone without the key can read of a store, and build another from.
 // That one has good checksums, whatever was changed in between.
 type stored struct {
-	*private.Stored
+	*ondisk.Stored
 	entries []*raft.Log
 	Keys    map[string][]byte
 }
 
+func keyless(path string) ondisk.Config {
+	config := ondisk.At(vfs.OS{}, path)
+	config.Keyless = true
+	return config
+}
+
 func storedForm(t testing.TB, path string) (s stored) {
-	store, err := private.Open(path, lowtide.Options{ReadOnly: true}, private.Env{Keyless: true})
+	store, err := ondisk.OpenReadOnly(keyless(path))
 	require.NoError(t, err)
 	defer store.Close()
 	s.Stored, err = store.Stored()
@@ -43,7 +50,7 @@ func storedForm(t testing.TB, path string) (s stored) {
 
 func (s stored) rebuild(t testing.TB) string {
 	path := storePath(t)
-	c, err := private.NewCopy(path, lowtide.Options{}, private.Env{})
+	c, err := ondisk.Create(vfs.OS{}, path, 0, nil)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(c.Adopt(s.Flags, s.KeyRing), c.AppendAt(s.entries, time.Now()), c.SetKeys(s.Keys), c.Close()))
 	return path
@@ -53,10 +60,10 @@ func (s stored) rebuild(t testing.TB) string {
 func openChanged(t *testing.T, path string, change func(*stored)) *lowtide.Store {
 	s := storedForm(t, path)
 	change(&s)
-	store, err := private.Open(s.rebuild(t), withKeys(keysOf(t, 1)), private.Env{Manual: true})
+	store, err := storetest.Open(s.rebuild(t), withKeys(keysOf(t, 1)), storetest.Env{Manual: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
-	return store.API.(*lowtide.Store)
+	return store.Store
 }
 
 func TestEncryptedStoreIsCopiedWithoutItsKey(t *testing.T) {
@@ -99,7 +106,7 @@ func TestChangedEntriesAreRefused(t *testing.T) {
 			require.Zero(t, entry)
 			require.Equal(t, uint64(1), store.Stats().CorruptReads)
 			require.ErrorIs(t, store.Verify(t.Context()), lowtide.ErrCorrupt)
-			require.ErrorIs(t, private.Of(store).Walk(0, 5, func(*raft.Log, time.Time) error { return nil }), lowtide.ErrCorrupt)
+			require.ErrorIs(t, ondisk.Of(store).Walk(0, 5, func(*raft.Log, time.Time) error { return nil }), lowtide.ErrCorrupt)
 			require.NoError(t, store.GetLog(2, &entry))
 		})
 	}

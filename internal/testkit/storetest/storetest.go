@@ -3,42 +3,57 @@
 package storetest
 
 import (
+	"cmp"
+	"reflect"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/private"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/retention"
 )
 
 // Env is the world around a store. A zero field means the real thing.
-type Env = private.Env
+type Env = ondisk.Env
 
 // Store is a store with its internals.
 type Store struct {
 	*lowtide.Store
-	Inside *private.Store
+	Inside *ondisk.Store
+}
+
+// In returns the logger that puts whatever takes it in env. With a nil logger it is silent.
+func In(env Env, logger hclog.Logger) hclog.Logger {
+	env.Logger = cmp.Or(logger, hclog.NewNullLogger())
+	return &env
 }
 
 // Open is lowtide.Open in env.
 func Open(path string, opts lowtide.Options, env Env) (*Store, error) {
-	inside, err := private.Open(path, opts, env)
+	opts.Logger = In(env, opts.Logger)
+	store, err := lowtide.Open(path, opts)
 	if err != nil {
-		return nil, errs.Wrap(err)
+		return nil, err
 	}
-	return &Store{inside.API.(*lowtide.Store), inside}, nil
+	return &Store{store, ondisk.Of(store)}, nil
 }
 
-// Walk is private.Store.Walk.
+// keeper returns the part of the store to which the product has no door.
+func (s *Store) keeper() *retention.Keeper {
+	return (*retention.Keeper)(reflect.ValueOf(s.Store).Elem().FieldByName("retention").UnsafePointer())
+}
+
+// Walk is ondisk.Store.Walk.
 func (s *Store) Walk(from, to uint64, visit func(entry *raft.Log, stored time.Time) error) error {
 	return s.Inside.Walk(from, to, visit)
 }
 
 // Segments lists the segments, oldest first.
-func (s *Store) Segments() []private.Segment { return s.Inside.Segments() }
+func (s *Store) Segments() []ondisk.Segment { return s.Inside.Segments() }
 
 // Keys returns every stable key with its value.
 func (s *Store) Keys() (map[string][]byte, error) {
@@ -50,7 +65,7 @@ func (s *Store) Keys() (map[string][]byte, error) {
 	return all, err
 }
 
-// SetKeys is private.Store.SetKeys.
+// SetKeys is ondisk.Store.SetKeys.
 func (s *Store) SetKeys(pairs map[string][]byte) error {
 	return s.write(func() error { return s.Inside.SetKeys(pairs) })
 }
@@ -58,14 +73,14 @@ func (s *Store) SetKeys(pairs map[string][]byte) error {
 // Flags returns the store's feature flags.
 func (s *Store) Flags() format.Flags { return s.Inside.Log.Meta().Flags() }
 
-// RaiseFlags is private.Store.RaiseFlags.
+// RaiseFlags is ondisk.Store.RaiseFlags.
 func (s *Store) RaiseFlags(flags format.Flags) error {
 	return s.write(func() error { return s.Inside.RaiseFlags(flags) })
 }
 
 // SetAnyRetention is SetRetention for a log that no node need be able to start from.
 func (s *Store) SetAnyRetention(r lowtide.Retention) error {
-	return s.write(func() error { return s.Inside.Retention.SetPolicy(retention.Policy(r)) })
+	return s.write(func() error { return s.keeper().SetPolicy(retention.Policy(r)) })
 }
 
 // Chores does the background work that is not cleaning: it prepares a spare and
@@ -79,10 +94,10 @@ func (s *Store) Chores() {
 
 // Tick runs a periodic cleaning pass.
 func (s *Store) Tick() error {
-	return s.write(func() error { return s.Inside.Retention.Tick() })
+	return s.write(func() error { return s.keeper().Tick() })
 }
 
-// AppendAt is StoreLogs with the time at which the entries count as stored.
+// AppendAt is ondisk.Store.AppendAt.
 func (s *Store) AppendAt(entries []*raft.Log, stored time.Time) error {
 	return s.write(func() error { return s.Inside.AppendAt(entries, stored) })
 }

@@ -1,4 +1,4 @@
-package lowtide
+package ondisk
 
 import (
 	"cmp"
@@ -18,10 +18,11 @@ import (
 	"github.com/lowtide/lowtide/segment"
 )
 
-// Verify reads every live entry, every frame of the segments that hold them, and
-// the stable keys. It returns the first damage as a *CorruptError, and mends
-// index files as it goes. It runs beside other calls and blocks none.
-func (s *Store) Verify(ctx context.Context) error { return s.readError(s.verify(ctx, nil)) }
+// Verify is lowtide.Store.Verify.
+func (s *Store) Verify(ctx context.Context) error { return s.verify(ctx, nil) }
+
+// VerifyEntries checks only the live entries.
+func (s *Store) VerifyEntries() error { return s.verifyEntries(s.Config.Life, nil) }
 
 // verify pins nothing, since it may take long and what is deleted meanwhile cannot matter.
 func (s *Store) verify(ctx context.Context, pace *rate.Limiter) error {
@@ -31,7 +32,7 @@ func (s *Store) verify(ctx context.Context, pace *rate.Limiter) error {
 	}
 	if err == nil {
 		opener := s.opener()
-		err = s.log.Meta().VerifyEach(ctx, func(key string, value []byte) error {
+		err = s.Log.Meta().VerifyEach(ctx, func(key string, value []byte) error {
 			_, err := s.openValue(opener, key, value)
 			return cmp.Or(err, spend(ctx, pace, int64(len(value))))
 		})
@@ -44,8 +45,8 @@ func (s *Store) verifyEntries(ctx context.Context, pace *rate.Limiter) error {
 	var run *errs.CorruptError
 	var entry raft.Log
 	opener := s.opener()
-	for at, last, more := uint64(0), s.log.Visible().Log.Last(), true; more && ctx.Err() == nil; at++ {
-		err := s.log.Try(func(state *logstate.State) error {
+	for at, last, more := uint64(0), s.Log.Visible().Log.Last(), true; more && ctx.Err() == nil; at++ {
+		err := s.Log.Try(func(state *logstate.State) error {
 			next, err := state.Next(at)
 			if err == nil {
 				at = next
@@ -76,10 +77,10 @@ func (s *Store) verifyEntries(ctx context.Context, pace *rate.Limiter) error {
 }
 
 func (s *Store) verifySegments(ctx context.Context, pace *rate.Limiter) error {
-	for _, table := range s.log.Visible().Tables {
+	for _, table := range s.Log.Visible().Tables {
 		// A newer state may have another table for the segment, or none.
 		salt := table.Segment.Salt
-		err := s.log.Try(func(state *logstate.State) error {
+		err := s.Log.Try(func(state *logstate.State) error {
 			i := slices.IndexFunc(state.Tables, func(t *index.Table) bool { return t.Segment.Salt == salt })
 			if i < 0 || state.IsDead(state.Tables[i]) {
 				return nil
@@ -99,43 +100,40 @@ func (s *Store) verifySegments(ctx context.Context, pace *rate.Limiter) error {
 	return nil
 }
 
-// verified is what the checks for Options.VerifyInterval have found.
-type verified struct {
-	checks  uint64 // that have ended, well or not
-	failure string // of the last one
+// Verified is what the checks of VerifyEvery have found.
+type Verified struct {
+	Checks  uint64 // that have ended, well or not
+	Failure string // of the last one
 }
 
-// verifyEvery verifies the store again and again, with interval between the checks, until
-// Close. The first comes at a random point of the first interval. So a node that restarts
+// Verified does no I/O.
+func (s *Store) Verified() Verified { return *cmp.Or(s.verified.Load(), &Verified{}) }
+
+// VerifyEvery verifies the store in the background, with interval between the checks, until
+// Stop. The first comes at a random point of the first interval. So a node that restarts
 // more often than that is still checked, and stores that open together are not read together.
-func (s *Store) verifyEvery(interval time.Duration) {
-	timer := time.NewTimer(rand.N(interval))
-	defer timer.Stop()
-	pace := rate.NewLimiter(pacedBytes, burstBytes)
-	for checks := uint64(1); ; checks++ {
-		select {
-		case <-timer.C:
-		case <-s.life.Done():
-			return
+func (s *Store) VerifyEvery(interval time.Duration) {
+	s.background.Go(func() {
+		pace := rate.NewLimiter(pacedBytes, burstBytes)
+		for wait := rand.N(interval); s.pause(wait); wait = interval {
+			s.verifyAndReport(pace)
 		}
-		start := time.Now()
-		err := s.verify(s.life, pace)
-		if s.life.Err() != nil {
-			return // a check that Close cut short says nothing
-		}
-		status := verified{checks: checks}
-		if err != nil {
-			status.failure = err.Error()
-		}
-		s.verified.Store(&status)
-		s.metrics.Since("verify", start)
-		switch {
-		case errors.Is(err, ErrCorrupt):
-			s.logger.Error("the background check found damage", "error", err)
-		case err != nil:
-			s.logger.Error("the background check could not read the store", "error", err)
-		}
-		timer.Reset(interval)
+	})
+}
+
+func (s *Store) verifyAndReport(pace *rate.Limiter) {
+	c, start := &s.Config, time.Now()
+	err := s.verify(c.Life, pace)
+	if c.Life.Err() != nil {
+		return // a check that Close cut short says nothing
+	}
+	s.verified.Store(&Verified{Checks: s.Verified().Checks + 1, Failure: errs.Text(err)})
+	c.Metrics.Since("verify", start)
+	switch {
+	case errors.Is(err, errs.ErrCorrupt):
+		c.Logger.Error("the background check found damage", "error", err)
+	case err != nil:
+		c.Logger.Error("the background check could not read the store", "error", err)
 	}
 }
 

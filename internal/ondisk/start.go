@@ -1,4 +1,4 @@
-package retention
+package ondisk
 
 import (
 	"errors"
@@ -13,42 +13,53 @@ import (
 	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
-// CheckNew refuses to make a store beside the snapshots of an earlier one. It comes before
+// checkNew refuses to make a store beside the snapshots of an earlier one. It comes before
 // any file is made, since an empty store could pass for one whose term is kept elsewhere.
-func CheckNew(path string, snapshots raft.SnapshotStore) error {
-	listed, err := list(snapshots)
+func checkNew(path string, snapshots raft.SnapshotStore) error {
+	listed, err := ListSnapshots(snapshots)
 	if err != nil {
 		return err
 	}
 	noEntry := func(uint64) (uint64, bool) { return 0, false }
-	return judge(path, logstate.Node{TermAt: noEntry, HasTerm: true, Snapshots: snapshotsOf(listed)}, snapshots, listed)
+	return judge(path, logstate.Node{TermAt: noEntry, HasTerm: true, Snapshots: SnapshotsOf(listed)}, snapshots, listed)
 }
 
 // CheckNoTerm is for a store that is asked for raft's term and has none. That shows it to be
 // raft's stable store, which Open cannot know, and so it has no excuse to lack the term.
-func (k *Keeper) CheckNoTerm() error { return CheckNew(k.journal.Path(), k.policy.Load().Snapshots) }
+func (s *Store) CheckNoTerm() error { return checkNew(s.Config.Dir, *s.snapshots.Load()) }
 
-// CheckStart refuses a node that raft would start on an older state than it has acknowledged.
-// It judges when the store is first given its snapshots. It passes a log that is not raft's,
-// and one that has moved since Open, as its node has started.
-func (k *Keeper) CheckStart(snapshots raft.SnapshotStore) error {
-	if snapshots == nil || k.policy.Load().Snapshots != nil || k.journal.Visible().Log.Last() != k.lastAtOpen {
+// SetSnapshots tells the store where raft keeps its snapshots, unless that is nil. The first time,
+// it refuses a node that raft would start on an older state than it has acknowledged. It passes
+// a log that has moved since Open, as its node has started.
+func (s *Store) SetSnapshots(snapshots raft.SnapshotStore) error {
+	if snapshots == nil {
 		return nil
 	}
-	pin := k.journal.Pin()
+	if *s.snapshots.Load() == nil && s.Log.Visible().Log.Last() == s.lastAtOpen {
+		if err := s.checkStart(snapshots); err != nil {
+			return err
+		}
+	}
+	s.snapshots.Store(&snapshots)
+	return nil
+}
+
+// checkStart passes a log that is not raft's.
+func (s *Store) checkStart(snapshots raft.SnapshotStore) error {
+	pin := s.Log.Pin()
 	defer pin.Release()
-	node, listed, err := k.node(pin, snapshots)
+	node, listed, err := s.node(pin, snapshots)
 	if err != nil || !node.HasTerm && node.LastMembership == 0 {
 		return err
 	}
-	return judge(k.journal.Path(), node, snapshots, listed)
+	return judge(s.Config.Dir, node, snapshots, listed)
 }
 
-// CheckStartFrom is CheckStart for the one snapshot that raft is about to restore.
-func (k *Keeper) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
-	pin := k.journal.Pin()
+// CheckStartFrom refuses the snapshot that raft is about to restore, unless the log leads on from it.
+func (s *Store) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
+	pin := s.Log.Pin()
 	defer pin.Release()
-	node, listed, err := k.node(pin, snapshots)
+	node, listed, err := s.node(pin, snapshots)
 	if err != nil {
 		return err
 	}
@@ -65,17 +76,18 @@ func (k *Keeper) CheckStartFrom(snapshots raft.SnapshotStore, id string) error {
 }
 
 // node lists the snapshots and reads the term, in the order that Reader.Node asks for.
-func (k *Keeper) node(pin *journal.Pin, snapshots raft.SnapshotStore) (logstate.Node, []*raft.SnapshotMeta, error) {
-	listed, err := list(snapshots)
+func (s *Store) node(pin *journal.Pin, snapshots raft.SnapshotStore) (logstate.Node, []*raft.SnapshotMeta, error) {
+	listed, err := ListSnapshots(snapshots)
 	if err != nil {
 		return logstate.Node{}, nil, err
 	}
-	node, err := k.journal.Node(pin.State)
-	node.Snapshots = snapshotsOf(listed)
+	node, err := s.Log.Node(pin.State)
+	node.Snapshots = SnapshotsOf(listed)
 	return node, listed, err
 }
 
-func list(snapshots raft.SnapshotStore) ([]*raft.SnapshotMeta, error) {
+// ListSnapshots is snapshots.List without any nil. It lists none for nil.
+func ListSnapshots(snapshots raft.SnapshotStore) ([]*raft.SnapshotMeta, error) {
 	if snapshots == nil {
 		return nil, nil
 	}
@@ -86,7 +98,8 @@ func list(snapshots raft.SnapshotStore) ([]*raft.SnapshotMeta, error) {
 	return slices.DeleteFunc(slices.Clone(listed), func(meta *raft.SnapshotMeta) bool { return meta == nil }), nil
 }
 
-func snapshotsOf(listed []*raft.SnapshotMeta) (snapshots []logstate.Snapshot) {
+// SnapshotsOf returns what the rules need to know of each.
+func SnapshotsOf(listed []*raft.SnapshotMeta) (snapshots []logstate.Snapshot) {
 	for _, meta := range listed {
 		snapshots = append(snapshots, logstate.SnapshotOf(meta))
 	}

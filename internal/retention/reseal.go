@@ -1,11 +1,10 @@
-package lowtide
+package retention
 
 import (
-	"errors"
 	"math"
 	"sync/atomic"
 
-	"github.com/lowtide/lowtide/internal/retention"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/seal"
 )
 
@@ -21,10 +20,9 @@ import (
 // Otherwise it waits until raft has deleted the entries of an older data key, and runs 2 and 3.
 // Every step can be taken again, so after a crash it goes on from what the ring says.
 type resealing struct {
-	store      *Store
-	next       *seal.Sealer // until Open has stored the ring, the new data key
-	hurried    atomic.Bool  // Purge wants the ring to be Rekeying
-	halfStored atomic.Bool  // the keys file had no room for the ring, and gets it before all else
+	keeper  *Keeper
+	store   *ondisk.Store
+	hurried atomic.Bool // Purge wants the ring to be Rekeying
 
 	// The rest belongs to Step.
 	progress
@@ -34,54 +32,51 @@ type progress struct {
 	steps                            int
 	swept, listed, settled, scrubbed bool
 	values                           []string // the keys that stage 2 has yet to see
-	erasure                          retention.Erasure
+	erasure                          Erasure
 }
 
 // stepsPerRecord is how many steps of stage 1 a crash can make the store read again.
 const stepsPerRecord = 32
 
-// hurry asks for the older data keys to go now, and reports whether there is anything to do.
-func (r *resealing) hurry() bool {
-	r.hurried.Store(r.store.sealer.Load().DataKeys() > 1)
-	return r.Due()
-}
-
-// Erases is for retention.Chore, as are Due and Step.
+// Erases reports whether files must be removed for now, and not recycled.
 func (r *resealing) Erases() bool {
-	sealer := r.store.sealer.Load()
+	sealer := r.store.Sealer()
 	return sealer.Mixed || sealer.Rekeying
 }
 
+// Due reports whether there is a step to take. It does no I/O, and takes no lock.
 func (r *resealing) Due() bool {
-	return r.Erases() || r.hurried.Load() || r.halfStored.Load() || r.store.sealer.Load().HasOlderBelow(r.firstIndex())
+	if r.store.Sealer() == nil {
+		return false
+	}
+	return r.Erases() || r.hurried.Load() || r.store.HalfStored() || r.store.Sealer().HasOlderBelow(r.firstIndex())
 }
 
 // firstIndex returns an index below which no entry is live.
 func (r *resealing) firstIndex() uint64 {
-	log := r.store.journal.Head().Log
+	log := r.store.Journal.Head().Log
 	if log.Empty() {
 		return math.MaxUint64
 	}
 	return log.First()
 }
 
+// Step runs under the pass lock, once the files that earlier steps emptied are gone.
 func (r *resealing) Step() error {
-	sealer := r.store.sealer.Load()
+	sealer := r.store.Sealer()
 	switch {
-	case r.halfStored.Load():
-		err := r.store.storeRing(sealer)
-		r.halfStored.Store(err != nil)
-		return err
+	case r.store.HalfStored():
+		return r.store.StoreRing(sealer)
 	case r.hurried.Load():
 		return r.startRekeying(sealer)
 	case r.Erases() && !r.swept:
 		return r.sealEntries(sealer)
 	case !r.listed || len(r.values) > 0:
-		return r.sealValues(sealer)
+		return r.sealValues()
 	case !r.Erases() || !r.settled:
 		return r.dropKeys(sealer)
 	case !r.scrubbed:
-		err := r.store.log.Meta().Scrub()
+		err := r.store.Log.Meta().Scrub()
 		r.scrubbed = err == nil
 		return err
 	}
@@ -92,7 +87,7 @@ func (r *resealing) startRekeying(sealer *seal.Sealer) error {
 	if !sealer.Rekeying {
 		now := sealer.Progress
 		now.Rekeying, now.Swept = true, 0
-		if err := r.store.storeRing(sealer.With(now)); err != nil {
+		if err := r.store.StoreRing(sealer.With(now)); err != nil {
 			return err
 		}
 		r.progress = progress{}
@@ -106,7 +101,7 @@ func (r *resealing) sealEntries(sealer *seal.Sealer) error {
 	if sealer.Rekeying {
 		last = max(last, sealer.OlderThrough())
 	}
-	next, done, err := r.store.retention.RewriteSome(now.Swept, last, sealer.SealStored)
+	next, done, err := r.keeper.RewriteSome(now.Swept, last, sealer.SealStored)
 	if err != nil {
 		return err
 	}
@@ -115,26 +110,19 @@ func (r *resealing) sealEntries(sealer *seal.Sealer) error {
 	if r.steps%stepsPerRecord == 0 {
 		return r.record(sealer.With(now))
 	}
-	r.store.sealer.Store(sealer.With(now))
+	r.store.NoteProgress(now)
 	return nil
 }
 
-func (r *resealing) sealValues(sealer *seal.Sealer) (err error) {
-	files := r.store.log.Meta()
+func (r *resealing) sealValues() (err error) {
 	if !r.listed {
-		r.values, err = files.Names()
+		r.values, err = r.store.Log.Meta().Names()
 		if err != nil {
 			return err
 		}
 		r.listed = true
 	}
-	r.values, err = files.Convert(r.values, func(key string, stored []byte) ([]byte, error) {
-		value, err := sealer.SealStoredValue(key, stored)
-		if errors.Is(err, seal.ErrTampered) {
-			err = r.store.tamperedValue(key, err)
-		}
-		return value, err
-	})
+	r.values, err = r.store.SealValues(r.values)
 	return err
 }
 
@@ -146,26 +134,42 @@ func (r *resealing) dropKeys(sealer *seal.Sealer) error {
 }
 
 func (r *resealing) erase(sealer *seal.Sealer) error {
-	done, err := r.store.retention.EraseSome(&r.erasure)
+	done, err := r.keeper.EraseSome(&r.erasure)
 	if !done {
 		return err
 	}
 	if err := r.record(sealer.With(seal.Progress{})); err != nil {
 		return err
 	}
-	r.erasure = retention.Erasure{}
-	r.store.logger.Info("the log and the stable values are all encrypted now", "path", r.store.path)
+	r.erasure = Erasure{}
+	r.keeper.config.Logger.Info("the log and the stable values are all encrypted now", "path", r.store.Log.Path())
 	return nil
 }
 
 // record stores a ring that counts on the log as it is now, once no crash can take that back.
 func (r *resealing) record(sealer *seal.Sealer) error {
-	err := r.store.journal.Sync()
+	err := r.store.Journal.Sync()
 	if err == nil {
-		err = r.store.journal.RecordFlush()
+		err = r.store.Journal.RecordFlush()
 	}
 	if err != nil {
 		return err
 	}
-	return r.store.storeRing(sealer)
+	return r.store.StoreRing(sealer)
+}
+
+// MakeRoomInRing bounds the number of data keys of a store that is opened again and again, and
+// closed before the background work can drop any. If the work cannot be done, the ring grows:
+// a node must start on a full disk, and must not go on with a data key that others may have.
+func (k *Keeper) MakeRoomInRing() {
+	store := k.store
+	if store.Sealer() == nil || store.Sealer().DataKeys() <= seal.OlderKeys {
+		return
+	}
+	k.config.Logger.Info("encrypting the log again before it is opened, to be rid of older data keys", "path", store.Log.Path())
+	err := k.runChore(k.config.Life, func() bool { return store.Sealer().DataKeys() == 1 })
+	if err != nil {
+		k.config.Logger.Warn("the older data keys stay for now", "path", store.Log.Path(), "error", err)
+	}
+	k.reseal.progress = progress{} // it was that of the ring which is about to be replaced
 }

@@ -1,4 +1,4 @@
-package private
+package ondisk
 
 import (
 	"errors"
@@ -19,7 +19,7 @@ import (
 // Stored is a store's contents in the form in which they are stored: what is sealed stays
 // sealed, whether or not the store has its key. To build a store from it, with no key:
 //
-//	copy, err := NewCopy(path, lowtide.Options{}, env)
+//	copy, err := Create(fsys, path, 0, nil)
 //	copy.Adopt(stored.Flags, stored.KeyRing) // first
 //	copy.AppendAt(entries, time)          // what stored.Walk gave
 //	copy.SetKeys(pairs)                   // what stored.EachKey gave
@@ -42,7 +42,7 @@ type Stored struct {
 func (s *Store) Stored() (*Stored, error) {
 	// The ring is taken before the log. One that is stored in between may refuse plain entries,
 	// or lack an older data key, and the pinned log may still need that.
-	ring := s.KeyRingAtOpen
+	ring := s.ringAtOpen
 	if s.Journal != nil {
 		ring = s.Log.Meta().KeyRing()
 	}

@@ -1,4 +1,4 @@
-package lowtide
+package ondisk
 
 import (
 	"errors"
@@ -8,7 +8,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
@@ -19,16 +18,16 @@ import (
 // form if it was opened without its key. Each takes its Opener before it reads. One taken afterwards might
 // refuse a plain entry that has been sealed meanwhile, or lack its data key.
 
-// read sets entry to the one at index, or gives raft.ErrLogNotFound.
-func (s *Store) read(index uint64, entry *raft.Log) error {
+// Read sets entry to the one at index, or gives raft.ErrLogNotFound.
+func (s *Store) Read(index uint64, entry *raft.Log) error {
 	opener := s.opener()
-	err := s.log.Read(index, entry)
+	err := s.Log.Read(index, entry)
 	if err != nil || opener == nil {
 		return err
 	}
 	err = opener.OpenEntry(entry)
 	if errors.Is(err, seal.ErrTampered) { // again, to say where it lies
-		err = s.log.Try(func(state *logstate.State) error { return readOpened(state, opener, index, entry) })
+		err = s.Log.Try(func(state *logstate.State) error { return readOpened(state, opener, index, entry) })
 	}
 	if err != nil {
 		*entry = raft.Log{}
@@ -50,10 +49,10 @@ func readOpened(state *logstate.State, opener seal.Opener, index uint64, entry *
 	return err
 }
 
-// walk visits the entries from from to to of the log as it is now, each with the time
+// Walk visits the entries from from to to of the log as it is now, each with the time
 // at which it was stored. It sees that one log to the end, or gives an error.
-func (s *Store) walk(from, to uint64, visit func(entry *raft.Log, stored time.Time) error) error {
-	opener, pin := s.opener(), s.log.Pin()
+func (s *Store) Walk(from, to uint64, visit func(entry *raft.Log, stored time.Time) error) error {
+	opener, pin := s.opener(), s.Log.Pin()
 	defer pin.Release()
 	return pin.Walk(from, to, func(entry *raft.Log, stored time.Time) error {
 		if opener != nil && opener.OpenEntry(entry) != nil { // again, to say where it lies
@@ -65,20 +64,20 @@ func (s *Store) walk(from, to uint64, visit func(entry *raft.Log, stored time.Ti
 	})
 }
 
-// get returns a copy of a stable key's value, or errs.ErrKeyNotFound.
-func (s *Store) get(key string) ([]byte, error) {
+// Get returns a copy of a stable key's value, or errs.ErrKeyNotFound.
+func (s *Store) Get(key string) ([]byte, error) {
 	opener := s.opener()
-	value, err := s.log.Meta().Get(key)
+	value, err := s.Log.Meta().Get(key)
 	if err != nil {
 		return nil, err
 	}
 	return s.openValue(opener, key, value)
 }
 
-// eachKey visits the stable keys in order, each with a copy of its value.
-func (s *Store) eachKey(visit func(key string, value []byte) error) error {
+// EachKey visits the stable keys in order, each with a copy of its value.
+func (s *Store) EachKey(visit func(key string, value []byte) error) error {
 	opener := s.opener()
-	return s.log.Meta().EachKey(func(key string, stored []byte) error {
+	return s.Log.Meta().EachKey(func(key string, stored []byte) error {
 		value, err := s.openValue(opener, key, stored)
 		if err != nil {
 			return err
@@ -92,36 +91,13 @@ func (s *Store) openValue(opener seal.Opener, key string, stored []byte) ([]byte
 		return stored, nil
 	}
 	value, err := opener.OpenValue(key, stored)
-	if errors.Is(err, seal.ErrTampered) {
-		return nil, s.tamperedValue(key, err)
-	}
-	return value, err
+	return value, s.valueError(key, err)
 }
 
-func (s *Store) tamperedValue(key string, err error) error {
-	return errs.Corrupt(filepath.Join(s.path, format.KeysName), 0, fmt.Sprintf("the value of key %q: %v", key, err))
-}
-
-// Configuration is the cluster's membership as of one log entry.
-type Configuration struct {
-	Index, Term uint64
-	Servers     []raft.Server
-}
-
-// ConfigurationHistory returns the membership entries that the log has or had,
-// oldest first. It outlives compaction, and keeps the newest 32 KiB of them.
-//
-// The last item may be uncommitted, or older than the configuration in a
-// snapshot that the node installed.
-func (s *Store) ConfigurationHistory() ([]Configuration, error) {
-	if err := s.log.Closed(); err != nil {
-		return nil, errs.Wrap(err)
+// valueError reports a value that is refused as damage.
+func (s *Store) valueError(key string, err error) error {
+	if !errors.Is(err, seal.ErrTampered) {
+		return err
 	}
-	var history []Configuration
-	for _, item := range s.log.Visible().History.Items {
-		if configuration, ok := confdb.Decode(item.Data); ok {
-			history = append(history, Configuration{Index: item.Index, Term: item.Term, Servers: configuration.Servers})
-		}
-	}
-	return history, nil
+	return errs.Corrupt(filepath.Join(s.Config.Dir, format.KeysName), 0, fmt.Sprintf("the value of key %q: %v", key, err))
 }
