@@ -40,7 +40,7 @@ func (f *fixture) roll() {
 	file, err := f.disk.Open(seg.Path, vfs.Create)
 	require.NoError(f.t, err)
 	require.NoError(f.t, file.Allocate(seg.Size))
-	writer, frame, err := seg.Begin(file, 1, segment.Op{Kind: format.KindCheckpoint}, nil)
+	writer, frame, err := seg.Begin(file, false, 1, segment.Op{Kind: format.KindCheckpoint}, nil)
 	require.NoError(f.t, err)
 	f.table, f.writer = NewTable(seg, false, func() { f.rebuilt++ }), writer
 	f.table.Add(frame)

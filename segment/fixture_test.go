@@ -50,7 +50,7 @@ func (f *fixture) begin(header format.SegmentHeader) {
 	file, err := f.disk.Open(testPath, vfs.Write)
 	require.NoError(f.t, err)
 	f.Segment = segmentOn(f.disk, header)
-	writer, frame, err := f.Begin(file, 1, testCheckpoint, nil)
+	writer, frame, err := f.Begin(file, false, 1, testCheckpoint, nil)
 	require.NoError(f.t, err)
 	f.writer, f.known.Flushed.Offset = writer, frame.End
 }
@@ -107,7 +107,7 @@ func (f *fixture) replay() (indexes []uint64, tail Tail, err error) {
 func (f *fixture) reopen(nonce uint64) []uint64 {
 	indexes, tail, err := f.replay()
 	require.NoError(f.t, err)
-	f.writer, err = f.Resume(tail, vfs.Write, nonce)
+	f.writer, err = f.Resume(tail, vfs.Write, false, nonce)
 	require.NoError(f.t, err)
 	return indexes
 }

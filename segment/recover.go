@@ -96,8 +96,8 @@ func (sc *scanner) survey(torn *Torn, residue bool) (isTorn bool, err error) {
 }
 
 // Resume returns a writer that continues at tail, once all before it is durable
-// and nothing after it can come back.
-func (s *Segment) Resume(tail Tail, mode vfs.Mode, nonce uint64) (*Writer, error) {
+// and nothing after it can come back. fills is as for Begin.
+func (s *Segment) Resume(tail Tail, mode vfs.Mode, fills bool, nonce uint64) (*Writer, error) {
 	if tail.Torn != nil {
 		if err := s.settle(tail); err != nil {
 			return nil, err
@@ -107,7 +107,7 @@ func (s *Segment) Resume(tail Tail, mode vfs.Mode, nonce uint64) (*Writer, error
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{segment: s, file: file, nonce: nonce, end: tail.End, chain: tail.Chain}
+	w := &Writer{segment: s, file: file, fills: fills, nonce: nonce, end: tail.End, chain: tail.Chain}
 	w.flushed.Store(tail.End)
 	s.reader.WrittenTo(tail.End)
 	return w, nil

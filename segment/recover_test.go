@@ -242,7 +242,7 @@ func TestResumeRefusesFramesThatLeftTheCacheSinceTheReplay(t *testing.T) {
 	_, tail, err := f.replay()
 	require.NoError(t, err)
 	f.disk.Evict()
-	_, err = f.Resume(tail, vfs.Write, 2)
+	_, err = f.Resume(tail, vfs.Write, false, 2)
 	require.ErrorContains(t, err, "open it again")
 	require.Equal(t, []uint64{1}, f.reopen(3))
 }
@@ -294,7 +294,7 @@ func TestAFrameThatPassesOnASecondLookIsNeitherDamageNorDropped(t *testing.T) {
 	require.Equal(t, []uint64{1}, got)
 	require.Zero(t, tail.Torn.Dropped)
 
-	_, err = f.Resume(tail, vfs.Write, 2)
+	_, err = f.Resume(tail, vfs.Write, false, 2)
 	require.ErrorContains(t, err, "open it again")
 	require.Equal(t, []uint64{1, 2, 3}, f.reopen(3))
 }
@@ -308,7 +308,7 @@ func TestOldFramesInAReserveAreNotADroppedWrite(t *testing.T) {
 	require.NoError(t, old.disk.WriteFile(reserve.Path, old.bytes()))
 	file, err := old.disk.Open(reserve.Path, vfs.Write)
 	require.NoError(t, err)
-	_, _, err = reserve.Begin(file, 1, testCheckpoint, nil)
+	_, _, err = reserve.Begin(file, false, 1, testCheckpoint, nil)
 	require.NoError(t, err)
 
 	// A reserve never held an entry, so it is never recorded as having residue.

@@ -51,7 +51,7 @@ func TestACommitIsOneWriteAndOneFlush(t *testing.T) {
 
 	file, err := f.disk.Open(testPath, vfs.Write)
 	require.NoError(t, err)
-	kinds, _ = f.changes(func() { _, _, err = f.Begin(file, 1, testCheckpoint, &op) })
+	kinds, _ = f.changes(func() { _, _, err = f.Begin(file, false, 1, testCheckpoint, &op) })
 	require.NoError(t, err)
 	require.Equal(t, once, kinds, "so is the first, with its header and checkpoint")
 	require.Zero(t, f.disk.Unflushed())
@@ -103,7 +103,7 @@ func TestAFrameHeaderMayStraddleTwoPieces(t *testing.T) {
 	file, err := f.disk.Open(testPath, vfs.Write)
 	require.NoError(t, err)
 	checkpoint, op := Op{Kind: format.KindCheckpoint, Message: make([]byte, pieceSize-Overhead(0)-24)}, batch(1)
-	_, frame, err := f.Begin(file, 1, checkpoint, &op)
+	_, frame, err := f.Begin(file, false, 1, checkpoint, &op)
 	require.NoError(t, err)
 	require.EqualValues(t, pieceSize-24, frame.Offset)
 	frames, err := f.scan(frame.End)
@@ -129,7 +129,7 @@ func TestAFailedBeginClosesTheFile(t *testing.T) {
 	file, err := f.disk.Open(testPath, vfs.Write)
 	require.NoError(t, err)
 	f.disk.SetHook(failFlushes)
-	_, _, err = f.Begin(file, 1, testCheckpoint, nil)
+	_, _, err = f.Begin(file, false, 1, testCheckpoint, nil)
 	require.ErrorIs(t, err, simdisk.ErrIO)
 	require.Zero(t, f.disk.Handles())
 }
@@ -224,7 +224,7 @@ func TestASmallBatchOnFreshBlocksFillsThemForTheNext(t *testing.T) {
 	start := f.known.Flushed.Offset
 	require.NoError(t, f.disk.Damage(testPath, start, bytes.Repeat([]byte{0xff}, int(size-start))))
 	written := func() int { return len(bytes.TrimRight(f.bytes(), "\xff")) }
-	f.writer.FillAhead()
+	f.writer.fills = true
 
 	var first Frame
 	kinds, _ := f.changes(func() { first = f.commit(batch(1)) })
@@ -245,8 +245,8 @@ func TestASmallBatchOnFreshBlocksFillsThemForTheNext(t *testing.T) {
 
 func TestZerosAreEitherRareOrFew(t *testing.T) {
 	for frame := int64(format.FrameHeaderSize); frame < 2*FillBelow; frame += 1000 {
-		fill := fillAfter(frame)
-		require.True(t, fill <= 128<<10 || fill >= 200*frame && fill <= 2<<20, "%d bytes after a frame of %d", fill, frame)
+		fill := fillTo(frame, frame) - frame
+		require.True(t, fill >= 0 && fill <= 512<<10 || fill >= 200*frame && fill <= 2<<20, "%d bytes after a frame of %d", fill, frame)
 	}
 }
 

@@ -12,16 +12,19 @@ import (
 // faster than new ones.
 const FillBelow = 128 << 10
 
-// fillAfter is how many zeros a frame of the given size carries when it reaches new
-// blocks. Its flush waits for them, so they must be rare or few.
-func fillAfter(frame int64) int64 {
+// fillTo returns how far the zeros go that a frame carries when it ends in new blocks. Its
+// flush waits for them, so they must be rare or few. The few end on a round offset, which lets
+// Linux cache them in large pages, and that is cheaper.
+func fillTo(end, frame int64) int64 {
 	switch {
 	case frame <= 8<<10:
-		return 256 * frame
+		return format.RoundUp(end+256*frame, format.BlockSize)
 	case frame <= 32<<10:
-		return 128 << 10
+		return format.RoundUp(end, 256<<10)
+	case frame < FillBelow:
+		return format.RoundUp(end, 512<<10)
 	}
-	return 0 // they would cost as much as they save
+	return end // they would cost as much as they save
 }
 
 // Writer appends frames to a segment. Flush may run beside Write. After an
@@ -33,9 +36,10 @@ type Writer struct {
 	end     int64
 	chain   uint32
 	flushed atomic.Int64
-	// fresh is where the blocks that may never have been written begin, or zero
-	// if the writer need not care.
-	fresh int64
+	// The first flush of a block that is only reserved costs a second trip to the disk. With
+	// fills set, a batch that ends beyond filled carries zeros for the batches after it.
+	fills  bool
+	filled int64
 
 	out    output
 	frame  Frame
@@ -50,9 +54,10 @@ func Overhead(checkpointSize int64) int64 {
 
 // Begin starts the segment in file, which the writer then owns. The header, the
 // checkpoint and op, if there is one, go out as one write and are flushed. It
-// returns op's frame, or else the checkpoint's.
-func (s *Segment) Begin(file vfs.File, nonce uint64, checkpoint Op, op *Op) (*Writer, *Frame, error) {
-	w := &Writer{segment: s, file: file, nonce: nonce, end: format.SegmentHeaderSize}
+// returns op's frame, or else the checkpoint's. With fills, the writer puts zeros ahead
+// of its batches, as pays where the file's blocks may be only reserved.
+func (s *Segment) Begin(file vfs.File, fills bool, nonce uint64, checkpoint Op, op *Op) (*Writer, *Frame, error) {
+	w := &Writer{segment: s, file: file, fills: fills, nonce: nonce, end: format.SegmentHeaderSize}
 	w.out.begin(file, 0)
 	w.out.put(s.Append(nil))
 	w.encode(checkpoint)
@@ -84,17 +89,9 @@ func (w *Writer) Chain() uint32 { return w.chain }
 func (w *Writer) Write(op Op) (*Frame, error) {
 	w.out.begin(w.file, w.end)
 	w.encode(op)
-	if fill := fillAfter(w.end - w.frame.Offset); fill > 0 && w.fresh != 0 && w.end > w.fresh && op.Kind == format.KindBatch {
-		w.fresh = min(w.segment.Size, format.RoundUp(w.end+fill, format.BlockSize))
-		w.out.putZeros(int(w.fresh - w.end))
-	}
 	return &w.frame, w.out.finish()
 }
 
-// FillAhead says that the rest of the file may be only reserved. The first flush
-// of each such block costs a second trip to the disk, so from now on a small
-// batch that reaches one carries zeros for the batches after it.
-func (w *Writer) FillAhead() { w.fresh = w.end }
 
 func (w *Writer) encode(op Op) {
 	f, salt := &w.frame, w.segment.Salt
@@ -131,6 +128,10 @@ func (w *Writer) encode(op Op) {
 	w.out.patch(header, f.Offset)
 	w.end, w.chain = f.End, sum
 	w.segment.reader.WrittenTo(w.end)
+	if w.fills && op.Kind == format.KindBatch && w.end > w.filled {
+		w.filled = min(w.segment.Size, fillTo(w.end, f.End-f.Offset))
+		w.out.putZeros(int(w.filled - w.end))
+	}
 }
 
 // Flush makes the frames up to end durable. They must have been written.

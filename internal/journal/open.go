@@ -69,12 +69,9 @@ func (j *Journal) resume(found *recovery, head *written) (err error) {
 		return err
 	}
 	if head.Active != nil {
-		head.writer, err = head.Active.Segment.Resume(found.tail, j.config.Mode, j.nonce)
+		head.writer, err = head.Active.Segment.Resume(found.tail, j.config.Mode, !j.config.Lazy, j.nonce)
 		if err != nil {
 			return err
-		}
-		if !j.config.Lazy {
-			head.writer.FillAhead()
 		}
 		head.writer.Map()
 	}

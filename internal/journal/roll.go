@@ -48,16 +48,13 @@ func (j *Journal) rollLocked(op *segment.Op) error {
 	seg := j.dir.Segment(format.SegmentHeader{
 		Store: j.Meta().ID(), Salt: j.config.Random(), Seq: old.End.Seq + 1, File: file.Number, Size: file.Size,
 	})
-	writer, frame, err := seg.Begin(file.Handle, j.nonce, checkpoint, op)
+	writer, frame, err := seg.Begin(file.Handle, file.Fresh && !j.config.Lazy, j.nonce, checkpoint, op)
 	if err != nil {
 		j.Allocator.Release(file.Number, file.Size)
 		if errors.Is(err, vfs.ErrNoSpace) {
 			return err
 		}
 		return j.fail(err)
-	}
-	if file.Fresh && !j.config.Lazy {
-		writer.FillAhead()
 	}
 	next := &written{State: old.State, writer: writer}
 	next.Active = index.NewTable(seg, file.Residue, j.indexer.Kick)
