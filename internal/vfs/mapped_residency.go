@@ -30,6 +30,7 @@ const (
 type residency struct {
 	paged                pagedMapping
 	windows              []atomic.Uint64 // a bit for each block
+	wereWhole            []atomic.Bool   // for each window, whether all its bits were set when last cleared
 	expiring             atomic.Bool     // a timer is set to clear the bits
 	loadedFrom, loadedTo atomic.Int64    // bound the last load
 }
@@ -40,7 +41,8 @@ func newResidency(m Mapping) *residency {
 	if !ok {
 		return nil
 	}
-	return &residency{paged: paged, windows: make([]atomic.Uint64, len(m.Bytes())/pagedWindow+1)}
+	n := len(m.Bytes())/pagedWindow + 1
+	return &residency{paged: paged, windows: make([]atomic.Uint64, n), wereWhole: make([]atomic.Bool, n)}
 }
 
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
@@ -66,14 +68,18 @@ func (r *residency) has(from, to int64) bool {
 // load brings the bytes from from up to to into memory, with those that are likely to be
 // read next. The file's contents end at limit.
 func (r *residency) load(from, to, unit, limit int64) error {
+	likely := r.wereWhole[from/pagedWindow].Load()
+	if likely {
+		unit = pagedWindow // one call for all of it costs little more than one for a block
+	}
 	start, end := r.widen(from, to, unit)
 	end = min(end, roundUp(max(to, limit), pagedBlock))
 	r.loadedFrom.Store(start)
 	r.loadedTo.Store(end)
-	err := r.paged.Load(start, end)
+	err := r.paged.Load(start, end, likely)
 	if err != nil { // the trouble may lie in what was not asked for
 		start, end = from, to
-		err = r.paged.Load(start, end)
+		err = r.paged.Load(start, end, likely)
 	}
 	if errors.Is(err, ErrFault) {
 		return err
@@ -107,7 +113,9 @@ func (r *residency) trust(from, to int64) {
 		time.AfterFunc(trustFor, func() {
 			r.expiring.Store(false)
 			for i := range r.windows {
-				r.windows[i].Store(0)
+				if had := r.windows[i].Swap(0); had != 0 {
+					r.wereWhole[i].Store(had == math.MaxUint64)
+				}
 			}
 		})
 	}
@@ -123,6 +131,6 @@ const (
 type pagedMapping interface {
 	// Load waits, in a system call, until the bytes from from up to to are in memory.
 	// It gives ErrFault if the disk cannot supply one of them. After any other error,
-	// touching them still works.
-	Load(from, to int64) error
+	// touching them still works. likely says that they are probably there already.
+	Load(from, to int64, likely bool) error
 }

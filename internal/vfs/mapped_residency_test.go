@@ -21,7 +21,7 @@ type paged struct {
 
 func (p *paged) Bytes() []byte { return make([]byte, pagedSize) }
 
-func (p *paged) Load(from, to int64) error {
+func (p *paged) Load(from, to int64, _ bool) error {
 	p.loaded = [2]int64{from, to}
 	if p.bad > 0 && to > p.bad {
 		return ErrFault
@@ -74,4 +74,18 @@ func TestABadBlockFailsOnlyTheReadsThatNeedIt(t *testing.T) {
 	require.NoError(t, r.load(17*block, 18*block, 16*block, pagedSize))
 	require.False(t, r.has(20*block, 21*block))
 	require.ErrorIs(t, r.load(20*block, 21*block, 16*block, pagedSize), ErrFault)
+}
+
+func TestAWindowThatWasAllInMemoryIsTrustedAgainAfterOneLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newResidency(&paged{})
+		require.NoError(t, r.load(pagedWindow, 2*pagedWindow, block, pagedSize))
+		require.NoError(t, r.load(9*pagedWindow, 9*pagedWindow+1, block, pagedSize))
+		time.Sleep(2 * trustFor)
+		for window, want := range map[int64]bool{1: true, 9: false} {
+			start := window * pagedWindow
+			require.NoError(t, r.load(start+9*block, start+10*block, block, pagedSize))
+			require.Equal(t, want, r.has(start, start+pagedWindow), "window %d", window)
+		}
+	})
 }
