@@ -38,8 +38,7 @@ type Frame struct {
 	Memberships []*raft.Log
 }
 
-// maxMembership is more than the configuration DB holds, and less than the
-// scanner's buffer.
+// maxMembership is more than the configuration DB holds.
 const maxMembership = 32 << 10
 
 func isMembership(kind raft.LogType, recordSize int64) bool {

@@ -37,7 +37,7 @@ type Torn struct {
 // header, says that its place was flushed. Otherwise it is a torn write, and
 // the log ends there.
 func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, error) {
-	sc, err := s.openScanner(vfs.Read)
+	sc, err := s.openScanner(vfs.Read, scanBufferSize)
 	if err != nil {
 		return Tail{}, err
 	}
@@ -121,7 +121,7 @@ func (s *Segment) settle(tail Tail) error {
 	if tail.Torn.overtaken {
 		return s.changed(tail.End)
 	}
-	sc, err := s.openScanner(vfs.Write)
+	sc, err := s.openScanner(vfs.Write, scanBufferSize)
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (s *Segment) changed(offset int64) error {
 
 // Continues reports whether the chain has a frame after tail.
 func (s *Segment) Continues(tail Tail) (bool, error) {
-	sc, err := s.openScanner(vfs.Read)
+	sc, err := s.openScanner(vfs.Read, frameBufferSize)
 	if err != nil {
 		return false, err
 	}
@@ -172,7 +172,7 @@ func (s *Segment) Continues(tail Tail) (bool, error) {
 // used reports whether the segment took a write after its first one,
 // which happens only once the meta file has named it.
 func (s *Segment) used() (bool, error) {
-	sc, err := s.openScanner(vfs.Read)
+	sc, err := s.openScanner(vfs.Read, scanBufferSize)
 	if errors.Is(err, errs.ErrCorrupt) {
 		return false, nil // its header was only in the cache, after a failed flush
 	}

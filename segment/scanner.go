@@ -2,7 +2,6 @@ package segment
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"io"
 
@@ -13,7 +12,11 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-const scanBufferSize = 64 << 10
+// The sizes of a scanner's buffer, for many frames and for one.
+const (
+	scanBufferSize  = 64 << 10
+	frameBufferSize = 1 << 10
+)
 
 // scanner reads a segment's frames in order. It uses system calls, not the
 // mapping, so that an I/O error stays apart from bytes that do not check out.
@@ -28,7 +31,7 @@ type scanner struct {
 	record  format.RecordHeader
 }
 
-func (s *Segment) openScanner(mode vfs.Mode) (*scanner, error) {
+func (s *Segment) openScanner(mode vfs.Mode, bufferSize int) (*scanner, error) {
 	file, err := s.Dir.FS.Open(s.Path, mode)
 	if err != nil {
 		return nil, explain(s.Path, 0, err)
@@ -40,7 +43,7 @@ func (s *Segment) openScanner(mode vfs.Mode) (*scanner, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	sc := &scanner{segment: s, file: file, in: bufio.NewReaderSize(nil, scanBufferSize), size: min(s.Size, found.Size)}
+	sc := &scanner{segment: s, file: file, in: bufio.NewReaderSize(nil, bufferSize), size: min(s.Size, found.Size)}
 	sc.seek(format.SegmentHeaderSize, 0)
 	return sc, nil
 }
@@ -138,19 +141,19 @@ func (sc *scanner) readRecords(at int64) error {
 // readRecord checks the record whose header is sc.record, a bufferful at a time.
 func (sc *scanner) readRecord(size int64, seed uint32) error {
 	if isMembership(sc.record.Type(), size) {
-		raw, err := sc.in.Peek(int(size))
-		if err != nil {
+		raw, entry := make([]byte, size), new(raft.Log)
+		if _, err := io.ReadFull(sc.in, raw); err != nil {
 			return err
 		}
-		entry := new(raft.Log)
-		if err := format.DecodeRecord(bytes.Clone(raw), seed, sc.record.Index(), entry); err != nil {
+		if err := format.DecodeRecord(raw, seed, sc.record.Index(), entry); err != nil {
 			return err
 		}
 		sc.frame.Memberships = append(sc.frame.Memberships, entry)
+		return nil
 	}
 	sum, skip := seed, format.RecordSumSize
 	for size > 0 {
-		raw, err := sc.in.Peek(int(min(size, scanBufferSize)))
+		raw, err := sc.in.Peek(int(min(size, int64(sc.in.Size()))))
 		if err != nil {
 			return err
 		}
@@ -195,7 +198,7 @@ func (s *Segment) Scan(end int64, visit func(*Frame) error) error {
 	if s.closed {
 		return vfs.ErrRetired
 	}
-	sc, err := s.openScanner(vfs.Read)
+	sc, err := s.openScanner(vfs.Read, scanBufferSize)
 	if err != nil {
 		return err
 	}
@@ -225,7 +228,7 @@ func (s *Segment) visitUnlocked(visit func(*Frame) error, frame *Frame) error {
 
 // Checkpoint returns the body of the segment's first frame.
 func (s *Segment) Checkpoint() ([]byte, error) {
-	sc, err := s.openScanner(vfs.Read)
+	sc, err := s.openScanner(vfs.Read, frameBufferSize)
 	if err != nil {
 		return nil, err
 	}
