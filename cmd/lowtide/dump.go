@@ -1,12 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,21 +26,7 @@ A TIME is one such as 2026-03-01T14:00:00Z, in UTC if it has no zone, or how lon
 ago, such as 90m. It is compared with the time at which this node stored the entry.`,
 }
 
-// dumped is one entry. Times are text, since AppendedAt may be in any year.
-type dumped struct {
-	Index      uint64   `json:"index"`
-	Term       uint64   `json:"term"`
-	Type       string   `json:"type"`
-	StoredAt   string   `json:"stored_at,omitempty"`
-	AppendedAt string   `json:"appended_at,omitempty"`
-	Bytes      int      `json:"bytes"`
-	Doubtful   bool     `json:"doubtful,omitempty"`
-	Servers    []server `json:"servers,omitzero"`
-	Data       []byte   `json:"data,omitzero"`
-	Extensions []byte   `json:"extensions,omitzero"`
-}
-
-const dumpColumns = "%10v  %5v  %-13v  %-20v  %7v"
+const dumpHeader = "     INDEX   TERM  TYPE           STORED                  BYTES\n"
 
 func (a *app) dump(ctx context.Context) error {
 	l := offline.Listing{
@@ -53,15 +40,15 @@ func (a *app) dump(ctx context.Context) error {
 	l.Replaced = func(from uint64) {
 		a.warn("the node has dropped the entries from %d on: what takes their place is listed again", from)
 	}
-	header := fmt.Sprintf(dumpColumns+"\n", "INDEX", "TERM", "TYPE", "STORED", "BYTES") // until it is printed
+	appendEntry, header := appendText, dumpHeader // until it is printed
+	if a.json {
+		appendEntry, header = appendJSON, ""
+	}
+	var line []byte
 	l.Show = func(entry offline.Entry, size int) error {
-		if a.json {
-			line, err := json.Marshal(a.dumpedOf(entry, size, time.RFC3339Nano))
-			return cmp.Or(err, a.print(escape(string(line), "", jsonEscape)+"\n"))
-		}
-		text := header + a.dumpedOf(entry, size, time.RFC3339).text()
+		line = appendEntry(append(line[:0], header...), entry, size, a.data)
 		header = ""
-		return a.print(text)
+		return a.print(line)
 	}
 	log, err := l.Run(ctx)
 	switch {
@@ -69,46 +56,78 @@ func (a *app) dump(ctx context.Context) error {
 		return nil
 	case err != nil:
 		return err
-	case header != "" && !a.json:
+	case header != "":
 		a.warn("no entry in that range")
 	}
 	return a.warnOfDamage(log)
 }
 
-func (o *options) dumpedOf(entry offline.Entry, size int, layout string) dumped {
-	d := dumped{
-		Index: entry.Index, Term: entry.Term, Type: offline.TypeName(entry.Type), Bytes: size, Doubtful: entry.Doubtful,
-	}
+// A log has millions of entries, so their lines are appended piece by piece: a template, fmt or
+// encoding/json would take longer than all the rest.
+
+func appendText(line []byte, entry offline.Entry, size int, data bool) []byte {
+	stored := "-"
 	if !entry.Stored.IsZero() {
-		d.StoredAt = entry.Stored.UTC().Format(layout)
+		stored = timeText(entry.Stored)
 	}
-	if !entry.AppendedAt.IsZero() {
-		d.AppendedAt = entry.AppendedAt.UTC().Format(layout)
+	line = appendColumn(line, strconv.FormatUint(entry.Index, 10), 10)
+	line = appendColumn(append(line, "  "...), strconv.FormatUint(entry.Term, 10), 5)
+	line = appendColumn(append(line, "  "...), shortType(offline.TypeName(entry.Type)), -13)
+	line = appendColumn(append(line, "  "...), stored, -20)
+	line = appendColumn(append(line, "  "...), strconv.Itoa(size), 7)
+	if entry.Doubtful {
+		line = append(line, "  (in doubt)"...)
 	}
-	if c, ok := confdb.Membership(entry.Log); ok {
-		d.Servers = each(c.Servers, serverOf)
+	if data && entry.Data != nil {
+		line = strconv.AppendQuote(append(line, "  "...), string(entry.Data))
 	}
-	if o.data {
-		d.Data, d.Extensions = entry.Data, entry.Extensions
+	if data && entry.Extensions != nil {
+		line = strconv.AppendQuote(append(line, "  extensions "...), string(entry.Extensions))
 	}
-	return d
+	members, _ := confdb.Membership(entry.Log)
+	for _, s := range members.Servers {
+		line = fmt.Appendf(line, "\n%21s%s", "", serverOf(s))
+	}
+	return append(line, '\n')
 }
 
-func (d dumped) text() string {
-	text := fmt.Sprintf(dumpColumns, d.Index, d.Term, shortType(d.Type), cmp.Or(d.StoredAt, "-"), d.Bytes)
-	if d.Doubtful {
-		text += "  (in doubt)"
+// appendColumn pads text as %*s does: on the right if width is negative.
+func appendColumn(line []byte, text string, width int) []byte {
+	const spaces = "                    "
+	line = append(line, spaces[:max(0, width-len(text))]...)
+	line = append(line, text...)
+	return append(line, spaces[:max(0, -width-len(text))]...)
+}
+
+func appendJSON(line []byte, entry offline.Entry, size int, data bool) []byte {
+	line = strconv.AppendUint(append(line, `{"index":`...), entry.Index, 10)
+	line = strconv.AppendUint(append(line, `,"term":`...), entry.Term, 10)
+	line = append(line, `,"type":"`+offline.TypeName(entry.Type)+`"`...)
+	if !entry.Stored.IsZero() {
+		line = entry.Stored.UTC().AppendFormat(append(line, `,"stored_at":"`...), time.RFC3339Nano)
+		line = append(line, '"')
 	}
-	if d.Data != nil {
-		text += fmt.Sprintf("  %q", d.Data)
+	if !entry.AppendedAt.IsZero() {
+		line = entry.AppendedAt.UTC().AppendFormat(append(line, `,"appended_at":"`...), time.RFC3339Nano)
+		line = append(line, '"')
 	}
-	if d.Extensions != nil {
-		text += fmt.Sprintf("  extensions %q", d.Extensions)
+	line = strconv.AppendInt(append(line, `,"bytes":`...), int64(size), 10)
+	if entry.Doubtful {
+		line = append(line, `,"doubtful":true`...)
 	}
-	for _, s := range d.Servers {
-		text += fmt.Sprintf("\n%21s%s", "", s)
+	if members, ok := confdb.Membership(entry.Log); ok {
+		servers, _ := json.Marshal(each(members.Servers, serverOf)) // text never fails
+		line = append(line, `,"servers":`+escape(string(servers), "", jsonEscape)...)
 	}
-	return text + "\n"
+	if data && entry.Data != nil {
+		line = base64.StdEncoding.AppendEncode(append(line, `,"data":"`...), entry.Data)
+		line = append(line, '"')
+	}
+	if data && entry.Extensions != nil {
+		line = base64.StdEncoding.AppendEncode(append(line, `,"extensions":"`...), entry.Extensions)
+		line = append(line, '"')
+	}
+	return append(line, "}\n"...)
 }
 
 // selects reports whether an entry within the indexes is to be listed. All bounds are inclusive.

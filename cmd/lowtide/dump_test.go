@@ -11,14 +11,30 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
+
+// dumped is a line of dump --json.
+type dumped struct {
+	Index      uint64   `json:"index"`
+	Term       uint64   `json:"term"`
+	Type       string   `json:"type"`
+	StoredAt   string   `json:"stored_at,omitempty"`
+	AppendedAt string   `json:"appended_at,omitempty"`
+	Bytes      int      `json:"bytes"`
+	Doubtful   bool     `json:"doubtful,omitempty"`
+	Servers    []server `json:"servers,omitzero"`
+	Data       []byte   `json:"data,omitzero"`
+	Extensions []byte   `json:"extensions,omitzero"`
+}
 
 func indexesOf(list []dumped) (indexes []uint64) {
 	for _, d := range list {
@@ -170,4 +186,21 @@ func TestASlowDumpGoesOnAfterWhatTheNodeFreed(t *testing.T) {
 	require.Contains(t, line, fmt.Sprintf("deleted entries %d-998", index))
 	r.expect("999/1", "1000/1")
 	r.expectEnd()
+}
+
+func TestDumpWritesEveryPartOfAnEntry(t *testing.T) {
+	entry := offline.Entry{Stored: longAgo.Add(time.Millisecond), Doubtful: true, Log: &raft.Log{
+		Index: 7, Term: 123456, Type: raft.LogBarrier, Data: []byte("a\xff"), Extensions: []byte("b"),
+		AppendedAt: time.Date(12020, 1, 1, 1, 0, 0, 0, time.FixedZone("", 3600)),
+	}}
+	assert.Equal(t, `{"index":7,"term":123456,"type":"barrier","stored_at":"2020-01-01T00:00:00.001Z",`+
+		`"appended_at":"12020-01-01T00:00:00Z","bytes":2,"doubtful":true,"data":"Yf8=","extensions":"Yg=="}`+"\n",
+		string(appendJSON(nil, entry, 2, true)))
+	assert.Equal(t, `         7  123456  barrier        2020-01-01T00:00:00Z        2  (in doubt)  "a\xff"  extensions "b"`+"\n",
+		string(appendText(nil, entry, 2, true)))
+
+	bare := offline.Entry{Log: &raft.Log{Index: 7, Term: 1, Type: 99, Data: []byte("a")}}
+	assert.Equal(t, `{"index":7,"term":1,"type":"99","bytes":1}`+"\n", string(appendJSON(nil, bare, 1, false)))
+	assert.Equal(t, "     INDEX   TERM  TYPE           STORED                  BYTES\n"+
+		"         7      1  99             -                           1\n", string(appendText([]byte(dumpHeader), bare, 1, false)))
 }

@@ -30,7 +30,7 @@ func (a *app) report(layout string, r any) error {
 	if err != nil {
 		return err
 	}
-	return a.print(text)
+	return a.print([]byte(text))
 }
 
 // render runs a template. These are laid out as their reports are, under two rules. A line
@@ -66,13 +66,13 @@ func (a *app) printJSON(value any) error {
 	if err != nil {
 		return err
 	}
-	return a.print(escape(string(text), "\n", jsonEscape) + "\n")
+	return a.print([]byte(escape(string(text), "\n", jsonEscape) + "\n"))
 }
 
 // print writes text that has been escaped.
-func (a *app) print(text string) error {
+func (a *app) print(text []byte) error {
 	a.bar.clear()
-	_, err := a.out.WriteString(text)
+	_, err := a.out.Write(text)
 	return err
 }
 
