@@ -1,12 +1,12 @@
 package migrate
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // Options configures a migration. The zero value is right for most.
@@ -55,28 +55,21 @@ type TimeFormat string
 const (
 	// OldTimeFormat is raft-boltdb's default, and the only one that go-msgpack
 	// v0.5.5 reads.
-	OldTimeFormat TimeFormat = "old"
+	OldTimeFormat TimeFormat = offline.OldTimes
 	// NewTimeFormat is what MsgpackUseNewTimeFormat selects, and the only one that
 	// go-msgpack v1.1.5 reads.
-	NewTimeFormat TimeFormat = "new"
+	NewTimeFormat TimeFormat = offline.NewTimes
 )
-
-func (f TimeFormat) check() error {
-	if f != "" && f != OldTimeFormat && f != NewTimeFormat {
-		return fmt.Errorf("the time format is %q, and must be %q or %q", f, OldTimeFormat, NewTimeFormat)
-	}
-	return nil
-}
 
 // Stage is a part of a migration.
 type Stage string
 
 // The stages, in order. A dry run goes from Checking to Finished.
 const (
-	Checking  Stage = "checking"
-	Copying   Stage = "copying"
-	Comparing Stage = "comparing"
-	Finished  Stage = "finished"
+	Checking  Stage = offline.Checking
+	Copying   Stage = offline.Copying
+	Comparing Stage = offline.Comparing
+	Finished  Stage = offline.Finished
 )
 
 // Progress says how far a migration is. The fields that describe the source are

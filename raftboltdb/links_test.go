@@ -18,7 +18,8 @@ func TestAProgramLinksOnlyWhatItImports(t *testing.T) {
 	}
 	store, dropIn := dependencies(".."), dependencies(".")
 	require.Contains(t, store, "github.com/hashicorp/raft\n")
-	require.NotContains(t, store, "bolt")
+	require.NotContains(t, store, "bbolt")
+	require.NotContains(t, store, "boltdb")
 	require.NotContains(t, store, "cobra")
 
 	require.Contains(t, dropIn, "go.etcd.io/bbolt\n")

@@ -24,10 +24,10 @@ import (
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
-	"github.com/lowtide/lowtide/migrate"
 )
 
 // Options configures a BoltStore.
@@ -103,15 +103,15 @@ func (o Options) openForWriting(path string, opts lowtide.Options) (*BoltStore, 
 	store, err := lowtide.Open(path, opts)
 	if errors.Is(err, lowtide.ErrNotStore) {
 		// It may be a store after all, if another process has just migrated it.
-		migration := migrate.Options{
-			SegmentSize: opts.SegmentSize, KeyWrapper: opts.Keys, Logger: opts.Logger, LeaveBuckets: o.LeaveBuckets,
-		}
-		failure := migrate.FromBolt(context.Background(), path, migration)
+		failure := offline.Migration{
+			Files: offline.Files{FS: vfs.OS{}, Path: path}, Logger: opts.Logger, LeaveBuckets: o.LeaveBuckets,
+			To: offline.StoreOutput{SegmentSize: opts.SegmentSize, Keys: opts.Keys},
+		}.ToStore(context.Background(), offline.BoltFormat)
 		switch {
 		case failure == nil:
 			store, err = lowtide.Open(path, opts)
 		case !errors.Is(failure, lowtide.ErrNotStore): // else Open has said what is there
-			err = failure
+			err = fmt.Errorf("migrate: %w", failure)
 		}
 	}
 	if err != nil {
@@ -130,7 +130,7 @@ func openForReading(path string, opts lowtide.Options) (*BoltStore, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &BoltStore{backend: file}, nil
+		return &BoltStore{door: file.Door(), backend: file, readOnly: true}, nil
 	}
 	lock, err := storedir.Lock(disk, path, true)
 	if err != nil {
@@ -140,7 +140,7 @@ func openForReading(path string, opts lowtide.Options) (*BoltStore, error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	return &BoltStore{backend: store, readLock: lock}, nil
+	return &BoltStore{backend: store, readOnly: true, readLock: lock}, nil
 }
 
 // MigrateToV2 copies the bolt file at source into a new store at destination,
@@ -158,9 +158,10 @@ func MigrateToV2(source, destination string) (*BoltStore, error) {
 	if old.Store() != nil {
 		return nil, fmt.Errorf("%s is a lowtide store already: open it with New", source)
 	}
-	opts := migrate.Options{Logger: defaultLogger()}
-	if err := migrate.FromStores(context.Background(), destination, old, old, opts); err != nil {
-		return nil, err
+	migration := offline.Migration{Files: offline.Files{FS: vfs.OS{}, Path: destination}, Logger: defaultLogger()}
+	open := func() (*offline.Source, error) { return offline.BoltSource(boltfile.Of(old)), nil }
+	if err := migration.FromElsewhere(context.Background(), open); err != nil {
+		return nil, fmt.Errorf("migrate: %w", err)
 	}
 	return NewBoltStore(destination)
 }

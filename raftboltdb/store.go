@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -13,7 +12,7 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 // ErrKeyNotFound is returned, unwrapped, for a stable key that was never set.
@@ -23,9 +22,10 @@ var ErrKeyNotFound = lowtide.ErrKeyNotFound
 // use. Where bolt has an error of its own for a case, such as a closed or a
 // read-only store, that error is returned.
 type BoltStore struct {
+	door
 	backend  backend
-	readLock io.Closer // keeps writers from a read-only lowtide store
-	unlock   sync.Once
+	readOnly bool
+	readLock *storedir.Held // keeps writers from a read-only lowtide store
 }
 
 // backend is a lowtide store, or a bolt file that is only read.
@@ -36,14 +36,8 @@ type backend interface {
 	Sync() error
 }
 
-func init() {
-	offline.Backend = func(store any) any {
-		if b, ok := store.(*BoltStore); ok {
-			return b.backend
-		}
-		return store
-	}
-}
+// door has a name that is not exported.
+type door = boltfile.Door
 
 // Store returns the lowtide store underneath, for holds, retention and the rest.
 // It is nil for a bolt file that was opened read-only. Close the BoltStore, not it.
@@ -56,7 +50,7 @@ func (b *BoltStore) Store() *lowtide.Store {
 func (b *BoltStore) Close() error {
 	err := b.backend.Close()
 	if b.readLock != nil {
-		b.unlock.Do(func() { err = errors.Join(err, b.readLock.Close()) })
+		return errors.Join(err, b.readLock.Close())
 	}
 	return err
 }
@@ -101,10 +95,10 @@ func (b *BoltStore) IsMonotonic() bool {
 // Releases of raft after v1.7.3 call it and GetCommitIndex, unless a raft.LogCache
 // hides them.
 func (b *BoltStore) StageCommitIndex(index uint64) error {
-	if store := b.Store(); store != nil {
-		return b.writeError(store.StageCommitIndex(index))
+	if b.readOnly {
+		return bbolt.ErrDatabaseReadOnly
 	}
-	return bbolt.ErrDatabaseReadOnly
+	return asBolt(b.Store().StageCommitIndex(index))
 }
 
 // GetCommitIndex is lowtide.Store.GetCommitIndex. A bolt file has none, and gives 0.
@@ -150,7 +144,7 @@ func (b *BoltStore) Sync() error {
 // see Store().Stats().
 func (b *BoltStore) Stats() bbolt.Stats {
 	if file, ok := b.backend.(*boltfile.File); ok {
-		return file.Stats()
+		return bbolt.Stats{TxN: int(file.Reads.Load())} // all that bolt reports of a file that it only reads
 	}
 	stats := b.Store().Stats()
 	return bbolt.Stats{FreeAlloc: int(min(stats.ReclaimableBytes+stats.SpareBytes, math.MaxInt))}
@@ -171,7 +165,7 @@ func number(n uint64, err error) (uint64, error) {
 }
 
 func (b *BoltStore) writeError(err error) error {
-	if b.readLock != nil {
+	if b.readOnly {
 		return bbolt.ErrDatabaseReadOnly
 	}
 	return asBolt(err)

@@ -2,7 +2,6 @@ package raftnode_test
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"io"
 	"io/fs"
@@ -18,9 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/testkit/nodetest"
-	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/migrate"
 	"github.com/lowtide/lowtide/raftnode"
 )
 
@@ -161,15 +159,17 @@ func files(t *testing.T, dir string) map[string]string {
 // writeBolt makes a raft-boltdb file. A zero term is left out.
 func writeBolt(t *testing.T, path string, term uint64, entries ...*raft.Log) {
 	t.Helper()
-	keys := map[string][]byte{}
-	if term > 0 {
-		keys["CurrentTerm"] = binary.BigEndian.AppendUint64(nil, term)
-	}
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	file, err := boltfile.Create(vfs.OS{}, path, keys, false)
+	made := filepath.Join(t.TempDir(), "made")
+	store, err := lowtide.Open(made, lowtide.Options{})
 	require.NoError(t, err)
-	require.NoError(t, file.Append(entries))
-	require.NoError(t, file.Close())
+	require.NoError(t, store.StoreLogs(entries))
+	if term > 0 {
+		require.NoError(t, store.SetUint64([]byte("CurrentTerm"), term))
+	}
+	require.NoError(t, store.Close())
+	require.NoError(t, migrate.ToBolt(t.Context(), made, migrate.Options{}))
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(t, os.Rename(made, path))
 }
 
 // logOf returns the log of a cluster of one that has had commands in term 1.

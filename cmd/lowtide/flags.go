@@ -18,7 +18,6 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/vfs"
-	"github.com/lowtide/lowtide/migrate"
 )
 
 var disk vfs.OS
@@ -44,7 +43,7 @@ type options struct {
 
 	target                   offline.Target
 	apply, acceptLoss, newID bool
-	migration                migrate.Options
+	migration                offline.Migration
 	commits                  uint64
 }
 

@@ -105,7 +105,7 @@ func (a *app) status(cmd *cobra.Command, err error) int {
 
 // message leaves out the names of the packages that err came through.
 func message(err error) string {
-	return strings.TrimPrefix(strings.TrimPrefix(err.Error(), "migrate: "), "lowtide: ")
+	return strings.TrimPrefix(err.Error(), "lowtide: ")
 }
 
 func (a *app) root() *cobra.Command {

@@ -7,7 +7,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lowtide/lowtide/internal/offline"
-	"github.com/lowtide/lowtide/migrate"
 )
 
 const conversionHelp = `The copy is built beside PATH and compared with it entry by entry, then swapped in.
@@ -92,16 +91,17 @@ func (a *app) migrate(ctx context.Context) error {
 	if err := a.files.CheckConvertible(); err != nil {
 		return err
 	}
-	run := migrate.FromBolt
+	from := offline.BoltFormat
+	if a.files.IsWAL() {
+		from = offline.WALFormat
+	}
+	run := func(m offline.Migration, ctx context.Context) error { return m.ToStore(ctx, from) }
 	if a.files.Stable != "" {
-		run = func(ctx context.Context, path string, opts migrate.Options) error {
-			return migrate.Merge(ctx, path, a.files.Stable, opts)
-		}
-	} else if a.files.IsWAL() {
-		run = migrate.FromWAL
+		run = offline.Migration.Merge
 	}
 	r := migrateReport{Target: "a lowtide store", Back: "export"}
-	if err := a.convert(offline.WithNode(ctx, a.files), run, &r); err != nil {
+	a.migration.CheckStart = true
+	if err := a.convert(ctx, run, &r); err != nil {
 		return err
 	}
 	return a.report(migrateText, r)
@@ -114,7 +114,7 @@ func (a *app) export(ctx context.Context) error {
 	}
 	r := migrateReport{Target: "a raft-boltdb file", Back: "migrate"}
 	if err == nil {
-		err = a.convert(ctx, migrate.ToBolt, &r)
+		err = a.convert(ctx, offline.Migration.ToBolt, &r)
 	}
 	if err != nil {
 		return err
@@ -139,19 +139,19 @@ func (a *app) checkSnapshotExport() error {
 	return nil
 }
 
-// convert runs a function of package migrate, and fills in r.
-func (a *app) convert(ctx context.Context, run func(context.Context, string, migrate.Options) error, r *migrateReport) error {
+// convert runs a migration, and fills in r.
+func (a *app) convert(ctx context.Context, run func(offline.Migration, context.Context) error, r *migrateReport) error {
 	opts := a.migration
-	opts.KeyWrapper = a.keys
+	opts.Files, opts.To.Keys = a.files, a.keys
 	warnings := watcher(func(line []byte) { a.warn("%s", line) })
 	opts.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: warnings})
 	r.Path, r.Stable, r.KeyFile, r.DryRun, r.AlreadyDone = a.files.Path, a.files.Stable, a.keyFile, opts.DryRun, true
-	opts.Progress = func(p migrate.Progress) {
+	opts.Report = func(p offline.Status) {
 		r.FirstIndex, r.LastIndex, r.Entries, r.Keys = p.FirstIndex, p.LastIndex, p.Entries, p.Keys
 		r.NeededBytes, r.FreeBytes, r.Kept, r.AlreadyDone = p.NeededBytes, p.FreeBytes, p.Kept, false
-		a.bar.stage(string(p.Stage))(int64(p.Done), int64(p.Entries))
+		a.bar.stage(p.Stage)(int64(p.Done), int64(p.Entries))
 	}
-	if err := run(ctx, r.Path, opts); err != nil {
+	if err := run(opts, ctx); err != nil {
 		return err
 	}
 	if _, err := disk.Stat(r.Kept); err != nil && !r.DryRun {

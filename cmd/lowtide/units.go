@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lowtide/lowtide/migrate"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // This file reads the values that people type after a flag.
@@ -64,9 +64,9 @@ func parsePath(text string) (string, error) {
 	return text, nil
 }
 
-func parseTimeFormat(text string) (migrate.TimeFormat, error) {
-	format := migrate.TimeFormat(text)
-	if format != "" && format != migrate.OldTimeFormat && format != migrate.NewTimeFormat {
+func parseTimeFormat(text string) (string, error) {
+	format := text
+	if format != "" && format != offline.OldTimes && format != offline.NewTimes {
 		return "", errors.New("it must be old or new")
 	}
 	return format, nil

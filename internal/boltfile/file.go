@@ -1,50 +1,61 @@
-// Package boltfile reads and writes the file that raft-boltdb keeps.
+// Package boltfile reads the file that raft-boltdb keeps, and encodes entries for one.
 //
 // The file is a bolt database with two buckets. "logs" maps a big-endian index
 // to a raft.Log in msgpack, and "conf" holds the stable keys.
 //
-// Bolt writes the file, but this package reads its pages itself. Bolt does not notice
+// This package reads the pages itself, and does not link bolt. Bolt does not notice
 // damage, and on Windows it cannot read a copy that Tx.CopyFile made, because it maps
 // more than such a file has.
 package boltfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
-	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
-	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
+// The buckets of raft-boltdb's file.
 const (
-	logsBucket = "logs"
-	confBucket = "conf"
+	LogsBucket = "logs"
+	ConfBucket = "conf"
 )
 
+// The buckets of raft-wal's database.
+const walMetaBucket, walStableBucket = "wal-meta", "stable"
+
 // File is a raft-boltdb file, open for reading. It is a raft.LogStore and a
-// raft.StableStore whose writes fail as bolt's do.
+// raft.StableStore whose writes fail.
 type File struct {
-	// Summary describes the file.
-	Summary
+	// First and Last bound the log, which has Entries entries.
+	First, Last, Entries uint64
+	// LogBytes is the size of the encoded entries, and Largest that of the largest.
+	LogBytes, Largest int64
+	// Foreign names the buckets that raft-boltdb did not make.
+	Foreign []string
 	// NewTimes is true if the last entry is in msgpack's new time format. A file
 	// can have both formats, and that entry's is the one that its program writes.
 	NewTimes bool
+	// Reads counts the calls that have read the file.
+	Reads atomic.Int64
 
-	path  string
-	file  *os.File
-	reads atomic.Int64
+	path string
+	file *os.File
+	db   *database
+	keys string // the bucket of the stable keys
 
 	mu      sync.RWMutex // Close waits for the reads
 	mapping vfs.Mapping  // nil once closed
@@ -52,9 +63,24 @@ type File struct {
 
 // Open opens the file at path and checks its structure. It gives vfs.ErrLocked
 // if a writer has it or, with exclusive, if anyone has.
-func Open(path string, exclusive bool) (*File, error) { return open(path, exclusive, check) }
+func Open(path string, exclusive bool) (*File, error) {
+	return open(path, exclusive, ConfBucket, (*File).summarize)
+}
 
-func open(path string, exclusive bool, check func(data []byte) (Summary, error)) (*File, error) {
+// OpenWALMeta is Open for raft-wal's database, which has the stable keys and no entries. It also
+// returns the JSON that lists the segments, which is nil until raft-wal has made the first.
+func OpenWALMeta(path string, exclusive bool) (f *File, segments []byte, err error) {
+	f, err = open(path, exclusive, walStableBucket, func(f *File) (err error) {
+		if !f.db.isWALMeta() {
+			return damagef("its buckets are not the two that raft-wal makes")
+		}
+		segments, err = f.db.get(walMetaBucket, []byte("m"))
+		return err
+	})
+	return f, segments, err
+}
+
+func open(path string, exclusive bool, keys string, check func(*File) error) (*File, error) {
 	file, err := vfs.LockFile(path, !exclusive)
 	if err != nil {
 		return nil, err
@@ -63,22 +89,56 @@ func open(path string, exclusive bool, check func(data []byte) (Summary, error))
 	if err != nil {
 		return nil, errors.Join(err, vfs.CloseLocked(file))
 	}
-	f := &File{path: path, file: file, mapping: mapping}
+	f := &File{path: path, file: file, keys: keys, mapping: mapping}
 	err = f.view(func() (err error) {
-		f.Summary, err = check(mapping.Bytes())
-		if errors.Is(err, errWALMeta) {
-			return fmt.Errorf("%s is %w, %w: give %s as PATH",
-				path, err, errs.ErrNotStore, errs.ShellWord(filepath.Dir(path)))
-		} else if err != nil {
-			return f.damaged(err)
+		f.db, err = readDatabase(mapping.Bytes())
+		if err != nil {
+			return err
 		}
-		f.NewTimes = hasNewTime(f.logs.get(indexKey(f.Last)))
-		return nil
+		return cmp.Or(check(f), f.db.each(keys, nil, func(_, _ []byte) error { return nil }))
 	})
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+// summarize fills in the description of a raft-boltdb file.
+func (f *File) summarize() error {
+	f.Foreign = f.db.foreign()
+	switch {
+	case f.db.isWALMeta():
+		return fmt.Errorf("%s is one of raft-wal's files, %w: give %s as PATH",
+			f.path, errs.ErrNotStore, errs.ShellWord(filepath.Dir(f.path)))
+	case len(f.db.buckets) > 0 && !f.db.has(LogsBucket, ConfBucket): // its first transaction makes both
+		return damagef("it lacks a bucket that raft-boltdb makes, and may be another program's")
+	}
+	var last []byte
+	err := f.db.each(LogsBucket, nil, func(key, value []byte) error {
+		if len(key) != 8 {
+			return damagef("what follows entry %d is no entry", f.Last)
+		}
+		f.Last, last = binary.BigEndian.Uint64(key), value
+		if f.Entries == 0 {
+			f.First = f.Last
+		}
+		f.Entries++
+		f.LogBytes, f.Largest = f.LogBytes+int64(len(value)), max(f.Largest, int64(len(value)))
+		return nil
+	})
+	f.NewTimes = hasNewTime(last)
+	return err
+}
+
+func (db *database) has(a, b string) bool { return db.buckets[a] != nil && db.buckets[b] != nil }
+
+func (db *database) isWALMeta() bool {
+	return len(db.buckets) == 2 && db.has(walMetaBucket, walStableBucket)
+}
+
+func (db *database) foreign() []string {
+	names := slices.Sorted(maps.Keys(db.buckets))
+	return slices.DeleteFunc(names, func(name string) bool { return name == LogsBucket || name == ConfBucket })
 }
 
 // Close releases the file. Closing again does nothing.
@@ -119,13 +179,12 @@ func (f *File) nobodyWaits() bool {
 	if !eventually(relock) {
 		return false
 	}
-	var now checker
+	var now *database
 	err := f.view(func() (err error) {
-		now.data = f.mapping.Bytes()
-		_, err = now.readMeta()
+		now, err = readDatabase(f.db.data)
 		return err
 	})
-	return err == nil && now.transaction == f.transaction
+	return err == nil && now.transaction == f.db.transaction
 }
 
 // eventually allows for a glance, such as a second migration's try for the lock, which is soon over.
@@ -140,95 +199,41 @@ func eventually(holds func() bool) bool {
 	return false
 }
 
-func (f *File) damaged(why error) error {
-	const advice = "restore it, or have the node rejoin its cluster with an empty store"
-	return errs.Corruptf(f.path, 0, "the bolt file %s is damaged (%v): %s", f.path, why, advice)
-}
-
-// view runs read, which may touch the mapping. The file has been checked, so a panic
-// or a fault means that the disk failed or that someone changed it despite the lock.
+// view runs read, which may touch the mapping. It does not wait for a Close, so one view may run in another.
 func (f *File) view(read func() error) (err error) {
-	f.mu.RLock()
+	if !f.mu.TryRLock() {
+		return errs.ErrClosed
+	}
 	defer f.mu.RUnlock()
 	if f.mapping == nil {
-		return bbolt.ErrDatabaseNotOpen
+		return errs.ErrClosed
 	}
-	f.reads.Add(1)
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = f.damaged(fmt.Errorf("%v", cause))
-		}
-	}()
-	return read()
+	f.Reads.Add(1)
+	fault := vfs.Guard(func() { err = read() })
+	if _, damaged := errors.AsType[damage](err); !damaged && fault == nil {
+		return err
+	}
+	return errs.Corruptf(f.path, 0, "the bolt file %s is damaged (%v): "+
+		"restore it, or have the node rejoin its cluster with an empty store", f.path, cmp.Or(fault, err))
 }
 
-// Walk visits the entries from an index on, in order. They are visit's to keep.
+// Walk visits the entries from an index on, in order. Each lasts only as long as its visit.
 func (f *File) Walk(from uint64, visit func(*raft.Log) error) error {
-	const runLength, runBytes = 256, 1 << 20
-	decoder := codec.NewDecoderBytes(nil, reading)
-	// Entries are visited outside view, so that visit's panics stay its own.
-	for more := true; more; {
-		run := make([]raft.Log, 0, runLength)
-		more = false
-		err := f.view(func() error {
-			size := 0
-			for key, value := range f.logs.from(indexKey(from)) {
-				from = binary.BigEndian.Uint64(key)
-				more = len(run) == runLength || size >= runBytes
-				if more {
-					break
-				}
-				run, size = append(run, raft.Log{}), size+len(value)
-				if err := decode(decoder, from, value, &run[len(run)-1]); err != nil {
-					return f.damaged(err)
-				}
+	var entry raft.Log
+	var d decoder
+	return f.view(func() error {
+		return f.db.each(LogsBucket, IndexKey(from), func(key, value []byte) error {
+			if err := d.decode(key, value, &entry); err != nil {
+				return err
 			}
-			return nil
+			return visit(&entry)
 		})
-		for i := 0; err == nil && i < len(run); i++ {
-			err = visit(&run[i])
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Keys returns every stable key with a copy of its value.
-func (f *File) Keys() (map[string][]byte, error) {
-	keys := map[string][]byte{}
-	err := f.EachKey(func(key string, value []byte) error {
-		keys[key] = value
-		return nil
 	})
-	return keys, err
 }
 
 // EachKey visits the stable keys in order, each with a copy of its value.
 func (f *File) EachKey(visit func(key string, value []byte) error) error {
-	var keys []string
-	var values [][]byte // in the mapping, so only view may touch them
-	err := f.view(func() error {
-		for key, value := range f.conf.from(nil) {
-			keys, values = append(keys, string(key)), append(values, value)
-		}
-		return nil
+	return f.view(func() error {
+		return f.db.each(f.keys, nil, func(key, value []byte) error { return visit(string(key), bytes.Clone(value)) })
 	})
-	for i := 0; i < len(keys) && err == nil; i++ {
-		var own []byte
-		err = f.view(func() error {
-			own = bytes.Clone(values[i])
-			return nil
-		})
-		if err == nil {
-			err = visit(keys[i], own)
-		}
-	}
-	return err
 }
-
-// Stats counts each read as a transaction, which is all that bolt reports of a file
-// that is open for reading.
-func (f *File) Stats() bbolt.Stats { return bbolt.Stats{TxN: int(f.reads.Load())} }

@@ -1,13 +1,11 @@
 package boltfile
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 
-	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
-	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide/internal/errs"
 )
@@ -22,19 +20,27 @@ func (f *File) stillOpen() error { return f.view(func() error { return nil }) }
 
 // GetLog implements raft.LogStore.
 func (f *File) GetLog(index uint64, entry *raft.Log) error {
-	value, err := f.get(f.logs, indexKey(index), raft.ErrLogNotFound)
-	if err != nil {
-		return err
-	}
-	*entry = raft.Log{}
-	if err := decode(codec.NewDecoderBytes(nil, reading), index, value, entry); err != nil {
-		return f.damaged(err)
-	}
-	return nil
+	return f.view(func() error {
+		key := IndexKey(index)
+		value, err := f.db.get(LogsBucket, key)
+		if value == nil {
+			return cmp.Or(err, raft.ErrLogNotFound)
+		}
+		return new(decoder).decode(key, value, entry)
+	})
 }
 
 // Get implements raft.StableStore.
-func (f *File) Get(key []byte) ([]byte, error) { return f.get(f.conf, key, errs.ErrKeyNotFound) }
+func (f *File) Get(key []byte) (value []byte, err error) {
+	err = f.view(func() (err error) {
+		value, err = f.db.get(f.keys, key)
+		return err
+	})
+	if value == nil {
+		return nil, cmp.Or(err, errs.ErrKeyNotFound)
+	}
+	return value, nil
+}
 
 // GetUint64 implements raft.StableStore.
 func (f *File) GetUint64(key []byte) (uint64, error) {
@@ -48,31 +54,41 @@ func (f *File) GetUint64(key []byte) (uint64, error) {
 	return binary.BigEndian.Uint64(value), nil
 }
 
-func (f *File) get(in bucket, key []byte, missing error) (value []byte, err error) {
-	err = f.view(func() error {
-		value = bytes.Clone(in.get(key))
-		return nil
-	})
-	if err == nil && value == nil {
-		err = missing
-	}
-	return value, err
-}
-
 // StoreLog fails.
-func (*File) StoreLog(*raft.Log) error { return bbolt.ErrDatabaseReadOnly }
+func (*File) StoreLog(*raft.Log) error { return errs.ErrReadOnly }
 
 // StoreLogs fails.
-func (*File) StoreLogs([]*raft.Log) error { return bbolt.ErrDatabaseReadOnly }
+func (*File) StoreLogs([]*raft.Log) error { return errs.ErrReadOnly }
 
 // DeleteRange fails.
-func (*File) DeleteRange(_, _ uint64) error { return bbolt.ErrDatabaseReadOnly }
+func (*File) DeleteRange(_, _ uint64) error { return errs.ErrReadOnly }
 
 // Set fails.
-func (*File) Set(_, _ []byte) error { return bbolt.ErrDatabaseReadOnly }
+func (*File) Set(_, _ []byte) error { return errs.ErrReadOnly }
 
 // SetUint64 fails.
-func (*File) SetUint64([]byte, uint64) error { return bbolt.ErrDatabaseReadOnly }
+func (*File) SetUint64([]byte, uint64) error { return errs.ErrReadOnly }
 
 // Sync has nothing to flush.
 func (f *File) Sync() error { return f.stillOpen() }
+
+// Names lists the stable keys.
+func (f *File) Names() (names []string, err error) {
+	err = f.EachKey(func(key string, _ []byte) error {
+		names = append(names, key)
+		return nil
+	})
+	return names, err
+}
+
+// Door is what a raftboltdb.BoltStore embeds, so that this module can find the file that it reads
+// and no other can.
+type Door struct{ file *File }
+
+// Door returns a door that leads to f.
+func (f *File) Door() Door { return Door{f} }
+
+func (d Door) inside() *File { return d.file }
+
+// Of returns the file of a *raftboltdb.BoltStore, or nil if that stands on a lowtide store.
+func Of(store interface{ inside() *File }) *File { return store.inside() }

@@ -6,15 +6,14 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"io"
 	"maps"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -26,7 +25,7 @@ import (
 //  2. Copying: the entries within Keep pass through Edit into a new store beside the path.
 //     The Ending follows them, and then the stable keys.
 //  3. Comparing: the copy is opened afresh, and all of it is compared with what it was given.
-//  4. The swap puts it at the path, and keeps the old one.
+//  4. Finished: a swap has put it at the path, and kept the old one.
 //
 // Until the swap, nothing at the path is touched.
 type Build struct {
@@ -36,17 +35,15 @@ type Build struct {
 	Keep Range
 	// Edit, if set, sees each of those entries. It may change one, or leave it out.
 	Edit func(Entry) (keep bool, err error)
-	// Look, if set, sees each entry that Measure reads.
-	Look func(Entry)
 	// End, if set, is called after the last entry, with the highest term that Edit was shown.
 	End func(term uint64) (Ending, error)
 	// Entries that were stored within Grain all count as stored when the last of them was.
 	Grain time.Duration
 
-	// Holds and Marks are the new store's. History, if set, is its history from before the kept entries.
+	// Holds, Marks and History are the new store's. From the first entry on, the entries make the history.
 	Holds   []format.Hold
 	Marks   format.Marks
-	History *confdb.History
+	History []format.Membership
 
 	// Footing, if set, makes the comparison also judge whether a node would start on the copy.
 	Footing *Footing
@@ -57,9 +54,11 @@ type Build struct {
 	BeforeSwap func() error
 
 	// Status starts with the number of entries within Keep and the room that they need, which
-	// Measure can find. Report, if set, is given it at each stage and about once a megabyte.
+	// measure can find. Report, if set, is given it at each stage and about once a megabyte.
 	Status
 	Report func(Status)
+
+	written digest
 }
 
 // Ending is how a copy ends.
@@ -72,20 +71,20 @@ type Ending struct {
 	Candidate string
 }
 
-// Stage is a part of a Build.
-type Stage string
+// always is a Build's End for an ending that is known from the start.
+func (e Ending) always(uint64) (Ending, error) { return e, nil }
 
-// The stages, in order.
+// The stages of a Build, in order.
 const (
-	Checking  Stage = "checking"
-	Copying   Stage = "copying"
-	Comparing Stage = "comparing"
-	Finished  Stage = "finished"
+	Checking  = "checking"
+	Copying   = "copying"
+	Comparing = "comparing"
+	Finished  = "finished"
 )
 
 // Status says how far a Build is. migrate.Progress describes the fields.
 type Status struct {
-	Stage                  Stage
+	Stage                  string
 	Done                   uint64
 	FirstIndex, LastIndex  uint64
 	Entries                uint64
@@ -94,13 +93,13 @@ type Status struct {
 	Kept                   string
 }
 
+// reportStages is a Build's Report for a tool that shows only how far each stage is.
+func (f Files) reportStages(s Status) { f.stage(s.Stage+" entries")(int64(s.Done), int64(s.Entries)) }
+
 // Output is a kind of store to copy into.
 type Output interface {
-	// room is the most that an entry with so many bytes of data takes.
-	room(data int) int64
-	// slack is what the store takes besides, when its contents take so much and its largest
-	// entry has so many bytes.
-	slack(contents, largest int64) int64
+	// room is the most that a store with such contents takes.
+	room(contents size) int64
 	create(fsys vfs.FS, path string, b *Build) (writer, error)
 	open(ctx context.Context, fsys vfs.FS, path string) (*Source, error)
 }
@@ -114,46 +113,25 @@ type writer interface {
 	io.Closer
 }
 
-// Measure sets the status to what a copy of all of the source holds and needs. It reads the
-// entries if readAll is set, or if nothing else tells their size.
-func (b *Build) Measure(ctx context.Context, readAll bool) error {
-	src, largest := b.From, b.From.largest
-	b.Entries = src.Entries
+// measure sets the status to what a copy of all of the source holds and needs. It reads the
+// entries only if readAll is set, or if nothing else tells their size.
+func (b *Build) measure(ctx context.Context, readAll bool) (found tally, err error) {
+	src := b.From
+	b.Entries, b.FirstIndex, b.LastIndex = src.Entries, src.Bounds.First, src.Bounds.Last
 	b.enter(Checking)
-	if largest > 0 && !readAll {
-		b.FirstIndex, b.LastIndex, b.Done = src.Bounds.First, src.Bounds.Last, src.Entries
-		b.NeededBytes = src.size + int64(src.Entries)*b.To.room(0)
+	if readAll || src.largest == 0 {
+		found, err = b.read(ctx, src)
 	} else {
-		largest = 0
-		err := b.walk(ctx, src, WholeLog, func(entry Entry) error {
-			if b.Done == 1 {
-				b.FirstIndex = entry.Index
-			}
-			b.LastIndex, largest = entry.Index, max(largest, int64(dataSize(entry.Log)))
-			b.NeededBytes += b.To.room(dataSize(entry.Log))
-			if b.Look != nil {
-				b.Look(entry)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+		found.size, b.Done = size{int64(src.Entries), src.size, src.largest}, src.Entries
+		err = src.eachKey(found.addKey)
 	}
-	err := src.eachKey(func(key string, value []byte) error {
-		const copies = 2 // bolt's branch pages repeat keys
-		b.Keys++
-		b.NeededBytes += copies * b.To.room(len(key)+len(value))
-		return nil
-	})
-	b.Entries = b.Done
-	b.NeededBytes += b.To.slack(b.NeededBytes, largest)
-	return err
+	b.Entries, b.Keys, b.NeededBytes = b.Done, found.keys, b.To.room(found.size)
+	return found, err
 }
 
-// Rehearse does all of Run that writes nothing.
-func (b *Build) Rehearse(fsys vfs.FS, path string) error {
-	err := b.check(fsys, path)
+// rehearse does all of Run that writes nothing. With no copy to judge, it judges the source as measure found it.
+func (b *Build) rehearse(fsys vfs.FS, path string, found tally) error {
+	err := cmp.Or(b.judge(b.From, found), b.checkRoom(fsys, path))
 	if err == nil {
 		b.enter(Finished)
 	}
@@ -167,18 +145,14 @@ func (b *Build) Run(ctx context.Context, fsys vfs.FS, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Abort()) }()
-	if err := b.fill(ctx, s); err != nil {
+	err = b.fill(ctx, s)
+	if err == nil && b.BeforeSwap != nil {
+		err = b.BeforeSwap()
+	}
+	if err != nil {
 		return err
 	}
-	if b.BeforeSwap != nil {
-		if err := b.BeforeSwap(); err != nil {
-			return err
-		}
-	}
-	s.Source = b.From
-	if b.From.LastCheck != nil {
-		s.LastCheck = b.From.LastCheck
-	}
+	s.Source, s.LastCheck = b.From, b.From.LastCheck
 	b.Kept, err = s.Commit(b.Suffix)
 	if err == nil {
 		b.enter(Finished)
@@ -188,7 +162,7 @@ func (b *Build) Run(ctx context.Context, fsys vfs.FS, path string) (err error) {
 
 // fill is Run up to the swap.
 func (b *Build) fill(ctx context.Context, s *storedir.Swap) error {
-	if err := b.check(s.FS, s.Path); err != nil {
+	if err := b.checkRoom(s.FS, s.Path); err != nil {
 		return err
 	}
 	b.enter(Copying)
@@ -196,36 +170,26 @@ func (b *Build) fill(ctx context.Context, s *storedir.Swap) error {
 	if err != nil {
 		return err
 	}
-	written, err := b.copyTo(ctx, w)
-	if err != nil {
+	if err := b.copyTo(ctx, w); err != nil {
 		return errors.Join(err, w.Close())
 	}
 	if err := w.finish(); err != nil {
 		return err
 	}
-	return b.compare(ctx, s.FS, s.Copy, written)
+	return b.compare(ctx, s.FS, s.Copy)
 }
 
-// copyTo gives w the entries and the keys, and returns their digest.
-func (b *Build) copyTo(ctx context.Context, w writer) (*digest, error) {
-	written := &digest{seed: maphash.MakeSeed()}
-	ending, err := b.copyEntries(ctx, w, written)
-	if err != nil {
-		return nil, err
-	}
-	return written, b.copyKeys(w, written, ending)
-}
-
-func (b *Build) check(fsys vfs.FS, path string) (err error) {
-	b.Stage = Checking
+func (b *Build) checkRoom(fsys vfs.FS, path string) (err error) {
 	if b.Suffix != "" {
-		if b.Kept, err = storedir.KeptName(fsys, path, b.Suffix); err != nil {
-			return err
-		}
+		b.Kept, err = storedir.KeptName(fsys, path, b.Suffix)
 	}
-	if b.FreeBytes, err = freeBytes(fsys, filepath.Dir(path)); err != nil {
+	if err == nil {
+		b.FreeBytes, err = freeBytes(fsys, filepath.Dir(path))
+	}
+	if err != nil {
 		return err
 	}
+	b.Stage = Checking
 	b.report()
 	if b.FreeBytes >= 0 && b.NeededBytes > b.FreeBytes { // where that is unknown, the copy fails cleanly
 		return fmt.Errorf("%w: a copy of %s needs %d MiB beside it, and %d MiB are free",
@@ -234,9 +198,10 @@ func (b *Build) check(fsys vfs.FS, path string) (err error) {
 	return nil
 }
 
-func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (ending Ending, err error) {
-	batches := startBatcher(b.From, b.Grain, w.append)
-	defer func() { _ = batches.stop() }() // also if Report or a caller's store panics
+// copyTo gives w the entries and the keys, and keeps their digest for compare.
+func (b *Build) copyTo(ctx context.Context, w writer) (err error) {
+	batches := batcher{src: b.From, write: w.append}
+	defer batches.writing.Wait() // also if Report or a caller's store panics
 
 	var term uint64
 	err = b.walk(ctx, b.From, b.Keep, func(entry Entry) error {
@@ -247,35 +212,41 @@ func (b *Build) copyEntries(ctx context.Context, w writer, written *digest) (end
 				return err
 			}
 		}
-		written.addEntry(entry.Log) // here, since the writer is the busier of the two goroutines
-		return batches.add(entry)
+		b.written.addEntry(entry.Log)
+		return batches.add(entry, min(b.From.Commit, entry.Index))
 	})
 	if err == nil && b.Done != b.Entries {
 		err = fmt.Errorf("the source had %d entries and gave %d", b.Entries, b.Done)
 	}
+	var ending Ending
 	if err == nil && b.End != nil {
 		ending, err = b.End(term)
 	}
 	if err == nil && ending.Added != nil {
-		written.addEntry(ending.Added)
-		err = batches.addNew(ending.Added)
+		b.written.addEntry(ending.Added)
+		err = batches.add(Entry{Log: ending.Added, Stored: ending.Added.AppendedAt}, batches.commit)
 	}
 	if err == nil {
-		err = batches.flush()
+		err = batches.finish()
 	}
-	return ending, cmp.Or(err, batches.stop())
+	if err != nil {
+		return err
+	}
+	return b.copyKeys(w, ending)
 }
 
 // copyKeys copies the stable keys about a megabyte at a time, and changes raft's as ending says.
 // Raft's own go last and together, since a vote is two of them.
-func (b *Build) copyKeys(w writer, written *digest, ending Ending) error {
-	set := func(keys map[string][]byte) error {
-		for key, value := range keys {
-			written.addKey(key, value)
-		}
-		return w.setKeys(keys)
-	}
+func (b *Build) copyKeys(w writer, ending Ending) error {
 	rafts, pending, size := map[string][]byte{}, map[string][]byte{}, 0
+	set := func() error {
+		for key, value := range pending {
+			b.written.addKey(key, value)
+		}
+		defer clear(pending)
+		size = 0
+		return w.setKeys(pending)
+	}
 	err := b.From.eachKey(func(key string, value []byte) error {
 		if format.IsRaftKey(key) {
 			rafts[key] = value
@@ -286,9 +257,7 @@ func (b *Build) copyKeys(w writer, written *digest, ending Ending) error {
 		if size < batchBytes {
 			return nil
 		}
-		defer clear(pending)
-		size = 0
-		return set(pending)
+		return set()
 	})
 	if err != nil {
 		return err
@@ -300,61 +269,56 @@ func (b *Build) copyKeys(w writer, written *digest, ending Ending) error {
 		rafts[format.VoteCandidateKey] = []byte(ending.Candidate)
 	}
 	maps.Copy(pending, rafts)
-	return set(pending)
+	return set()
 }
 
-func (b *Build) compare(ctx context.Context, fsys vfs.FS, path string, written *digest) error {
+// compare checks that the store at path has what copyTo has written, and judges it by the Footing.
+func (b *Build) compare(ctx context.Context, fsys vfs.FS, path string) error {
 	b.enter(Comparing)
 	copied, err := b.To.open(ctx, fsys, path)
 	if err != nil {
 		return err
 	}
 	defer copied.Close()
-	read := digest{seed: written.seed}
-	var term uint64
-	log, err := b.readBack(ctx, copied, &read)
+	found, err := b.read(ctx, copied)
 	if err != nil {
 		return err
 	}
-	err = copied.eachKey(func(key string, value []byte) error {
-		read.addKey(key, value)
-		if key == format.TermKey {
-			term = format.Number(value)
-		}
-		return nil
-	})
-	if err == nil && (read != *written || len(copied.Damage()) > 0) {
-		err = fmt.Errorf("the copy in %s differs from its source: the disk may be failing", path)
+	if found.digest != b.written || len(copied.Damage()) > 0 {
+		return fmt.Errorf("the copy in %s differs from its source: the disk may be failing", path)
 	}
-	if err != nil || b.Footing == nil {
-		return err
-	}
-	return b.Footing.check(copied, log, term)
+	return b.judge(copied, found)
 }
 
-// readBack adds the entries of a copy to read and returns their terms. It reads two halves at once
-// if the copy allows that.
-func (b *Build) readBack(ctx context.Context, copied *Source, read *digest) (termRuns, error) {
-	add := func(counter *Build, within Range, to *digest, terms *termRuns) error {
-		return counter.walk(ctx, copied, within, func(entry Entry) error {
-			to.addEntry(entry.Log)
-			terms.add(entry)
-			return nil
-		})
+// judge refuses a store that the node could not start on, if there is a Footing.
+func (b *Build) judge(src *Source, found tally) error {
+	if b.Footing == nil {
+		return nil
 	}
-	var terms, upperTerms termRuns
-	if copied.store == nil {
-		err := add(b, WholeLog, read, &terms)
-		return terms, err
+	return b.Footing.check(src, found.terms, found.term)
+}
+
+// read tallies all of src. It reads the two halves of the log at once if src is a store.
+func (b *Build) read(ctx context.Context, src *Source) (found tally, err error) {
+	var upper tally
+	var upperErr error
+	var reading sync.WaitGroup
+	defer reading.Wait() // also if Report panics
+	lower := WholeLog
+	if src.store != nil {
+		lower.Last = src.Bounds.First + (src.Bounds.Last-src.Bounds.First)/2
+		rest := Range{First: lower.Last + 1, Last: Unknown}
+		reading.Go(func() { upperErr = new(Build).walk(ctx, src, rest, upper.addEntry) })
 	}
-	middle := copied.Bounds.First + (copied.Bounds.Last-copied.Bounds.First)/2
-	other, upper, done := new(Build), digest{seed: read.seed}, make(chan error)
-	go func() { done <- add(other, Range{First: middle + 1, Last: Unknown}, &upper, &upperTerms) }()
-	err := add(b, Range{Last: middle}, read, &terms)
-	err = cmp.Or(err, <-done)
-	read.entries += upper.entries
-	b.Done += other.Done
-	return append(terms, upperTerms...), err
+	err = b.walk(ctx, src, lower, found.addEntry)
+	reading.Wait()
+	if err := cmp.Or(err, upperErr); err != nil {
+		return found, err
+	}
+	b.Done += uint64(upper.items)
+	found.join(upper)
+	err = src.eachKey(found.addKey)
+	return found, err
 }
 
 // walk visits entries of src, and keeps up the status of the stage.
@@ -379,7 +343,7 @@ func (b *Build) walk(ctx context.Context, src *Source, within Range, visit func(
 	return ctx.Err()
 }
 
-func (b *Build) enter(stage Stage) {
+func (b *Build) enter(stage string) {
 	b.Stage = stage
 	if stage != Finished {
 		b.Done = 0

@@ -12,25 +12,18 @@ import (
 // batchBytes bounds a Build's memory: one batch is written while the next is read.
 const batchBytes = 1 << 20
 
-// batch is a copy of some entries, with the time to count them as stored at and raft's commit index.
+// batch is a copy of some entries. Its memory is used again.
 type batch struct {
-	entries []*raft.Log
-	stored  time.Time
-	commit  uint64
-
-	bytes []byte // what the entries point into
+	entries []batched
+	bytes   []byte // what the entries point into
+	weight  int
 }
 
-// add copies an entry into b, in memory that an earlier use of b has left if there is any.
-func (b *batch) add(entry *raft.Log) {
-	n := len(b.entries)
-	b.entries = slices.Grow(b.entries, 1)[:n+1]
-	if b.entries[n] == nil {
-		b.entries[n] = new(raft.Log)
-	}
-	own := b.entries[n]
-	*own = *entry
-	own.Data, own.Extensions = b.clone(entry.Data), b.clone(entry.Extensions)
+// batched is an entry with the time to count it as stored at, and raft's commit index as of then.
+type batched struct {
+	raft.Log
+	stored time.Time
+	commit uint64
 }
 
 // clone keeps nil apart from empty.
@@ -42,27 +35,15 @@ func (b *batch) clone(p []byte) []byte {
 	return slices.Clip(b.bytes[len(b.bytes)-len(p):])
 }
 
-// batcher groups entries and writes them on a goroutine of its own.
-//
-// A batch has no gap, as raft's have none: a repair relies on that to tell which
-// entries a damaged one held.
-//
-// A batch counts as stored when its latest entry was, so that no floor lets go of
-// an entry early. An entry without a time, from an old raft or from bootstrapping,
-// is no younger than the next entry that has one, and takes that time.
+// batcher gathers the entries of a source, and writes each batch on another goroutine.
 type batcher struct {
 	src   *Source
-	grain time.Duration
-	now   time.Time
+	write func(*batch) error
 
-	queue, free chan *batch
-	done        chan struct{}
-	once        sync.Once
-	err         error // of the writer, once done
-
-	pending *batch
-	weight  int
-	since   time.Time // the first time in pending
+	filling, full batch
+	writing       sync.WaitGroup
+	err           error  // of the last write, once that is done
+	commit        uint64 // as of the last entry
 
 	// next is the nearest entry with a time that a look ahead has found.
 	next struct {
@@ -71,74 +52,36 @@ type batcher struct {
 	}
 }
 
-func startBatcher(src *Source, grain time.Duration, write func(*batch) error) *batcher {
-	const batches = 3
-	b := &batcher{
-		src: src, grain: grain, now: time.Now(), pending: new(batch),
-		queue: make(chan *batch, batches), free: make(chan *batch, batches), done: make(chan struct{}),
+// add adds the next entry. One without a time, from an old raft or from bootstrapping, is no
+// younger than the next entry that has one, and takes that time.
+func (b *batcher) add(entry Entry, commit uint64) (err error) {
+	own := batched{Log: *entry.Log, stored: entry.Stored, commit: commit}
+	own.Data, own.Extensions = b.filling.clone(own.Data), b.filling.clone(own.Extensions)
+	if own.stored.IsZero() {
+		own.stored, err = b.nextTime(own.Index)
 	}
-	for range batches - 1 {
-		b.free <- new(batch)
-	}
-	go func() {
-		defer close(b.done)
-		for next := range b.queue {
-			b.err = write(next)
-			if b.err != nil {
-				return
-			}
-			// Once one batch has been large, the next is likely to be.
-			room := next.bytes[:0]
-			if room == nil && len(next.entries) > 1 {
-				room = make([]byte, 0, batchBytes)
-			}
-			for _, entry := range next.entries {
-				*entry = raft.Log{}
-			}
-			b.free <- &batch{entries: next.entries[:0], bytes: room}
-		}
-	}()
-	return b
-}
-
-// add adds the next entry of the source.
-func (b *batcher) add(entry Entry) (err error) {
-	at := entry.Stored
-	n := len(b.pending.entries)
-	gap := n > 0 && b.pending.entries[n-1].Index+1 != entry.Index
-	if at.IsZero() {
-		// A source may use the entry's memory again when it looks ahead.
-		own := *entry.Log
-		own.Data, own.Extensions = bytes.Clone(own.Data), bytes.Clone(own.Extensions)
-		entry.Log = &own
-		if at, err = b.nextTime(entry.Index); err != nil {
-			return err
-		}
-	}
-	if gap || b.weight >= batchBytes || at.After(b.since.Add(b.grain)) {
-		if err := b.flush(); err != nil {
-			return err
-		}
-		b.since = at
-	}
-	if at.After(b.pending.stored) {
-		b.pending.stored = at
-	}
-	b.pending.add(entry.Log)
-	b.pending.commit = min(b.src.Commit, entry.Index)
-	b.weight += weight(entry.Log)
-	return nil
-}
-
-// addNew adds an entry that the source does not have, and so has not committed.
-func (b *batcher) addNew(entry *raft.Log) error {
-	commit := b.pending.commit
-	if err := b.flush(); err != nil {
+	b.filling.entries, b.commit = append(b.filling.entries, own), commit
+	b.filling.weight += weight(&own.Log)
+	if err != nil || b.filling.weight < batchBytes {
 		return err
 	}
-	b.pending.add(entry)
-	b.pending.stored, b.pending.commit = entry.AppendedAt, commit
+	b.writing.Wait()
+	if b.err != nil {
+		return b.err
+	}
+	clear(b.full.entries) // they may hold on to a huge one
+	b.full, b.filling = b.filling, batch{entries: b.full.entries[:0], bytes: slices.Grow(b.full.bytes[:0], batchBytes)}
+	b.writing.Go(func() { b.err = b.write(&b.full) })
 	return nil
+}
+
+// finish writes the rest.
+func (b *batcher) finish() error {
+	b.writing.Wait()
+	if b.err != nil {
+		return b.err
+	}
+	return b.write(&b.filling)
 }
 
 // nextTime returns the time of the first entry after index that has one, or now.
@@ -146,7 +89,7 @@ func (b *batcher) nextTime(index uint64) (time.Time, error) {
 	if !b.next.at.IsZero() && b.next.index >= index {
 		return b.next.at, nil
 	}
-	b.next.index, b.next.at = Unknown, b.now
+	b.next.index, b.next.at = Unknown, time.Now()
 	err := b.src.walk(Range{First: index, Last: Unknown}, func(entry Entry) error {
 		if entry.Stored.IsZero() {
 			return nil
@@ -155,27 +98,6 @@ func (b *batcher) nextTime(index uint64) (time.Time, error) {
 		return ErrEnough
 	})
 	return b.next.at, err
-}
-
-func (b *batcher) flush() error {
-	if len(b.pending.entries) == 0 {
-		return nil
-	}
-	b.queue <- b.pending // it has room for all the batches that there are
-	select {
-	case b.pending = <-b.free:
-		b.weight = 0
-		return nil
-	case <-b.done:
-		return b.err
-	}
-}
-
-// stop waits for the batches that were flushed.
-func (b *batcher) stop() error {
-	b.once.Do(func() { close(b.queue) })
-	<-b.done
-	return b.err
 }
 
 func dataSize(entry *raft.Log) int { return len(entry.Data) + len(entry.Extensions) }

@@ -2,6 +2,9 @@ package offline
 
 import (
 	"context"
+	"os"
+
+	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/format"
@@ -11,25 +14,61 @@ import (
 // BoltOutput makes a Build's copy a raft-boltdb file, in the time format of the source's flags.
 type BoltOutput struct{}
 
-func (BoltOutput) room(data int) int64 { return boltfile.Room(data) }
-
-// slack allows for the pages that each transaction frees as it rewrites the last
-// leaf, which holds several entries however large they are.
-func (BoltOutput) slack(contents, largest int64) int64 {
-	return contents/8 + min(16*largest, 4*contents) + 1<<20
+// room allows for pages that are not shared once they are half full, and for those that each
+// transaction frees as it rewrites the last leaf, which holds several entries however large they are.
+func (BoltOutput) room(contents size) int64 {
+	used := contents.bytes + contents.items*boltfile.Framing
+	used += min(used, contents.items*int64(os.Getpagesize()))
+	return used + used/8 + min(16*contents.largest, 4*used) + 1<<20
 }
 
 func (BoltOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) {
-	w, err := boltfile.Create(fsys, path, nil, b.From.Flags.Has(format.FlagNewTimeFormat))
-	return boltWriter{w}, err
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
+		NoSync: true, NoGrowSync: true,
+		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return vfs.CreateFile(fsys, path) },
+	})
+	return boltWriter{db, boltfile.NewEncoder(b.From.Flags.Has(format.FlagNewTimeFormat))}, err
 }
 
 func (BoltOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
 	return Files{FS: fsys, Path: path}.open(ctx, loadBolt)
 }
 
-type boltWriter struct{ *boltfile.Writer }
+// boltWriter makes each of the two buckets at its first use, and a Build uses both.
+type boltWriter struct {
+	*bbolt.DB
+	encoder boltfile.Encoder
+}
 
-func (w boltWriter) append(b *batch) error                { return w.Append(b.entries) }
-func (w boltWriter) setKeys(keys map[string][]byte) error { return w.SetKeys(keys) }
-func (w boltWriter) finish() error                        { return w.Close() }
+func (w boltWriter) append(b *batch) error {
+	return w.Update(func(tx *bbolt.Tx) error {
+		logs, err := tx.CreateBucketIfNotExists([]byte(boltfile.LogsBucket))
+		if err != nil {
+			return err
+		}
+		logs.FillPercent = 1
+		for _, entry := range b.entries {
+			value, err := w.encoder.Encode(entry.Log)
+			if err == nil {
+				err = logs.Put(boltfile.IndexKey(entry.Index), value)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (w boltWriter) setKeys(keys map[string][]byte) error {
+	return w.Update(func(tx *bbolt.Tx) error {
+		conf, err := tx.CreateBucketIfNotExists([]byte(boltfile.ConfBucket))
+		if err != nil {
+			return err
+		}
+		// Bolt splits no page until the commit, so a Put out of order moves all later keys.
+		return eachOf(keys)(func(key string, value []byte) error { return conf.Put([]byte(key), value) })
+	})
+}
+
+func (w boltWriter) finish() error { return w.Close() }

@@ -4,10 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/storedir"
@@ -25,22 +30,19 @@ type StoreOutput struct {
 	survey bool
 }
 
-func (o StoreOutput) room(data int) int64 {
-	if o.Keys != nil {
-		data += format.SealOverhead
-	}
-	return int64(data) + format.RecordHeaderSize + format.IndexedSize
-}
-
 // smallFilesRoom is for the small files, the reserves and a first segment.
 const smallFilesRoom = 1 << 20
 
-// slack allows for the unused ends of segments, the last of which may be as large as all before it.
-func (o StoreOutput) slack(contents, largest int64) int64 {
+// room allows for the unused ends of segments, the last of which may be as large as all before it.
+func (o StoreOutput) room(contents size) int64 {
 	const defaultSegment = 64 << 20
+	used := contents.bytes + contents.items*(format.RecordHeaderSize+format.IndexedSize)
+	if o.Keys != nil {
+		used += contents.items * format.SealOverhead
+	}
 	segment := cmp.Or(o.SegmentSize, defaultSegment)
-	ends := contents / max(1, segment/(batchBytes+largest)-1)
-	return ends + min(2*contents, segment) + smallFilesRoom
+	ends := used / max(1, segment/(batchBytes+contents.largest)-1)
+	return used + ends + min(2*used, segment) + smallFilesRoom
 }
 
 func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) {
@@ -55,7 +57,11 @@ func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) 
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	return &storeWriter{Store: store, fs: fsys, path: path, holds: b.Holds, marks: b.Marks, history: b.History}, nil
+	inLog := func(item format.Membership) bool {
+		return b.Entries > 0 && item.Index >= max(b.Keep.First, b.From.Bounds.First)
+	}
+	earlier := confdb.History{Items: slices.DeleteFunc(slices.Clone(b.History), inLog)}
+	return &storeWriter{Store: store, fs: fsys, path: path, build: b, earlier: len(earlier.Items) > 0, history: earlier}, nil
 }
 
 func (o StoreOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
@@ -71,38 +77,76 @@ func (o StoreOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Sourc
 
 type storeWriter struct {
 	*ondisk.Store
-	fs      vfs.FS
-	path    string
-	holds   []format.Hold
-	marks   format.Marks
-	history *confdb.History
+	fs    vfs.FS
+	path  string
+	build *Build
+	frame []*raft.Log
+	// With memberships from earlier than the entries, history replaces the one that the store makes.
+	earlier bool
+	history confdb.History
 }
 
 func (w *storeWriter) append(b *batch) error {
-	if w.history != nil {
-		for _, entry := range b.entries {
-			*w.history = w.history.With(entry)
+	defer w.Journal.SaveIndexes()
+	for rest := b.entries; len(rest) > 0; rest = rest[len(w.frame):] {
+		n, stored := nextFrame(rest, w.build.Grain)
+		w.frame = w.frame[:0]
+		for i := range n {
+			w.frame = append(w.frame, &rest[i].Log)
+			w.history = w.history.With(&rest[i].Log)
+		}
+		w.Journal.StageCommitIndex(rest[n-1].commit)
+		if err := w.AppendAt(w.frame, stored); err != nil {
+			return err
 		}
 	}
-	w.Journal.StageCommitIndex(b.commit)
-	err := w.AppendAt(b.entries, b.stored)
-	w.Journal.SaveIndexes()
-	return err
+	return nil
+}
+
+// nextFrame says how many of the entries go into one frame. It counts as stored when its latest
+// entry was, so that no floor lets go of an entry early. It has no gap, as raft's batches have
+// none: a repair relies on that to tell which entries a damaged one held.
+func nextFrame(entries []batched, grain time.Duration) (n int, stored time.Time) {
+	stored = entries[0].stored
+	latest := stored.Add(grain)
+	for n = 1; n < len(entries) && entries[n].Index == entries[n-1].Index+1 && !entries[n].stored.After(latest); n++ {
+		if entries[n].stored.After(stored) {
+			stored = entries[n].stored
+		}
+	}
+	return n, stored
 }
 
 func (w *storeWriter) setKeys(keys map[string][]byte) error { return w.SetKeys(keys) }
 
+// finish gives the store what is neither an entry nor a key.
 func (w *storeWriter) finish() (err error) {
-	if w.marks != (format.Marks{}) {
-		onlyMarks := format.Deletion{From: 1, To: 0, Marks: w.marks}
+	b := w.build
+	if b.Marks != (format.Marks{}) {
+		onlyMarks := format.Deletion{From: 1, To: 0, Marks: b.Marks}
 		err = w.Journal.WriteAndAwait(func(tx journal.Tx) error { return tx.Delete(onlyMarks) })
 	}
-	if err == nil && len(w.holds) > 0 {
-		err = w.Journal.Meta().SetHolds(w.holds)
+	if err == nil && len(b.Holds) > 0 {
+		err = w.Journal.Meta().SetHolds(b.Holds)
 	}
 	err = errors.Join(err, w.Close())
-	if err != nil || w.history == nil {
+	if err != nil || !w.earlier {
 		return err
 	}
-	return saveHistory(w.fs, w.path, *w.history)
+	return saveHistory(w.fs, w.path, w.history)
+}
+
+// saveHistory replaces the history of the closed store at path.
+func saveHistory(fs vfs.FS, path string, history confdb.History) error {
+	files, err := meta.Read(fs, path)
+	if err != nil {
+		return err
+	}
+	history.Changed = files.End().Flushed
+	spec := meta.SpecOf(fs, path, format.HistoryName)
+	file, err := meta.CreatePair(spec, files.ID(), confdb.FileSize/2, format.History(history).Append(nil))
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }

@@ -71,7 +71,7 @@ func TestACopyThatReadsBackOtherwiseIsNotSwappedIn(t *testing.T) {
 		for _, to := range []StoreOutput{{}, {survey: true}} {
 			disk := node{log: []run{{1, 9, 2}}}.build()
 			b := Build{From: openNode(t, disk), To: spoiled{to, spoil}, Keep: WholeLog, Suffix: ".old"}
-			require.NoError(t, b.Measure(t.Context(), true))
+			must(b.measure(t.Context(), true))
 			require.ErrorContains(t, b.Run(t.Context(), disk, path), "differs from its source", name)
 			assert.Len(t, must(disk.List(dir)), 2, "only the store and its snapshots are left")
 		}

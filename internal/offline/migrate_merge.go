@@ -2,17 +2,76 @@ package offline
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// Merge makes s, a node's log, give the keys of that node's stable store too. Both are open in
+// Merge replaces the log at the path with a store that also has the keys of the stable store.
+func (m Migration) Merge(ctx context.Context) error {
+	if m.Stable == "" || vfs.Resolve(m.FS, m.Stable) == vfs.Resolve(m.FS, m.Path) {
+		return errors.New("a merge needs the paths of two stores")
+	}
+	open := func(path string) (*Source, error) {
+		if storedir.IsBolt(m.FS, path) {
+			return m.open(ctx, path, BoltFormat)
+		}
+		return m.open(ctx, path, StoreFormat)
+	}
+	var logs, stable *Source
+	err := m.await(ctx, func(Format) (err error) {
+		logs, err = open(m.Path)
+		if err != nil {
+			return err
+		}
+		stable, err = open(m.Stable)
+		if err != nil {
+			return errors.Join(err, logs.Close())
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer logs.Close()
+	defer stable.Close()
+	merged, err := logs.merge(stable)
+	if err != nil {
+		return err
+	}
+	if merged && logs.Format == StoreFormat {
+		return m.finishMerge(ctx, logs)
+	}
+	logs.KeyRing = nil // it is read in plain, and the result gets a ring of its own
+	err = m.run(ctx, logs, m.To, "merged the stable store into the log; going back to it would undo votes")
+	if err == nil && !m.DryRun && m.To.Keys != nil && stable.KeyRing == nil {
+		m.Logger.Warn("the new store is encrypted, but the stable store is still plain: remove it once the node runs",
+			"stable", m.Stable)
+	}
+	return err
+}
+
+// finishMerge is for a merge that was cut off after its swap. It reads all of the result first.
+func (m *Migration) finishMerge(ctx context.Context, merged *Source) error {
+	if merged.KeyRing == nil || m.DryRun {
+		return nil
+	}
+	err := merged.Walk(ctx, WholeLog, func(Entry) error { return nil })
+	if err == nil && len(merged.Damage()) == 0 {
+		m.removePlain(merged.Bounds.Last)
+	}
+	return err
+}
+
+// merge makes s, a node's log, give the keys of that node's stable store too. Both are open in
 // plain. It reports whether the log had all of those keys already.
-func (s *Source) Merge(stable *Source) (merged bool, err error) {
+func (s *Source) merge(stable *Source) (merged bool, err error) {
 	keys, err := stable.allKeys()
 	if err != nil {
 		return false, err
@@ -65,18 +124,4 @@ func (s *Source) allKeys() (map[string][]byte, error) {
 		keys[key] = value
 		return nil
 	})
-}
-
-// EarlierHistory returns the memberships from before the log, or nil if there are none.
-func (s *Source) EarlierHistory() *confdb.History {
-	var earlier confdb.History
-	for _, item := range s.History.Items {
-		if s.Entries == 0 || item.Index < s.Bounds.First {
-			earlier.Items = append(earlier.Items, item)
-		}
-	}
-	if earlier.Items == nil {
-		return nil
-	}
-	return &earlier
 }

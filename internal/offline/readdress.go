@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -38,7 +37,6 @@ type Readdress struct {
 	// Found is the node's snapshots.
 	Found *Snapshots
 
-	from         *Source
 	build        Build
 	entries      map[uint64][]byte
 	descriptions map[string]*snapdir.Meta
@@ -67,7 +65,11 @@ func (s *Source) PlanReaddress(ctx context.Context, wanted raft.Configuration) (
 		bad := snapshots.Rejected[0]
 		return nil, errs.Corruptf(snapshots.Dir, 0, "snapshot %s cannot be used, so move it away first: %s", bad.ID, bad.Problem)
 	}
-	r := &Readdress{Found: snapshots, from: s, entries: map[uint64][]byte{}, descriptions: map[string]*snapdir.Meta{}}
+	r := &Readdress{Found: snapshots, entries: map[uint64][]byte{}, descriptions: map[string]*snapdir.Meta{}}
+	r.build = Build{
+		From: s, To: StoreOutput{SegmentSize: restoredSegmentSize}, Keep: WholeLog, Edit: r.edit, Grain: time.Second,
+		Holds: s.Holds, Marks: s.Marks, History: s.History.Items, Suffix: ReaddressedSuffix, Report: s.reportStages,
+	}
 	memberships, err := r.readLog(ctx, base)
 	if err != nil {
 		return nil, err
@@ -95,20 +97,9 @@ func (s *Source) PlanReaddress(ctx context.Context, wanted raft.Configuration) (
 
 // readLog returns the membership entries. On the way it sizes the copy, and judges the node as that will be judged.
 func (r *Readdress) readLog(ctx context.Context, base Snapshot) (memberships []*raft.Log, err error) {
-	s, b := r.from, &r.build
-	*b = Build{
-		From: s, To: StoreOutput{SegmentSize: restoredSegmentSize}, Keep: WholeLog, Grain: time.Second,
-		Holds: s.Holds, Marks: s.Marks, Suffix: ReaddressedSuffix,
-		Report: func(at Status) { s.stage(string(at.Stage)+" entries")(int64(at.Done), int64(at.Entries)) },
-	}
-	var terms termRuns
-	b.Look = func(entry Entry) {
-		terms.add(entry)
-		if _, ok := confdb.Membership(entry.Log); ok {
-			memberships = append(memberships, &raft.Log{Index: entry.Index, Type: entry.Type, Data: slices.Clone(entry.Data)})
-		}
-	}
-	if err := b.Measure(ctx, true); err != nil {
+	s, b := r.build.From, &r.build
+	found, err := b.measure(ctx, true)
+	if err != nil {
 		return nil, err
 	}
 	node, err := s.node(r.Found)
@@ -116,13 +107,11 @@ func (r *Readdress) readLog(ctx context.Context, base Snapshot) (memberships []*
 		return nil, err
 	}
 	b.Footing = new(s.footing(node, base.Last()))
-	return memberships, b.Footing.check(s, terms, node.Term)
+	return found.memberships, b.judge(s, found)
 }
 
 func (r *Readdress) planEntries(book addresses, memberships []*raft.Log) error {
-	inLog := map[uint64]bool{}
 	for _, entry := range memberships {
-		inLog[entry.Index] = true
 		old, _ := confdb.Membership(entry)
 		moved, err := book.apply(old, entry.Type != raft.LogConfiguration)
 		if err != nil {
@@ -132,9 +121,14 @@ func (r *Readdress) planEntries(book addresses, memberships []*raft.Log) error {
 			r.Entries, r.entries[entry.Index] = append(r.Entries, entry.Index), raft.EncodeConfiguration(*moved)
 		}
 	}
-	items := slices.DeleteFunc(slices.Clone(r.from.History.Items), func(m format.Membership) bool { return inLog[m.Index] })
-	r.build.History = &confdb.History{Items: items}
 	return nil
+}
+
+func (r *Readdress) edit(entry Entry) (keep bool, err error) {
+	if data, found := r.entries[entry.Index]; found {
+		entry.Data = data
+	}
+	return true, nil
 }
 
 func (r *Readdress) planSnapshots(book addresses) error {
@@ -157,7 +151,7 @@ func (r *Readdress) planSnapshots(book addresses) error {
 }
 
 func (r *Readdress) planVote() error {
-	return r.from.StableStore().eachKey(func(key string, value []byte) error {
+	return r.build.From.StableStore().eachKey(func(key string, value []byte) error {
 		if key != format.VoteCandidateKey {
 			return nil
 		}
@@ -171,7 +165,7 @@ func (r *Readdress) planVote() error {
 
 // Apply carries the plan out, and returns where the old stores are kept.
 func (r *Readdress) Apply(ctx context.Context) (kept []string, err error) {
-	s, b, begun := r.from, &r.build, false
+	s, b, begun := r.build.From, &r.build, false
 	setVote := func(candidate string) error {
 		old, err := s.setCandidate(ctx, candidate)
 		if old != "" {
@@ -189,15 +183,9 @@ func (r *Readdress) Apply(ctx context.Context) (kept []string, err error) {
 		}
 		return err
 	}
-	b.Edit = func(entry Entry) (bool, error) {
-		if data, found := r.entries[entry.Index]; found {
-			entry.Data = data
-		}
-		return true, nil
-	}
 	copiesVote := len(r.Entries) > 0 && s.Apart == nil
 	if copiesVote {
-		b.End = func(uint64) (Ending, error) { return Ending{Candidate: r.final}, nil }
+		b.End = Ending{Candidate: r.final}.always
 	}
 	if len(r.Entries) == 0 {
 		err = b.BeforeSwap()
@@ -242,7 +230,7 @@ func (s *Source) setCandidate(ctx context.Context, candidate string) (kept strin
 	if err != nil {
 		return "", err
 	}
-	b.End = func(uint64) (Ending, error) { return Ending{Candidate: candidate}, nil }
+	b.End = Ending{Candidate: candidate}.always
 	err = b.Run(ctx, s.FS, stable.Path)
 	return b.Kept, err
 }

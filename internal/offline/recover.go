@@ -3,9 +3,7 @@ package offline
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -76,9 +74,10 @@ func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, err
 	// Missing entries are dropped, with the operator's consent. Two histories cannot be mended.
 	refusal := node.CheckStart(base.Last())
 	if refusal == nil || refusal.Reason == logstate.EntriesMissing {
-		if refusal, err = s.checkOrder(base.Last(), last); err != nil {
-			return Recovery{}, err
-		}
+		refusal, err = s.checkOrder(base.Last(), last)
+	}
+	if err != nil {
+		return Recovery{}, err
 	}
 	refusal = cmp.Or(refusal, node.CheckTerm())
 	if refusal != nil {
@@ -158,17 +157,16 @@ type planner struct {
 // last entry to keep.
 func (p planner) choose() (base Snapshot, last uint64, err error) {
 	if !p.target.goesBack() {
-		if base, err = p.snapshots.newestSound(p.ctx, p.progress); err != nil {
-			return base, 0, err
-		}
+		base, err = p.snapshots.newestSound(p.ctx, p.progress)
 		last = p.node.Reach(base.Last())
-		if last == 0 {
+		if err == nil && last == 0 {
 			err = fmt.Errorf("%w: it has no snapshot that checks out, and its log does not start at 1. "+
 				"Use another survivor, or a backup", errs.ErrCannotStart)
 		}
 		return base, last, err
 	}
-	if last, err = p.point(); err != nil {
+	last, err = p.point()
+	if err != nil {
 		return base, 0, err
 	}
 	for _, s := range p.snapshots.Listed {
@@ -257,10 +255,9 @@ func (r Recovery) Apply(ctx context.Context) (kept string, aside []string, err e
 	b.To = StoreOutput{SegmentSize: restoredSegmentSize} // a second survey would double the memory
 	ending := Ending{Added: r.Added, Term: r.Added.Term}
 	if r.Stable != nil {
-		r.Stable.End = func(uint64) (Ending, error) { return Ending{Term: r.Added.Term}, nil }
-		ending.Term = 0
+		r.Stable.End, ending.Term = Ending{Term: ending.Term}.always, 0
 	}
-	b.End = func(uint64) (Ending, error) { return ending, nil }
+	b.End = ending.always
 	b.BeforeSwap = func() (err error) {
 		// The term goes first. Alone, a higher one only costs the node an election.
 		if r.Stable != nil {
@@ -283,17 +280,11 @@ func (r Recovery) Apply(ctx context.Context) (kept string, aside []string, err e
 func (r Recovery) setAside(fsys vfs.FS) (paths []string, err error) {
 	for _, id := range r.Aside {
 		from := filepath.Join(r.Snapshots.Dir, id)
-		stem := from + storedir.AsideSuffix(r.From.Survey.ID)
-		to := stem + snapdir.TempSuffix
-		for n := 2; ; n++ {
-			if _, err := fsys.Stat(to); errors.Is(err, fs.ErrNotExist) {
-				break
-			} else if err != nil {
-				return paths, err
-			}
-			to = fmt.Sprintf("%s.%d%s", stem, n, snapdir.TempSuffix)
+		to, err := storedir.FreeName(fsys, from+storedir.AsideSuffix(r.From.Survey.ID), snapdir.TempSuffix)
+		if err == nil {
+			err = fsys.Rename(from, to)
 		}
-		if err := fsys.Rename(from, to); err != nil {
+		if err != nil {
 			return paths, err
 		}
 		paths = append(paths, to)

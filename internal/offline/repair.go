@@ -5,12 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // DamagedSuffix is what the name of a damaged store gains when a repair sets it aside.
@@ -54,17 +51,19 @@ func (r Repair) Apply(ctx context.Context) (kept string, err error) {
 }
 
 func (r Repair) build(suffix string) *Build {
+	// A membership after the snapshot's own is dropped, or in the log.
+	isLater := func(item format.Membership) bool { return item.Index > r.Snapshot.ConfigurationIndex }
 	b := &Build{
-		From: r.From, Keep: Range{First: 1, Last: 0}, Holds: r.Holds, History: new(r.historyBeforeLog()), Suffix: suffix,
-		Footing: r.footing,
-		To:      StoreOutput{survey: true}, // the disk may just have lost something
+		From: r.From, Keep: Range{First: 1, Last: 0}, Holds: r.Holds, Suffix: suffix,
+		History: slices.DeleteFunc(slices.Clone(r.From.History.Items), isLater),
+		Footing: r.footing, Report: r.From.reportStages,
+		To: StoreOutput{survey: true}, // the disk may just have lost something
 	}
 	if r.Keep != nil {
 		b.Keep, b.Entries = *r.Keep, r.Keep.Last-r.Keep.First+1
 	}
 	survey := r.From.Survey
 	b.NeededBytes = survey.leastRoom(b.Keep)
-	b.Report = func(s Status) { r.From.stage(string(s.Stage)+" entries")(int64(s.Done), int64(s.Entries)) }
 	b.Edit = func(entry Entry) (bool, error) {
 		if survey.VoteLost && survey.KeysLost && seal.LooksSealed(entry.Data) {
 			return false, errRingLost
@@ -87,27 +86,4 @@ func (s *Survey) leastRoom(keep Range) int64 {
 		}
 	}
 	return need
-}
-
-// historyBeforeLog returns the items that the kept entries will not bring back.
-func (r Repair) historyBeforeLog() confdb.History {
-	return confdb.History{Items: slices.DeleteFunc(slices.Clone(r.From.History.Items), func(item format.Membership) bool {
-		// One after the snapshot's own configuration is dropped, or in the log.
-		return item.Index > r.Snapshot.ConfigurationIndex || r.Keep != nil && item.Index >= r.Keep.First
-	})}
-}
-
-// saveHistory replaces the history of the closed store at path.
-func saveHistory(fs vfs.FS, path string, history confdb.History) error {
-	files, err := meta.Read(fs, path)
-	if err != nil {
-		return err
-	}
-	history.Changed = files.End().Flushed
-	spec := meta.SpecOf(fs, path, format.HistoryName)
-	file, err := meta.CreatePair(spec, files.ID(), confdb.FileSize/2, format.History(history).Append(nil))
-	if err != nil {
-		return err
-	}
-	return file.Close()
 }

@@ -24,14 +24,13 @@ func confirmRestored(ctx context.Context, s *destination, r *archiveReader, m Ma
 	}
 	log, plan := logBuild(r, m, to)
 	plan.addedAt = foundedAt
-	logDigest, err := log.copyTo(ctx, nowhere{})
+	err := log.copyTo(ctx, nowhere{})
 	if err != nil {
 		return nil, err
 	}
 	stable := stableBuild(r, plan.added.Term)
-	var stableDigest *digest
 	if files.Stable != "" {
-		stableDigest, err = stable.copyTo(ctx, nowhere{})
+		err = stable.copyTo(ctx, nowhere{})
 		if err != nil {
 			return nil, err
 		}
@@ -43,8 +42,8 @@ func confirmRestored(ctx context.Context, s *destination, r *archiveReader, m Ma
 		return nil, err
 	}
 	same := m.Snapshot == nil && from == "" || m.Snapshot != nil && from == m.Snapshot.ID
-	same = same && log.compare(ctx, s.fs, files.Path, logDigest) == nil
-	same = same && (files.Stable == "" || stable.compare(ctx, s.fs, files.Stable, stableDigest) == nil)
+	same = same && log.compare(ctx, s.fs, files.Path) == nil
+	same = same && (files.Stable == "" || stable.compare(ctx, s.fs, files.Stable) == nil)
 	if !same {
 		return nil, s.refuse(ctx)
 	}

@@ -58,7 +58,7 @@ func TestNoSourceKeepsItsStableValuesInMemory(t *testing.T) {
 
 	src := must(OpenDecrypted(f.FS, f.Path, nil))
 	export := Build{From: src, To: BoltOutput{}, Keep: WholeLog, Suffix: ".old"}
-	require.NoError(t, export.Measure(t.Context(), false))
+	must(export.measure(t.Context(), false))
 	require.NoError(t, export.Run(t.Context(), f.FS, f.Path))
 	require.NoError(t, src.Close())
 	check("a bolt file", f.Open)

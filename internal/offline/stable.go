@@ -139,5 +139,6 @@ func (s *Source) Rewrite(ctx context.Context, suffix string) (*Build, error) {
 		}
 		b.To = BoltOutput{}
 	}
-	return b, b.Measure(ctx, false)
+	_, err := b.measure(ctx, false)
+	return b, err
 }

@@ -107,7 +107,3 @@ func BackupOf(store *ondisk.Store, snapshots raft.SnapshotStore) *Backup {
 		Keys: keys, open: open, snapshots: snapshotsOf(snapshots), files: Files{FS: vfs.OS{}, Path: path, Snapshots: dir},
 	}
 }
-
-// Backend returns what a raftboltdb.BoltStore stands on, and any other store as it is. That
-// package sets it, since it imports those that ask.
-var Backend = func(store any) any { return store }

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -22,7 +24,7 @@ type Held struct {
 	lock    io.Closer
 	closing sync.Once
 	isNew   bool
-	unmake  func() error // takes back what makeDir did; set only by Claim
+	made    *made // set only by Claim
 }
 
 // Open opens the directory of the store at path without locking it.
@@ -61,7 +63,7 @@ func hold(fsys vfs.FS, path string, shared bool) (*Held, error) {
 // Close releases the lock and the directory. Closing again does nothing.
 func (h *Held) Close() error {
 	// A store that was opened keeps the lock's file, which then needs no space.
-	if h.unmake != nil {
+	if h.made != nil {
 		vfs.KeepLockFile(h.lock)
 	}
 	return h.release()
@@ -77,19 +79,17 @@ func (h *Held) release() (err error) {
 // isNew is true if it holds no store yet. It refuses to start one among the files
 // that Survey finds. After an error the path is as it was.
 func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool, err error) {
-	var target string
+	var m *made
 	err = Await(context.Background(), timeout, func() error {
-		target = vfs.Resolve(fsys, path)
-		unmake, err := makeDir(fsys, path, target)
+		m = &made{fs: fsys, target: vfs.Resolve(fsys, path)}
+		err := m.makeDir(path)
 		if err == nil {
 			h, err = hold(fsys, path, false)
 		}
-		if err == nil {
-			h.unmake = unmake
-		} else if !errors.Is(err, vfs.ErrLocked) { // else the directory is now another's
-			err = errors.Join(err, unmake())
+		if err == nil || errors.Is(err, vfs.ErrLocked) { // then the directory is now another's
+			return err
 		}
-		return err
+		return errors.Join(err, m.undo())
 	})
 	if err != nil {
 		return nil, false, err
@@ -98,9 +98,9 @@ func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool
 	if err == nil && !exists {
 		err = checkVacant(h.FS, path)
 	}
-	h.isNew = err == nil && !exists
+	h.made, h.isNew = m, err == nil && !exists
 	if err == nil {
-		err = vfs.SyncParent(fsys, target, format.FlushParent)
+		err = vfs.SyncParent(fsys, m.target, format.FlushParent)
 	}
 	if err == nil {
 		err = h.FS.SyncDir(path, format.FlushOpen)
@@ -111,46 +111,107 @@ func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool
 	return h, h.isNew, nil
 }
 
-// makeDir sees that path leads to a directory. It works on target, which is path
-// with its links followed, so that a link stays. Even after an error, unmake
-// takes back what it did.
-func makeDir(fsys vfs.FS, path, target string) (unmake func() error, err error) {
-	unmake = func() error { return nil }
+// made is what Claim has done to get a directory. It works on target, which is the path
+// with its links followed, so that a link stays.
+type made struct {
+	fs               vfs.FS
+	target           string
+	removedFile, dir bool
+}
+
+// makeDir sees that path leads to a directory.
+func (m *made) makeDir(path string) error {
 	// The plan is looked for second, so a swap that had path vacant is not missed.
-	info, statErr := fsys.Stat(path)
-	if swapped, err := FinishSwap(fsys, path); err != nil {
-		return unmake, err
-	} else if swapped {
-		return makeDir(fsys, path, target)
+	info, statErr := m.fs.Stat(path)
+	swapped, err := FinishSwap(m.fs, path)
+	if err == nil && swapped {
+		return m.makeDir(path)
 	}
-	if err := PendingSwap(fsys, path); err != nil {
-		return unmake, err
+	if err == nil {
+		err = PendingSwap(m.fs, path)
 	}
 	switch {
+	case err != nil:
+		return err
 	case errors.Is(statErr, fs.ErrNotExist):
 	case statErr != nil || info.Dir:
-		return unmake, statErr
+		return statErr
 	case info.Size > 0 || info.Special:
-		return unmake, notStore(fsys, path)
+		return notStore(m.fs, path)
 	default:
-		fsys = vfs.Like(fsys, target)
-		if err := vfs.Discard(fsys, target); err != nil {
-			return unmake, err
-		}
-		unmake = func() error { return vfs.CreateEmpty(fsys, target) }
-	}
-	if err := fsys.Mkdir(target); errors.Is(err, fs.ErrExist) {
-		return func() error { return nil }, nil // another process made it
-	} else if err != nil {
-		return unmake, err
-	}
-	restoreFile := unmake
-	return func() error {
-		if err := fsys.Remove(target); errors.Is(err, fs.ErrExist) {
-			return nil // it is not empty, so another process has taken it
-		} else if err != nil {
+		m.fs = vfs.Like(m.fs, m.target)
+		if err := vfs.Discard(m.fs, m.target); err != nil {
 			return err
 		}
-		return restoreFile()
-	}, nil
+		m.removedFile = true
+	}
+	err = m.fs.Mkdir(m.target)
+	m.dir = err == nil
+	if errors.Is(err, fs.ErrExist) { // another process made it
+		m.removedFile, err = false, nil
+	}
+	return err
+}
+
+func (m *made) undo() (err error) {
+	if m.dir {
+		err = m.fs.Remove(m.target)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil // it is not empty, so another process has taken it
+	}
+	if err != nil || !m.removedFile {
+		return err
+	}
+	return vfs.CreateEmpty(m.fs, m.target)
+}
+
+// FlushAbandon keeps the removal of an abandoned store's other files before its
+// meta file goes, since they would pass for a damaged store without it.
+const FlushAbandon vfs.Flush = "files of an abandoned store"
+
+// Abandon is Close for an Open that failed. If Claim found no store, it removes
+// what has been made since, so that the path is as it was and raft-boltdb can
+// still have it. The caller has closed the store's files.
+//
+// Where it fails or a crash interrupts it, the path holds an empty store.
+func (h *Held) Abandon() error {
+	var err error
+	if h.isNew {
+		err = h.removeStore()
+	}
+	if err := errors.Join(err, h.release()); err != nil {
+		return err
+	}
+	return h.made.undo()
+}
+
+// removeStore takes the steps that create a store in reverse.
+func (h *Held) removeStore() error {
+	files, err := List(h.FS, h.path)
+	if err != nil {
+		return err
+	}
+	if err := h.discard(files.Temporary...); err != nil || !files.Any {
+		return err
+	}
+	if err := meta.MarkUnready(h.FS, h.path); err != nil {
+		return err
+	}
+	if err := h.discard(format.HistoryName, format.KeysName); err != nil {
+		return err
+	}
+	if err := h.FS.SyncDir(h.path, FlushAbandon); err != nil {
+		return err
+	}
+	return h.discard(format.MetaName)
+}
+
+func (h *Held) discard(names ...string) error {
+	for _, name := range names {
+		if err := vfs.Unlink(h.FS, filepath.Join(h.path, name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

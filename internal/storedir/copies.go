@@ -84,7 +84,7 @@ func (n Node) whyKeep(path, suffix string, info vfs.Info, last uint64) string {
 		return "a tool has not finished replacing the store"
 	case suffix == CopySuffix:
 		return ""
-	case !info.Dir && !hasOnlyRaftsBuckets(n.FS, path+suffix):
+	case !info.Dir && mayHaveOthersBuckets(n.FS, path+suffix):
 		return "it may have buckets of the program's own"
 	case info.Dir && hasOthersFiles(n.FS, path+suffix):
 		return "it may have files of the program's own"

@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"sync"
 
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -27,6 +26,8 @@ const (
 
 // CopySuffix is what a path gains for the name of its copy.
 const CopySuffix = ".lowtide-new"
+
+const planSuffix, fenceSuffix = ".lowtide-swap", ".lowtide-lock"
 
 // Swap replaces a file or a directory with a copy built beside it. Two names beside the
 // path are in use meanwhile:
@@ -54,20 +55,20 @@ type Swap struct {
 	// Commit closes it early where the platform cannot rename it otherwise, so it
 	// must bear a second Close.
 	Source io.Closer
-	// LastCheck runs just before the first move, and can call it off. The caller
+	// LastCheck, if set, runs just before the first move, and can call it off. The caller
 	// checks there that Path still leads to what it copied.
 	LastCheck func() error
 
-	fs        vfs.FS
+	fs        vfs.FS // FS, once the swap has started
 	fence     io.Closer
-	unlocks   []func() // each does its work once
+	locks     []io.Closer
 	ended     bool
 	exchanged bool // the caller's lock is on what has the copy's name
 }
 
 func at(fsys vfs.FS, path string) *Swap {
 	path = vfs.Resolve(fsys, path)
-	return &Swap{Path: path, Copy: path + CopySuffix, LastCheck: func() error { return nil }, fs: fsys}
+	return &Swap{Path: path, Copy: path + CopySuffix, fs: fsys}
 }
 
 // BeginSwap starts to replace path, and clears away what an earlier attempt left.
@@ -91,11 +92,12 @@ func BeginSwap(fsys vfs.FS, path string) (*Swap, error) {
 
 // start takes what a swap holds until its end.
 func (s *Swap) start(fsys vfs.FS) (err error) {
-	if s.FS, err = vfs.OpenDir(fsys, filepath.Dir(s.Path)); err != nil {
+	s.FS, err = vfs.OpenDir(fsys, filepath.Dir(s.Path))
+	if err != nil {
 		return err
 	}
 	s.fs = s.FS
-	s.fence, err = vfs.Fence(fsys, s.fenceName())
+	s.fence, err = vfs.Fence(fsys, s.Path+fenceSuffix)
 	if err != nil {
 		return errors.Join(err, s.FS.Close())
 	}
@@ -103,19 +105,9 @@ func (s *Swap) start(fsys vfs.FS) (err error) {
 }
 
 func (s *Swap) end() error {
+	s.unlock()
 	s.ended = true
 	return errors.Join(s.fence.Close(), s.FS.Close())
-}
-
-// KeptName returns where Commit would keep what is at path: under its name plus
-// suffix, and a number too if an earlier one is kept there.
-func KeptName(fsys vfs.FS, path, suffix string) (string, error) {
-	first := vfs.Resolve(fsys, path) + suffix
-	for name, n := first, 2; ; name, n = fmt.Sprintf("%s.%d", first, n), n+1 {
-		if found, err := look(fsys, name); err != nil || found == nothing {
-			return name, err
-		}
-	}
 }
 
 // Commit puts the copy at the path, durably, and returns where the old one is
@@ -123,61 +115,46 @@ func KeptName(fsys vfs.FS, path, suffix string) (string, error) {
 // If the path is vacant nothing is kept, and with no suffix it must be.
 // After an error, call Abort.
 func (s *Swap) Commit(suffix string) (kept string, err error) {
-	kept, err = s.commit(suffix)
+	// With both locked, whichever is at the path stays shut until the end.
+	if err := s.lock(s.Copy); err != nil {
+		return "", err
+	}
+	defer s.unlock()
+	now, err := s.survey()
+	if err == nil {
+		err = s.flushCopy(now.copy)
+	}
+	if err == nil && !now.vacant && suffix != "" {
+		kept, err = s.writePlan(suffix, now.copy)
+	}
+	if err == nil && s.LastCheck != nil {
+		err = s.LastCheck()
+	}
+	if err == nil {
+		err = s.move(now, kept)
+	}
+	if err == nil {
+		err = s.dropPlan()
+	}
 	if err != nil {
-		return kept, err
+		return "", err
 	}
 	return kept, s.end()
 }
 
-func (s *Swap) commit(suffix string) (kept string, err error) {
-	// With both locked, whichever is at the path stays shut until the end.
-	unlock, err := s.lock(s.Copy)
-	if err != nil {
-		return "", err
+// move gives the old one the name kept, if there is one, and the copy the path.
+func (s *Swap) move(now state, kept string) error {
+	if kept == "" {
+		return s.moveIn()
 	}
-	defer unlock()
-	now, err := s.survey()
-	if err != nil {
-		return "", err
-	}
-	if err := s.flushCopy(now.copy); err != nil {
-		return "", err
-	}
-	if now.vacant || suffix == "" {
-		if err := s.LastCheck(); err != nil {
-			return "", err
-		}
-		return "", errors.Join(s.moveIn(), s.flushNames(FlushMoves))
-	}
-
-	if kept, err = KeptName(s.fs, s.Path, suffix); err != nil {
-		return "", err
-	}
-	p := plan{Suffix: kept[len(s.Path):], Copy: now.copy}
-	if p.WAL, err = holdsWAL(s.fs, s.Path); err != nil {
-		return "", err
-	}
-	if err := s.writePlan(p); err != nil {
-		return "", err
-	}
-	if err := s.move(now, p, kept); err != nil {
-		return "", err
-	}
-	return kept, s.dropPlan()
-}
-
-func (s *Swap) move(now state, p plan, kept string) error {
-	if err := s.LastCheck(); err != nil {
-		return err
-	}
-	if s.Source != nil && now.path == directory && !vfs.MovesLocked {
+	if s.Source != nil && now.path != file && !vfs.MovesLocked {
 		if err := s.Source.Close(); err != nil {
 			return err
 		}
 	}
-	if now.path != now.copy || p.WAL {
-		if err := s.fs.Exchange(s.Path, s.Copy); err == nil {
+	if now.path != now.copy {
+		err := s.fs.Exchange(s.Path, s.Copy)
+		if err == nil {
 			s.exchanged = true
 			return s.rename(s.Copy, kept)
 		} else if !errors.Is(err, errors.ErrUnsupported) {
@@ -190,38 +167,12 @@ func (s *Swap) move(now state, p plan, kept string) error {
 	return s.moveIn()
 }
 
-// Abort removes the copy, unless the moves have begun: then it finishes them.
-// After a Commit that worked it does nothing.
-func (s *Swap) Abort() error {
-	if s.ended {
-		return nil
-	}
-	return errors.Join(s.clear(), s.end())
-}
-
-func (s *Swap) clear() error {
-	unlock, err := s.lock(s.Copy)
-	if err != nil {
-		return err
-	}
-	err = s.settle()
-	if err != nil {
-		unlock()
-		return err
-	}
-	err = vfs.RemoveAll(s.fs, s.Copy)
-	unlock()
-	if errors.Is(err, fs.ErrExist) { // NFS keeps the lock's file under another name while it is open
-		return vfs.RemoveAll(s.fs, s.Copy)
-	}
-	return err
-}
-
 // moveIn gives the copy a vacant path.
 func (s *Swap) moveIn() error {
-	now, err := s.survey()
-	if err == nil && !now.vacant {
-		err = s.errTaken()
+	vacant, err := Vacant(s.fs, s.Path)
+	if err == nil && !vacant {
+		return fmt.Errorf("%s was made anew while %s was about to take its place: "+
+			"the data is in the latter, so move the former away and try again", s.Path, s.Copy)
 	}
 	if err == nil {
 		err = vfs.Unlink(s.fs, s.Path)
@@ -232,18 +183,40 @@ func (s *Swap) moveIn() error {
 	return s.rename(s.Copy, s.Path)
 }
 
+// Abort removes the copy, unless the moves have begun: then it finishes them.
+// After a Commit that worked it does nothing.
+func (s *Swap) Abort() error {
+	if s.ended {
+		return nil
+	}
+	return errors.Join(s.clear(), s.end())
+}
+
+func (s *Swap) clear() error {
+	defer s.unlock()
+	err := s.lock(s.Copy)
+	if err == nil {
+		err = s.settle()
+	}
+	if err != nil {
+		return err
+	}
+	if err := vfs.RemoveAll(s.fs, s.Copy); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	s.unlock() // NFS keeps the lock's file under another name while it is open
+	return vfs.RemoveAll(s.fs, s.Copy)
+}
+
 // rename tries again with nothing open if it is refused. Like Windows, an SMB server
 // renames no directory with an open file in it, and a lock is such a file. Its
 // refusal then keeps the swap away from what another process uses.
 func (s *Swap) rename(from, to string) error {
 	rename := func() error { return s.fs.Rename(from, to) }
-	err := vfs.Patiently(rename)
-	if !errors.Is(err, fs.ErrPermission) {
+	if err := vfs.Patiently(rename); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	for _, unlock := range s.unlocks {
-		unlock()
-	}
+	s.unlock()
 	if s.Source != nil {
 		if err := s.Source.Close(); err != nil {
 			return err
@@ -266,16 +239,23 @@ func (s *Swap) flushCopy(is kind) error {
 func (s *Swap) flushNames(why vfs.Flush) error { return s.fs.SyncDir(filepath.Dir(s.Path), why) }
 
 // lock locks name if it exists. On a file this is the lock that bolt takes.
-func (s *Swap) lock(name string) (unlock func(), err error) {
-	if vfs.MovesLocked && !s.exchanged {
-		held, err := s.fs.Lock(name, false)
-		if err == nil {
-			unlock = sync.OnceFunc(func() { _ = held.Close() })
-			s.unlocks = append(s.unlocks, unlock)
-			return unlock, nil
-		} else if !isMissing(err) && !errors.Is(err, vfs.ErrNoSpace) { // with no room for a lock, nobody holds one
-			return nil, err
-		}
+func (s *Swap) lock(name string) error {
+	if !vfs.MovesLocked || s.exchanged {
+		return nil
 	}
-	return func() {}, nil
+	held, err := s.fs.Lock(name, false)
+	if isMissing(err) || errors.Is(err, vfs.ErrNoSpace) { // with no room for a lock, nobody holds one
+		return nil
+	}
+	if err == nil {
+		s.locks = append(s.locks, held)
+	}
+	return err
+}
+
+func (s *Swap) unlock() {
+	for _, held := range s.locks {
+		_ = held.Close() // nothing was written through it
+	}
+	s.locks = nil
 }

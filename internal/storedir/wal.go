@@ -26,16 +26,8 @@ func GuardAgainstWAL(fsys vfs.FS, dir string) error {
 
 // IsWAL reports whether path is raft-wal's directory, though perhaps a damaged one.
 func IsWAL(fsys vfs.FS, path string) bool {
-	is, _ := holdsWAL(fsys, path)
-	return is
-}
-
-func holdsWAL(fsys vfs.FS, path string) (bool, error) {
-	if is, err := look(fsys, path); err != nil || is != directory {
-		return false, err
-	}
-	files, err := List(fsys, path)
-	return err == nil && !files.Any && engineOf(files.Others) == RaftWAL, err
+	is, _ := lookInside(fsys, path)
+	return is == walDirectory
 }
 
 // IsOrWasWAL reports whether path is raft-wal's directory, or a store that was made from one.

@@ -13,13 +13,12 @@ import (
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 func TestOpenMakesANewStore(t *testing.T) {
@@ -68,7 +67,7 @@ func TestOpenRefusesWhatIsNotAStoreAndLeavesItAlone(t *testing.T) {
 		advice  string
 	}{
 		"a bolt file": {func(path string) error {
-			bolt, err := boltfile.Create(vfs.OS{}, path, nil, false)
+			bolt, err := bbolt.Open(path, 0o600, nil)
 			if err != nil {
 				return err
 			}
