@@ -96,7 +96,7 @@ type Node struct {
 func (s *Summary) Node(runs []Range, termAt func(index uint64) (uint64, bool)) Node {
 	n := Node{Marks: s.Marks, TermAt: termAt}
 	for _, run := range runs {
-		n.Runs = joined(n.Runs, run)
+		n.Runs = Joined(n.Runs, run)
 	}
 	if items := s.History.Items; len(items) > 0 {
 		n.LastMembership = items[len(items)-1].Index
@@ -109,7 +109,7 @@ func (s *State) Node() (Node, error) {
 	var runs []Range
 	for e := range s.Log.All() {
 		if e.Dense() {
-			runs = joined(runs, Range{e.First, e.Last})
+			runs = Joined(runs, Range{e.First, e.Last})
 			continue
 		}
 		for i := range e.Count {
@@ -117,7 +117,7 @@ func (s *State) Node() (Node, error) {
 			if err != nil {
 				return Node{}, err
 			}
-			runs = joined(runs, Range{slot.Index, slot.Index})
+			runs = Joined(runs, Range{slot.Index, slot.Index})
 		}
 	}
 	return s.Summary.Node(runs, func(index uint64) (uint64, bool) {
@@ -127,7 +127,8 @@ func (s *State) Node() (Node, error) {
 	}), nil
 }
 
-func joined(runs []Range, run Range) []Range {
+// Joined appends run, as a part of the last one if it follows that without a gap.
+func Joined(runs []Range, run Range) []Range {
 	if n := len(runs) - 1; n >= 0 && runs[n].Last+1 == run.First {
 		runs[n].Last = run.Last
 		return runs

@@ -64,10 +64,10 @@ func decideCut(f cutFacts) (p Cut) {
 
 // Cut decides the repair of the surveyed store. snapshot is the newest that
 // checks out, or the zero value.
-func (s *Survey) Cut(snapshot Snapshot) Cut {
-	node := s.Node(nil, s.TermAt)
+func (s *Source) Cut(snapshot Snapshot) Cut {
+	node := s.Node(nil, s.knownTerm)
 	node.Snapshots = []logstate.Snapshot{snapshot.Last()}
-	runs := s.Runs()
+	runs := s.Survey.Runs()
 	if node.Supersedes(snapshot.Last()) {
 		// Nothing is lost with such entries, and alone they would pass for a replaced store's.
 		if last := &runs[len(runs)-1]; last.Sound && last.First <= snapshot.Index {
@@ -76,6 +76,6 @@ func (s *Survey) Cut(snapshot Snapshot) Cut {
 	}
 	return decideCut(cutFacts{
 		Runs: runs, Snapshot: snapshot.Index, Barrier: node.Barrier(),
-		VoteLost: s.VoteLost, KeysLost: s.KeysLost || s.SomeKeysLost, Holds: s.Holds,
+		VoteLost: s.Survey.VoteLost, KeysLost: s.Survey.KeysLost || s.Survey.SomeKeysLost, Holds: s.Holds,
 	})
 }

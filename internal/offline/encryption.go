@@ -216,7 +216,7 @@ func decryptWith(keys seal.Wrapper) step {
 				return visit(entry)
 			})
 		}
-		s.eachKey = func(visit func(key string, value []byte) error) error {
+		s.eachKey = func(visit keyVisitor) error {
 			return eachKey(func(key string, stored []byte) error {
 				value, err := opener.OpenValue(key, stored)
 				if err != nil {

@@ -83,9 +83,9 @@ func (s *Source) PlanRecovery(ctx context.Context, target Target) (Recovery, err
 	if refusal != nil {
 		return Recovery{}, fmt.Errorf("%w: %s. Use another survivor, or a backup", errs.ErrCannotStart, cause(refusal))
 	}
-	lastTerm, _ := survey.TermAt(last)
+	lastTerm, _ := s.knownTerm(last)
 	r := Recovery{
-		Repair: Repair{Cut: survey.Cut(base), From: s, Snapshot: base},
+		Repair: Repair{Cut: s.Cut(base), From: s, Snapshot: base},
 		Added:  target.founding(last, max(node.Term, lastTerm, base.Term)), Snapshots: snapshots,
 	}
 	if end := p.node.End(base.Last()); last < end {
@@ -212,7 +212,7 @@ func (p planner) leadsTo(s Snapshot, last uint64) bool {
 	if s.Index != last {
 		return s.Index < last && p.node.Reach(s.Last()) >= last
 	}
-	term, ok := p.src.Survey.TermAt(last)
+	term, ok := p.src.knownTerm(last)
 	return ok && term == s.Term && last >= p.node.Barrier() || p.target.takenBy(s.ID)
 }
 

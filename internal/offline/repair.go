@@ -28,7 +28,7 @@ type Repair struct {
 
 // PlanRepair plans the repair of a surveyed store.
 func (s *Source) PlanRepair(start Start) (Repair, error) {
-	r := Repair{Cut: s.Survey.Cut(start.From), From: s, Snapshot: start.From}
+	r := Repair{Cut: s.Cut(start.From), From: s, Snapshot: start.From}
 	if s.Apart != nil {
 		r.LosesData = r.Lost != nil || s.Survey.KeysLost || s.Survey.SomeKeysLost
 	}
@@ -80,8 +80,8 @@ func (s *Survey) leastRoom(keep Range) int64 {
 	for key, value := range s.Keys {
 		need += format.ValueHeaderSize + int64(len(key)+len(value))
 	}
-	for _, sp := range s.spans.all {
-		for _, slot := range sp.slotsWithin(keep) {
+	for sp := range s.spans.readable(keep) {
+		for _, slot := range sp.slots() {
 			need += int64(slot.Size) + format.IndexedSize + format.FrameHeaderSize
 		}
 	}

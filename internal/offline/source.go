@@ -51,8 +51,8 @@ type Source struct {
 
 	// eachEntry visits the entries from an index on, in order. It is nil for a source without a log.
 	eachEntry func(from uint64, visit func(Entry) error) error
-	// eachKey visits the stable keys in order. The values are visit's to keep.
-	eachKey func(visit func(key string, value []byte) error) error
+	// eachKey visits the stable keys in order.
+	eachKey func(visit keyVisitor) error
 
 	// These are set for an open store, a bolt file and a backup, in turn.
 	store    *ondisk.Store
@@ -66,6 +66,12 @@ type Source struct {
 	locked  bool // its node is kept out
 	closers []io.Closer
 }
+
+// keyVisitor is given a stable key and its value, which is its to keep.
+type keyVisitor = func(key string, value []byte) error
+
+// Range is the indexes from First to Last, inclusive.
+type Range = logstate.Range
 
 // Entry is an entry of a Source. It lasts only as long as its visit.
 type Entry struct {
@@ -241,9 +247,15 @@ func (s *Source) termAt(index uint64) (term uint64, err error) {
 	return term, err
 }
 
+// knownTerm is termAt for logstate.Node. Whoever needs an entry that cannot be read meets the damage again.
+func (s *Source) knownTerm(index uint64) (term uint64, ok bool) {
+	term, err := s.termAt(index)
+	return term, err == nil && s.Entries > 0
+}
+
 // eachOf returns the eachKey of keys that are all in memory.
-func eachOf(keys map[string][]byte) func(func(key string, value []byte) error) error {
-	return func(visit func(key string, value []byte) error) error {
+func eachOf(keys map[string][]byte) func(keyVisitor) error {
+	return func(visit keyVisitor) error {
 		for _, key := range slices.Sorted(maps.Keys(keys)) {
 			if err := visit(key, keys[key]); err != nil {
 				return err

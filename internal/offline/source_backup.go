@@ -153,7 +153,7 @@ func loadBackup(ctx context.Context, s *Source) error {
 	s.eachEntry = func(from uint64, visit func(Entry) error) error {
 		return again(func(r *archiveReader) error { return backupSource(r).eachEntry(from, visit) })
 	}
-	s.eachKey = func(visit func(key string, value []byte) error) error {
+	s.eachKey = func(visit keyVisitor) error {
 		return again(func(r *archiveReader) error {
 			if err := skipEntries(r); err != nil {
 				return err

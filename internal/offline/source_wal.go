@@ -60,7 +60,7 @@ func loadWAL(_ context.Context, s *Source) error {
 	}
 	s.Format, s.Flags, s.closers = WALFormat, format.FlagLittleEndian, append(s.closers, meta)
 	s.eachEntry, s.LastCheck = r.walk, func() error { return r.checkReplaceable(meta) }
-	s.eachKey = func(visit func(key string, value []byte) error) error { // as a store with that flag keeps them
+	s.eachKey = func(visit keyVisitor) error { // as a store with that flag keeps them
 		return meta.EachKey(func(key string, value []byte) error {
 			return visit(key, format.FlagLittleEndian.TurnTerm(key, value))
 		})
@@ -294,7 +294,7 @@ func (s *Source) MakeBigEndian(others, numbers []string) error {
 	}
 	s.Flags &^= format.FlagLittleEndian
 	eachKey := s.eachKey
-	s.eachKey = func(visit func(key string, value []byte) error) error {
+	s.eachKey = func(visit keyVisitor) error {
 		return eachKey(func(key string, value []byte) error {
 			if slices.Contains(numbers, key) && !format.IsRaftKey(key) {
 				value = format.Turned(value)

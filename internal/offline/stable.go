@@ -112,7 +112,7 @@ func (f Files) isLogWithoutTerm(other storedir.Found) bool {
 func (s *Source) term() (term uint64, found bool, err error) {
 	if s.Survey != nil {
 		value, found := s.Survey.Keys[format.TermKey]
-		return max(format.Number(value), s.presentTerm()), found && !s.Survey.VoteLost, nil
+		return max(format.Number(value), s.Survey.presentTerm()), found && !s.Survey.VoteLost, nil
 	}
 	err = s.eachKey(func(key string, value []byte) error {
 		if key < format.TermKey {

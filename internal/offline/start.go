@@ -7,9 +7,7 @@ import (
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/errs"
-	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
@@ -95,10 +93,7 @@ func (s *Source) logNode() (logstate.Node, error) {
 	if err != nil {
 		return logstate.Node{}, err
 	}
-	node := s.Node(runs, func(index uint64) (uint64, bool) {
-		term, err := s.termAt(index)
-		return term, err == nil && s.Entries > 0 // whoever needs the entry meets any damage again
-	})
+	node := s.Node(runs, s.knownTerm)
 	node.Term, node.HasTerm, err = s.StableStore().term()
 	return node, err
 }
@@ -135,18 +130,6 @@ func (s *Source) footing(node logstate.Node, from logstate.Snapshot) Footing {
 		f.Term = node.Term
 	}
 	return f
-}
-
-// presentTerm reads the term again, or returns zero. Since the survey, a running node may
-// have reached a later one and taken a snapshot in it.
-func (s *Source) presentTerm() uint64 {
-	files, err := meta.Read(s.Survey.openDir, s.Path)
-	if err != nil {
-		return 0
-	}
-	defer files.Close()
-	term, _ := files.Get(format.TermKey)
-	return format.Number(term)
 }
 
 // traces returns the last entry of every snapshot, sound or not.

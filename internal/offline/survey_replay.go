@@ -1,33 +1,30 @@
 package offline
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 
 	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/segment"
 )
 
 // readLog finds the active segment and follows the log to its end.
-func (r *surveyor) readLog() error {
-	end := r.end
+func (r *surveyor) readLog() {
+	end, saved := r.end, r.into.History.Changed
 	if r.VoteLost {
 		end = r.newestSegment()
 	}
-	if saved := r.History.Changed; saved.Seq == end.Flushed.Seq && end.Flushed.Before(saved) {
+	if saved.Seq == end.Flushed.Seq && end.Flushed.Before(saved) {
 		end.Flushed, end.Clean = saved, false // the history is saved only after a flush
 	}
 	if end.File != 0 {
-		if err := r.readActive(end); err != nil {
-			return err
-		}
+		r.readActive(end)
 	}
 	if r.VoteLost {
 		r.checkNoneIsNewer(end.Flushed.Seq)
 	}
-	return nil
 }
 
 // newestSegment stands in for the meta file.
@@ -48,17 +45,14 @@ func (r *surveyor) newestSegment() (end format.LogEnd) {
 // checkNoneIsNewer puts the log in doubt if, without the meta file to say so, the
 // segment numbered seq may not have been the last.
 func (r *surveyor) checkNoneIsNewer(seq uint64) {
-	doubt := func(file, problem string) {
-		r.spans.doubt(r.report(Place{File: file, Problem: problem}), r.Marks.Effective)
-	}
+	doubt := func(file, problem string) { r.doubt(r.report(Place{File: file, Problem: problem})) }
 	read := func(number format.FileNumber) bool {
-		return slices.ContainsFunc(r.segments, func(src *scanned) bool { return src.File == number }) ||
+		return slices.ContainsFunc(r.segments, func(seg *scanned) bool { return seg.File == number }) ||
 			slices.ContainsFunc(r.headers, func(h format.SegmentHeader) bool { return h.File == number })
 	}
 	for _, number := range slices.Sorted(maps.Keys(r.files.Segments)) {
-		written := slices.ContainsFunc(r.peek(number.SegmentName(), 0, format.BlockSize),
-			func(b byte) bool { return b != 0 })
-		if written && !read(number) {
+		written := bytes.Trim(r.peek(number.SegmentName(), 0, format.BlockSize), "\x00")
+		if len(written) > 0 && !read(number) {
 			doubt(number.SegmentName(), "it may be the newest segment, and its header does not check out")
 		}
 	}
@@ -67,161 +61,121 @@ func (r *surveyor) checkNoneIsNewer(seq uint64) {
 			doubt(number.SegmentName(), "it may be the newest segment, and only its index file is left")
 		}
 	}
-	if r.History.Changed.Seq > seq && !r.spans.isOpen() {
+	if r.into.History.Changed.Seq > seq && !r.spans.isOpen() {
 		doubt(format.HistoryName, "it is newer than every segment, so the newest is missing")
 	}
 }
 
-// peek returns as much of size bytes of a file as can be read.
-func (r *surveyor) peek(name string, offset int64, size int) []byte {
-	file, err := r.dir.FS.Open(r.path(name), vfs.Read)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	b := make([]byte, size)
-	n, _ := file.ReadAt(b, offset)
-	return b[:n]
-}
+func (r *surveyor) doubt(cause *Damage) { r.spans.doubt(cause, r.into.Marks.Effective) }
 
-func (r *surveyor) readActive(end format.LogEnd) error {
-	src, err := r.open(format.SegmentRef{File: end.File, Salt: end.Salt, Seq: end.Flushed.Seq,
-		Length: end.Flushed.Offset}, true)
-	if err != nil {
-		return err
-	}
+func (r *surveyor) readActive(end format.LogEnd) {
+	seg := r.open(format.SegmentRef{File: end.File, Salt: end.Salt, Seq: end.Flushed.Seq, Length: end.Flushed.Offset}, true)
 	// What Close saved vouches for the log whatever became of the frames.
-	closing, ok := index.ReadClosing(src.Segment, end.Flushed.Offset)
-	if ok && end.Clean {
-		if cp, err := format.DecodeCheckpoint(closing.Checkpoint); err == nil {
-			src.ref.Count = closing.Count
-			return r.restore(cp, src)
-		}
+	closing, saved := index.ReadClosing(seg.Segment, end.Flushed.Offset)
+	checkpoint, err := format.DecodeCheckpoint(closing.Checkpoint)
+	if !saved || !end.Clean || err != nil {
+		r.replay(seg, segment.Reach{Flushed: end.Flushed.Offset, Open: !end.Clean})
+		return
 	}
-	return r.replay(src, segment.Reach{Flushed: end.Flushed.Offset, Open: !end.Clean})
+	seg.ref.Count = closing.Count
+	r.restore(checkpoint, seg)
 }
 
 // restore sets the log to a checkpoint, and reads the segments that it lists.
 // active is given if the checkpoint is the one that Close saved.
-func (r *surveyor) restore(cp format.Checkpoint, active *scanned) (err error) {
-	r.Marks, r.Commit = cp.Marks, cp.Commit
-	extents := map[format.FileNumber][]format.ExtentRef{}
-	for _, e := range cp.Extents {
-		extents[e.File] = append(extents[e.File], e)
-	}
-	for _, ref := range cp.Segments {
-		src := active
+func (r *surveyor) restore(checkpoint format.Checkpoint, active *scanned) {
+	r.into.Marks, r.into.Commit = checkpoint.Marks, checkpoint.Commit
+	segments := map[format.FileNumber]*scanned{}
+	for _, ref := range checkpoint.Segments {
 		if active != nil && ref.File == active.File {
-			active.ref, active = ref, nil
-		} else if src, err = r.open(ref, false); err != nil {
-			return err
+			active.ref, segments[ref.File] = ref, active
+			continue
 		}
-		records, err := r.readSealed(src)
-		if err != nil {
-			return err
-		}
-		for _, e := range extents[ref.File] {
-			r.restoreExtent(src, e, records[e.Slot:][:e.Count])
-		}
+		segments[ref.File] = r.open(ref, false)
+		r.readFinished(segments[ref.File])
 	}
-	if active != nil { // it has no live entry
-		_, err = r.readSealed(active)
+	if active != nil { // it is not listed if it has no live entry
+		r.readFinished(active)
 	}
-	return err
+	for _, e := range checkpoint.Extents {
+		r.restoreExtent(segments[e.File], e)
+	}
 }
 
-func (r *surveyor) restoreExtent(src *scanned, e format.ExtentRef, records []record) {
-	dense, next := e.Last-e.First == uint64(e.Count-1), e.First
-	var lost *Damage // of records from next on, whose indexes only a later one bounds
-	for n, rec := range records {
+// restoreExtent adds an extent to the log. One that has gaps only bounds the index of a record that is lost.
+func (r *surveyor) restoreExtent(seg *scanned, e format.ExtentRef) {
+	lowest, added, end := e.First, e.Slot, e.Slot+e.Count
+	for n := e.Slot; n < end; n++ {
+		cause := seg.causeOf(n)
+		if cause == nil {
+			lowest = seg.slots[n].Index + 1
+			continue
+		}
+		highest := lowest // the last of a run of lost records takes what is left
+		if n+1 == end {
+			highest = e.Last
+		} else if seg.causeOf(n+1) == nil {
+			highest = seg.slots[n+1].Index - 1
+		}
+		r.spans.keep(seg, added, n)
+		r.spans.lose(lowest, highest, cause)
+		lowest, added = lowest+1, n+1
+	}
+	r.spans.keep(seg, added, end)
+}
+
+// replay follows the frames of seg from its checkpoint on.
+func (r *surveyor) replay(seg *scanned, reach segment.Reach) {
+	r.scan(seg, reach, func(p *segment.Piece, cause *Damage) {
+		seg.add(p, cause)
+		before := seg.ref.Count
+		seg.ref.Count, seg.ref.Length = uint32(len(seg.slots)), max(seg.ref.Length, p.End)
 		switch {
-		case rec.cause == nil:
-			if lost != nil && next < rec.Index {
-				r.spans.lose(Range{First: next, Last: rec.Index - 1}, lost)
-			}
-			r.spans.keep(src, e.Slot+uint32(n), rec.Slot)
-			lost, next = nil, rec.Index+1
-		case dense:
-			r.spans.lose(Range{First: next, Last: next}, rec.cause)
-			next++
+		case p.Offset == format.SegmentHeaderSize:
+			r.applyCheckpoint(seg, p, cause)
+		case p.IsHole(), p.Damaged && p.Kind == format.KindDeletion,
+			p.Damaged && p.Kind == format.KindBatch && !r.placeBadRecords(p):
+			r.doubt(cause) // too little is left of the frame to know what it did
+			r.spans.keep(seg, before, seg.ref.Count)
 		default:
-			lost = rec.cause
+			r.apply(seg, p, cause)
 		}
-	}
-	if lost != nil {
-		r.spans.lose(Range{First: next, Last: e.Last}, lost)
-	}
-}
-
-// replay follows the frames of src from its checkpoint on.
-func (r *surveyor) replay(src *scanned, reach segment.Reach) error {
-	return r.scan(src, reach, func(p *segment.Piece, cause *Damage) error {
-		into := pieceSpans{&r.spans, src, src.ref.Count, p, cause}
-		src.ref.Count, src.ref.Length = src.ref.Count+uint32(len(p.Slots)), max(src.ref.Length, p.End)
 		if !p.IsHole() {
-			defer func() { r.Commit = p.Commit }() // its header is sound, whatever its body is
+			r.into.Commit = p.Commit // its header is sound, whatever its body is
 		}
-		if p.Offset == format.SegmentHeaderSize {
-			return r.applyCheckpoint(src, p, cause)
-		}
-		if !r.canApply(p, cause) {
-			r.spans.doubt(cause, r.Marks.Effective)
-			into.keepGood()
-			return nil
-		}
-		if err := r.Apply(into, src.Seq, &p.Frame); err != nil {
-			r.spans.doubt(src.report(p.Offset, "a deletion does not decode"), r.Marks.Effective)
-		} else if p.Kind == format.KindDeletion && r.Marks.Effective > 0 {
-			r.spans.remove(Range{First: 0, Last: r.Marks.Effective - 1}) // in case a lost frame moved the mark
-		}
-		return nil
 	})
 }
 
-// canApply reports whether enough is left of a frame to know what it did.
-func (r *surveyor) canApply(p *segment.Piece, cause *Damage) bool {
-	switch {
-	case p.IsHole():
-		return false
-	case p.Kind == format.KindDeletion:
-		return cause == nil
-	case p.Kind != format.KindBatch:
-		return true
-	case p.Damaged && !r.placeBadRecords(p):
-		return false
+func (r *surveyor) apply(seg *scanned, p *segment.Piece, cause *Damage) {
+	if p.Kind == format.KindBatch && r.spans.isOpen() && p.Slots[len(p.Slots)-1].Index != Unknown {
+		r.spans.remove(p.Slots[len(p.Slots)-1].Index+1, Unknown) // raft appends only at the end, so a batch shows that
 	}
-	if last := p.Slots[len(p.Slots)-1].Index; r.spans.isOpen() && last != Unknown {
-		// Raft appends only at the end, so a batch shows where that is.
-		r.spans.remove(Range{First: last + 1, Last: Unknown})
+	err := r.into.Apply(frameSpans{&r.spans, seg, cause}, seg.Seq, &p.Frame)
+	if err != nil {
+		r.doubt(seg.report(p.Offset, "a deletion does not decode"))
+	} else if p.Kind == format.KindDeletion && r.into.Marks.Effective > 0 {
+		r.spans.remove(0, r.into.Marks.Effective-1) // in case a lost frame moved the mark
 	}
-	return true
 }
 
 // applyCheckpoint starts the log. Without a checkpoint it replays the segment
 // before, whose entries are worth showing, though nothing says where it ended.
-func (r *surveyor) applyCheckpoint(src *scanned, p *segment.Piece, cause *Damage) error {
+func (r *surveyor) applyCheckpoint(seg *scanned, p *segment.Piece, cause *Damage) {
 	if cause == nil {
-		cp, err := format.DecodeCheckpoint(p.Message)
+		checkpoint, err := format.DecodeCheckpoint(p.Message)
 		if err == nil {
-			return r.restore(cp, nil)
+			r.restore(checkpoint, nil)
+			return
 		}
-		cause = src.report(p.Offset, "the checkpoint does not decode")
+		cause = seg.report(p.Offset, "the checkpoint does not decode")
 	}
 	for _, h := range slices.Backward(r.headers) {
-		if h.Seq >= src.Seq {
-			continue
+		if h.Seq < seg.Seq {
+			r.replay(r.open(format.SegmentRef{File: h.File, Salt: h.Salt, Seq: h.Seq}, false), segment.Reach{Open: true})
+			break
 		}
-		before, err := r.open(format.SegmentRef{File: h.File, Salt: h.Salt, Seq: h.Seq}, false)
-		if err == nil {
-			err = r.replay(before, segment.Reach{Open: true})
-		}
-		if err != nil {
-			return err
-		}
-		break
 	}
-	r.spans.doubt(cause, r.Marks.Effective)
-	return nil
+	r.doubt(cause)
 }
 
 // placeBadRecords gives the bad slots of a batch their indexes, if two witnesses
@@ -239,7 +193,8 @@ func (r *surveyor) placeBadRecords(p *segment.Piece) bool {
 		}
 	}
 	last := first + uint64(n-1)
-	appends := len(r.spans.all) > 0 && !r.spans.isOpen() && first == r.spans.all[len(r.spans.all)-1].Last+1
+	_, end, filled := r.spans.Bounds()
+	appends := filled && !r.spans.isOpen() && first == end+1
 	agrees := n > 1 && p.Slots[0].Index == first && p.Slots[n-1].Index == last
 	if last < first || !appends && !agrees {
 		return false

@@ -20,94 +20,111 @@ type scanned struct {
 	ref      format.SegmentRef
 	fileSize int64
 	active   bool
-	damage   []*Damage
+	// slots has each record by its number. That of a lost one has no size, and the offset of its damage.
+	slots []format.Slot
+
+	damage []*Damage // by offset
 	// whole is the damage that explains every hole: the file is missing, or is not
-	// this segment.
-	whole *Damage
-	cut   *Damage
+	// this segment. cut explains those past the file's end.
+	whole, cut *Damage
 }
 
-func (src *scanned) report(offset int64, problem string) *Damage {
-	d := &Damage{Place: Place{File: src.File.SegmentName(), Offset: offset, Problem: problem, salt: src.Salt}}
-	src.damage = append(src.damage, d)
+func (seg *scanned) report(offset int64, problem string) *Damage {
+	d := &Damage{Place: Place{File: seg.File.SegmentName(), Offset: offset, Problem: problem, salt: seg.Salt}}
+	seg.damage = slices.Insert(seg.damage, seg.damageThrough(offset), d)
 	return d
+}
+
+// damageThrough counts the damaged places at or before offset.
+func (seg *scanned) damageThrough(offset int64) int {
+	return sort.Search(len(seg.damage), func(i int) bool { return seg.damage[i].Offset > offset })
+}
+
+func lostSlot(cause *Damage) format.Slot { return format.Slot{Offset: uint32(cause.Offset)} }
+
+// causeOf returns why the record numbered n cannot be read, or nil.
+func (seg *scanned) causeOf(n uint32) *Damage {
+	if seg.slots[n].Size > 0 {
+		return nil
+	}
+	return seg.damage[seg.damageThrough(int64(seg.slots[n].Offset))-1]
+}
+
+func (seg *scanned) reportAbsent(problem string) {
+	if seg.whole == nil {
+		seg.whole = seg.report(0, problem)
+		seg.whole.absent = true
+	}
 }
 
 // open checks the header and the size of the file that should hold ref. Frames
 // are bound to the salt, so they can be read whatever the header says.
-func (r *surveyor) open(ref format.SegmentRef, active bool) (*scanned, error) {
-	info, statErr := r.dir.FS.Stat(r.path(ref.File.SegmentName()))
+func (r *surveyor) open(ref format.SegmentRef, active bool) *scanned {
+	info, err := r.dir.FS.Stat(r.path(ref.File.SegmentName()))
+	missing := r.failed(err)
 	found, err := r.dir.ReadHeader(ref.File)
-	if isFatal(statErr) || isFatal(err) {
-		return nil, errors.Join(statErr, err)
-	}
+	hasHeader := !r.failed(err)
 	want := format.SegmentHeader{Store: r.ID, Salt: ref.Salt, Seq: ref.Seq, File: ref.File, Size: found.Size}
-	matches := err == nil && found == want
+	matches := hasHeader && found == want
 	if !matches || !active {
 		want.Size = info.Size
 	}
-	src := &scanned{Segment: r.dir.Segment(want), ref: ref, fileSize: info.Size, active: active}
-	r.segments = append(r.segments, src)
+	seg := &scanned{Segment: r.dir.Segment(want), ref: ref, fileSize: info.Size, active: active}
+	r.segments, r.into.closers = append(r.segments, seg), append(r.into.closers, seg.Segment)
 
 	switch {
-	case statErr != nil:
-		src.whole = src.report(0, fileMissing)
-	case err == nil && found.Store != r.ID:
-		src.whole = src.report(0, ofAnotherStore)
-	case err == nil && !matches:
-		src.whole = src.report(0, "it holds another segment than it should")
-	case err != nil && info.Size >= format.SegmentHeaderSize:
-		src.report(0, "the segment's header does not check out")
+	case missing:
+		seg.reportAbsent(fileMissing)
+	case hasHeader && found.Store != r.ID:
+		seg.reportAbsent(ofAnotherStore)
+	case hasHeader && !matches:
+		seg.reportAbsent("it holds another segment than it should")
+	case !hasHeader && info.Size >= format.SegmentHeaderSize:
+		seg.report(0, "the segment's header does not check out")
 	}
-	if src.whole != nil {
-		src.whole.absent = true
-	} else if info.Size < max(ref.Length, src.Size) {
-		src.cut = src.report(info.Size, "the file is cut short")
+	if seg.whole == nil && info.Size < max(ref.Length, seg.Size) {
+		seg.cut = seg.report(info.Size, "the file is cut short")
 	}
-	return src, nil
+	return seg
 }
 
-// scan visits the pieces of src, each damaged one with its cause.
-func (r *surveyor) scan(src *scanned, reach segment.Reach, visit func(*segment.Piece, *Damage) error) error {
+// scan visits the pieces of seg, each damaged one with its cause.
+func (r *surveyor) scan(seg *scanned, reach segment.Reach, visit func(*segment.Piece, *Damage)) {
 	start := r.done
-	unreadable, err := src.Salvage(reach, func(p *segment.Piece) error {
-		if err := r.ctx.Err(); err != nil {
-			return err
-		}
-		r.done += min(p.End, src.fileSize) - min(p.Offset, src.fileSize)
+	unreadable, err := seg.Salvage(reach, func(p *segment.Piece) error {
+		r.done += min(p.End, seg.fileSize) - min(p.Offset, seg.fileSize)
 		r.progress(min(r.done, r.total), r.total)
-		return visit(p, src.blame(p))
+		visit(p, seg.blame(p))
+		return cmp.Or(r.err, r.ctx.Err())
 	})
-	r.done = max(r.done, start+src.fileSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		if src.whole == nil { // removed since it was opened
-			src.whole = src.report(0, fileMissing)
-			src.whole.absent = true
-		}
-		return visit(&segment.Piece{Frame: segment.Frame{Offset: format.SegmentHeaderSize}, Damaged: true}, src.whole)
+	r.done = max(r.done, start+seg.fileSize)
+	if errors.Is(err, fs.ErrNotExist) { // it may have been removed since it was opened
+		seg.reportAbsent(fileMissing)
+		visit(&segment.Piece{Frame: segment.Frame{Offset: format.SegmentHeaderSize}, Damaged: true}, seg.whole)
+		return
 	}
+	r.err = cmp.Or(r.err, err)
 	slices.Sort(unreadable)
 	for i, block := range unreadable {
 		if i == 0 || unreadable[i-1]+format.BlockSize != block {
-			src.report(block, "the disk cannot read it")
+			seg.report(block, "the disk cannot read it")
 		}
 	}
-	return err
 }
 
 // blame returns the damage that p shows, or nil.
-func (src *scanned) blame(p *segment.Piece) *Damage {
+func (seg *scanned) blame(p *segment.Piece) *Damage {
 	switch {
 	case !p.Damaged:
 		return nil
-	case src.whole != nil:
-		return src.whole
-	case src.cut != nil && max(p.End, p.Offset+format.FrameHeaderSize) > src.fileSize:
-		return src.cut
+	case seg.whole != nil:
+		return seg.whole
+	case seg.cut != nil && max(p.End, p.Offset+format.FrameHeaderSize) > seg.fileSize:
+		return seg.cut
 	case p.IsHole():
-		return src.report(p.Offset, "a frame's header does not check out")
+		return seg.report(p.Offset, "a frame's header does not check out")
 	}
-	return src.report(p.Offset, kindNames[p.Kind]+" does not check out")
+	return seg.report(p.Offset, kindNames[p.Kind]+" does not check out")
 }
 
 var kindNames = map[format.Kind]string{
@@ -115,94 +132,69 @@ var kindNames = map[format.Kind]string{
 	format.KindDeletion: "a deletion", format.KindMove: "a batch of moved entries",
 }
 
-// record is a slot of a finished segment. With a cause it cannot be read.
-type record struct {
-	format.Slot
-	cause *Damage
+// add gives the records of a piece the next numbers.
+func (seg *scanned) add(p *segment.Piece, cause *Damage) {
+	first := len(seg.slots)
+	seg.slots = append(seg.slots, p.Slots...)
+	for i, bad := range p.Bad {
+		if bad {
+			seg.slots[first+i] = lostSlot(cause)
+		}
+	}
 }
 
-// readSealed returns a record for each slot of a segment whose length and count
-// are known. Before the first hole they are numbered from its start, and after the
-// last from its end. Only the index file can place the rest.
-func (r *surveyor) readSealed(src *scanned) ([]record, error) {
-	var head []record
-	tail := make([]record, 0, min(int64(src.ref.Count), src.fileSize/format.RecordHeaderSize))
+// readFinished numbers the records of a segment whose length and count are known. Before the first
+// hole they count from its start, and after the last from its end. Only the index file can place the rest.
+func (r *surveyor) readFinished(seg *scanned) {
+	count := int(seg.ref.Count)
+	seg.slots = make([]format.Slot, 0, min(int64(count), seg.fileSize/format.RecordHeaderSize))
 	var hole *Damage
-	err := r.scan(src, segment.Reach{Flushed: src.ref.Length}, func(p *segment.Piece, cause *Damage) error {
+	var head, tail int // the records before the first hole, and before the end of the last
+	r.scan(seg, segment.Reach{Flushed: seg.ref.Length}, func(p *segment.Piece, cause *Damage) {
+		seg.add(p, cause)
+		if p.IsHole() && hole == nil {
+			head, hole = len(seg.slots), cause
+		}
 		if p.IsHole() {
-			if hole == nil {
-				head, hole = tail, cause
-			}
-			tail = nil
+			tail = len(seg.slots)
 		}
-		for i, slot := range p.Slots {
-			if p.Damaged && p.Bad[i] {
-				tail = append(tail, record{cause: cause})
-			} else {
-				tail = append(tail, record{Slot: slot})
-			}
-		}
-		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	between := int(src.ref.Count) - len(head) - len(tail)
+	between := count - head - len(seg.slots[tail:])
 	if between < 0 || between > 0 && hole == nil {
-		head, tail, between = nil, nil, int(src.ref.Count)
-		hole = src.report(src.ref.Length, "it has not as many records as the checkpoint says")
+		head, tail, between = 0, len(seg.slots), count
+		hole = seg.report(seg.ref.Length, "it has not as many records as the checkpoint says")
 	}
-	records := tail
 	if hole != nil {
-		records = slices.Concat(head, slices.Repeat([]record{{cause: hole}}, between), tail)
+		seg.slots = slices.Replace(seg.slots, head, tail, slices.Repeat([]format.Slot{lostSlot(hole)}, between)...)
 	}
-	if len(src.damage) > 0 && src.whole == nil {
-		return records, r.consultIndex(src, records)
+	if len(seg.damage) > 0 && seg.whole == nil {
+		r.consultIndex(seg)
 	}
-	return records, nil
 }
 
 // consultIndex reads the records that the frames do not vouch for as the store
 // itself does, by their slots in the index file.
-func (r *surveyor) consultIndex(src *scanned, records []record) error {
-	file, err := r.dir.FS.Open(r.path(src.File.IndexName()), vfs.Read)
-	if isFatal(err) {
-		return err
-	} else if err != nil {
-		return nil
+func (r *surveyor) consultIndex(seg *scanned) {
+	file, err := r.dir.FS.Open(r.path(seg.File.IndexName()), vfs.Read)
+	if r.failed(err) {
+		return
 	}
 	defer file.Close()
 	raw := make([]byte, format.SlotSize)
-	places := slices.Clone(src.damage)
-	slices.SortStableFunc(places, func(a, b *Damage) int { return cmp.Compare(a.Offset, b.Offset) })
-	places = slices.CompactFunc(places, func(a, b *Damage) bool { return a.Offset == b.Offset })
-	for n := range records {
-		if records[n].cause == nil {
+	for n := range seg.ref.Count {
+		if seg.causeOf(n) == nil {
 			continue
 		}
-		size, _ := file.ReadAt(raw, format.SlotOffset(uint32(n))) // a short slot does not decode
-		slot, ok := format.DecodeSlot(raw[:size], src.Salt, uint32(n))
-		if !ok {
-			continue
-		}
-		if int64(slot.Offset)+int64(slot.Size) > src.fileSize && src.cut != nil {
-			records[n].cause = src.cut
-		} else if err := src.Read(slot, new(raft.Log)); isFatal(err) {
-			return err
-		} else if err == nil {
-			records[n] = record{Slot: slot}
-		} else if d := damageBefore(places, int64(slot.Offset)); d != nil {
-			records[n].cause = d
+		size, _ := file.ReadAt(raw, format.SlotOffset(n)) // a short slot does not decode
+		slot, ok := format.DecodeSlot(raw[:size], seg.Salt, n)
+		switch {
+		case !ok:
+		case seg.cut != nil && int64(slot.Offset)+int64(slot.Size) > seg.fileSize:
+			seg.slots[n] = lostSlot(seg.cut)
+		case !r.failed(seg.Read(slot, new(raft.Log))):
+			seg.slots[n] = slot
+		case seg.damageThrough(int64(slot.Offset)) > 0:
+			seg.slots[n].Offset = slot.Offset
 		}
 	}
-	return nil
-}
-
-// damageBefore returns the last of some ascending places that is at or before offset, or nil.
-func damageBefore(places []*Damage, offset int64) *Damage {
-	after := sort.Search(len(places), func(i int) bool { return places[i].Offset > offset })
-	if after == 0 {
-		return nil
-	}
-	return places[after-1]
 }

@@ -1,12 +1,13 @@
 package offline
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"io/fs"
 	"maps"
+	"slices"
 
 	"github.com/lowtide/lowtide/confdb"
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
 )
@@ -15,122 +16,95 @@ import (
 // flight can tear first one image and then the other under a reader.
 const smallLooks = 8
 
-// small is one of the small files.
-type small[T any] struct {
-	value   T
-	store   uint64
-	flags   format.Flags
-	problem string // why it has no value
-	uneven  bool   // one image is not as the other
-}
-
-type smallFiles struct {
-	meta    small[format.Meta]
-	keys    keyFiles
-	history small[format.History]
-}
-
-func (r *surveyor) readSmallFiles() (f smallFiles, err error) {
-	if f.meta, err = r.readMeta(); err != nil {
-		return f, err
+// readImage returns the newest image in a small file, or why it has none.
+func (r *surveyor) readImage(name string) (newest meta.Image, problem string) {
+	if r.lacks(name) {
+		return newest, fileMissing
 	}
-	r.end = f.meta.value.End
-	if f.keys, err = r.readKeyFiles(); err != nil {
-		return f, err
+	problem = "neither of its two images checks out"
+	for range smallLooks {
+		image, err := meta.ReadPair(meta.SpecOf(r.dir.FS, r.dir.Path, name))
+		if r.failed(err) {
+			continue
+		}
+		newest, problem = image, ""
+		if !image.Alone {
+			break
+		}
 	}
-	f.history, err = readSmall(r, format.HistoryName, format.DecodeHistory)
-	return f, err
+	return newest, problem
 }
 
-func (r *surveyor) readMeta() (small[format.Meta], error) {
-	return readSmall(r, format.MetaName, format.DecodeMeta)
+// readSmall returns what a small file of this store holds and its flags, or why it cannot be used.
+func readSmall[T any](r *surveyor, name string, decode func([]byte) (T, error)) (T, format.Flags, string) {
+	var none T
+	image, problem := r.readImage(name)
+	value, err := decode(image.Payload)
+	note := name + ": one of its two images does not check out, and is rewritten at the next start"
+	switch {
+	case problem != "":
+		return none, 0, problem
+	case err != nil:
+		return none, 0, "its payload does not decode"
+	case image.Store != r.ID:
+		return none, 0, ofAnotherStore
+	case image.Alone && !slices.Contains(r.Notes, note):
+		r.Notes = append(r.Notes, note)
+	}
+	return value, image.Flags, ""
 }
 
 // writerMoved reports whether a writer may have freed a file since the survey
 // began. It records a flush in the meta file first.
 func (r *surveyor) writerMoved() bool {
-	meta, err := r.readMeta()
-	return err == nil && meta.value.End != r.end
+	now, _, problem := readSmall(r, format.MetaName, format.DecodeMeta)
+	return problem == "" && now.End != r.end
 }
 
-func readSmall[T any](r *surveyor, name string,
-	decode func([]byte) (T, error),
-) (s small[T], err error) {
-	spec := meta.SpecOf(r.dir.FS, r.dir.Path, name)
-	if _, err := spec.FS.Stat(spec.Path); errors.Is(err, fs.ErrNotExist) {
-		return small[T]{problem: fileMissing}, nil
-	}
-	s.problem = "neither of its two images checks out"
-	for range smallLooks {
-		image, err := meta.ReadPair(spec)
-		if isFatal(err) {
-			return s, err
-		}
-		if err != nil {
-			continue
-		}
-		if value, err := decode(image.Payload); err == nil {
-			s = small[T]{value: value, store: image.Store, flags: image.Flags, uneven: image.Alone}
-			if !s.uneven {
-				break
-			}
-		}
-	}
-	return s, nil
-}
-
-// ids returns the store IDs in the files that can be read.
-func (f smallFiles) ids() (ids []uint64) {
-	return f.history.appendID(f.keys.appendID(f.meta.appendID(ids)))
-}
-
-func (s small[T]) appendID(ids []uint64) []uint64 {
-	if s.problem != "" {
-		return ids
-	}
-	return append(ids, s.store)
-}
-
-// judge returns why the file cannot be used, or nothing.
-func (s small[T]) judge(r *surveyor, name string) string {
-	switch {
-	case s.problem != "":
-		return s.problem
-	case s.store != r.ID:
-		return ofAnotherStore
-	case s.uneven:
-		r.Notes = append(r.Notes, fmt.Sprintf("%s: one of its two images does not check out, "+
-			"and is rewritten at the next start", name))
-	}
-	return ""
-}
-
-// adopt takes into the survey what the small files of this store hold.
-func (r *surveyor) adopt(f smallFiles) {
-	problem := f.meta.judge(r, format.MetaName)
+func (r *surveyor) readSmallFiles() {
+	own, flags, problem := readSmall(r, format.MetaName, format.DecodeMeta)
+	r.end, r.into.Flags, r.into.KeyRing = own.End, flags.Carried(), own.KeyRing
 	if problem != "" {
 		r.report(Place{File: format.MetaName, Problem: problem})
-		r.VoteLost, f.meta.value = true, format.Meta{Ready: true}
+		r.VoteLost = true
 		if r.files.Guarded {
-			r.Flags = format.FlagLittleEndian
+			r.into.Flags = format.FlagLittleEndian
 		}
-	} else {
-		r.Flags, r.KeyRing = f.meta.flags, f.meta.value.KeyRing
 	}
-	problem = f.keys.judge(r, format.KeysName)
-	if problem == "" {
-		r.adoptKeys(f.keys)
-	} else if f.meta.value.Ready {
+
+	problem = r.readKeys()
+	if problem != "" && (own.Ready || r.VoteLost) { // a new store has none yet
 		r.report(Place{File: format.KeysName, Problem: problem})
 		r.KeysLost = true
 	}
-	maps.Copy(r.Keys, f.meta.value.Keys)
+	maps.Copy(r.Keys, own.Keys)
 
-	problem = f.history.judge(r, format.HistoryName)
-	if problem == "" {
-		r.History = confdb.History(f.history.value)
-	} else if problem != fileMissing { // a new store has none yet
+	history, _, problem := readSmall(r, format.HistoryName, format.DecodeHistory)
+	r.into.History = confdb.History(history)
+	if problem != "" && problem != fileMissing { // likewise
 		r.Notes = append(r.Notes, fmt.Sprintf("%s: %s; the configuration history is rebuilt from the log at the "+
 			"next start", format.HistoryName, problem))
 	}
+}
+
+// readKeys takes in the keys file and what can be read of the values file that it names, or says
+// why it cannot. It starts again if a writer replaces the values file under it.
+func (r *surveyor) readKeys() (problem string) {
+	keys, _, problem := readSmall(r, format.KeysName, format.DecodeKeys)
+	file := meta.ValuesFile{FS: r.dir.FS, Dir: r.dir.Path, Store: r.ID, ValuesRef: keys.Values}
+	values, damage, err := meta.SalvageValues(file, keys.Keys)
+	r.err = cmp.Or(r.err, err, r.ctx.Err())
+	if len(damage) > 0 && r.err == nil {
+		now, _, _ := readSmall(r, format.KeysName, format.DecodeKeys)
+		if now.Values.Generation != keys.Values.Generation {
+			return r.readKeys()
+		}
+	}
+	for _, d := range damage {
+		r.report(Place{File: keys.Values.Name(), Offset: d.Offset, Problem: errs.Why(d)})
+	}
+	maps.Copy(r.Keys, keys.Keys)
+	r.values, r.SomeKeysLost = values, len(damage) > 0
+	r.into.Holds, r.into.KeyRing = keys.Holds, format.NewerRing(keys.KeyRing, r.into.KeyRing) // either may be an old copy
+	return problem
 }

@@ -1,31 +1,35 @@
 package offline
 
 import (
+	"iter"
 	"slices"
 	"sort"
 
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/segment"
 )
 
 // span is a run of consecutive indexes with one fate. Without a cause it is
-// sound. With one it is doubtful if it has slots, and otherwise unreadable.
+// sound. With one it is doubtful if it is in a segment, and otherwise unreadable.
 type span struct {
 	Range
-	cause   *Damage
-	scanned *scanned
-	slot    uint32 // the number of the first slot in source
-	slots   []format.Slot
+	cause *Damage
+	in    *scanned
+	slot  uint32 // the number of its first slot there
 }
+
+func (sp span) slots() []format.Slot { return sp.in.slots[sp.slot:][:sp.Last-sp.First+1] }
 
 // part returns the span's entries from first to last.
 func (sp span) part(first, last uint64) span {
-	if len(sp.slots) > 0 {
-		from, to := first-sp.First, last-sp.First+1
-		sp.slot, sp.slots = sp.slot+uint32(from), sp.slots[from:to:to]
-	}
-	sp.Range = Range{First: first, Last: last}
-	return sp
+	return span{Range{First: first, Last: last}, sp.cause, sp.in, sp.slot + uint32(first-sp.First)}
+}
+
+// continues reports whether sp and the span before it could be one.
+func (sp span) continues(before span) bool {
+	return before.Last+1 == sp.First && before.cause == sp.cause && before.in == sp.in &&
+		(sp.in == nil || before.slot+uint32(sp.First-before.First) == sp.slot)
 }
 
 // spans is the log.
@@ -35,140 +39,137 @@ type spans struct {
 	doubted uint64
 }
 
+// readable yields the parts of the log within a range that are in a segment.
+func (l *spans) readable(within Range) iter.Seq[span] {
+	return func(yield func(span) bool) {
+		for _, sp := range l.all[l.search(within.First):] {
+			both, ok := Overlap(sp.Range, within)
+			if ok && sp.in != nil && !yield(sp.part(both.First, both.Last)) {
+				return
+			}
+		}
+	}
+}
+
+// search returns the position of the first span that reaches index.
+func (l *spans) search(index uint64) int {
+	return sort.Search(len(l.all), func(i int) bool { return l.all[i].Last >= index })
+}
+
+// Bounds is that of logstate.Entries.
+func (l *spans) Bounds() (first, last uint64, ok bool) {
+	if len(l.all) == 0 {
+		return 0, 0, false
+	}
+	return l.all[0].First, l.all[len(l.all)-1].Last, true
+}
+
 // isOpen reports whether the end of the log is unknown.
 func (l *spans) isOpen() bool {
 	n := len(l.all)
-	return n > 0 && l.all[n-1].Last == Unknown && len(l.all[n-1].slots) == 0
+	return n > 0 && l.all[n-1].Last == Unknown && l.all[n-1].in == nil
 }
 
-// remove takes out a range, and returns where it was.
-func (l *spans) remove(r Range) int {
-	all := l.all
-	from := sort.Search(len(all), func(i int) bool { return all[i].Last >= r.First })
-	to := sort.Search(len(all), func(i int) bool { return all[i].First > r.Last })
-	if from >= to {
-		return from
-	}
-	at := from
+// remove takes out the indexes from first to last.
+func (l *spans) remove(first, last uint64) {
+	from := l.search(first)
+	to := from
 	var rest []span
-	if low := all[from]; low.First < r.First {
-		rest, at = append(rest, low.part(low.First, r.First-1)), at+1
-	}
-	if high := all[to-1]; high.Last > r.Last {
-		rest = append(rest, high.part(r.Last+1, high.Last))
-	}
-	l.all = slices.Replace(all, from, to, rest...)
-	return at
-}
-
-// put replaces what the log has at sp's indexes. It does not keep sp's slots.
-func (l *spans) put(sp span) {
-	l.doubted = min(l.doubted, sp.First)
-	at := l.remove(sp.Range)
-	if at > 0 {
-		before := &l.all[at-1]
-		if before.Last+1 == sp.First && before.cause == sp.cause && before.scanned == sp.scanned &&
-			(len(before.slots) == 0) == (len(sp.slots) == 0) && before.slot+uint32(len(before.slots)) == sp.slot {
-			before.Last, before.slots = sp.Last, append(before.slots, sp.slots...)
-			return
+	for ; first <= last && to < len(l.all) && l.all[to].First <= last; to++ {
+		sp := l.all[to]
+		if sp.First < first {
+			rest = append(rest, sp.part(sp.First, first-1))
+		}
+		if sp.Last > last {
+			rest = append(rest, sp.part(last+1, sp.Last))
 		}
 	}
-	sp.slots = slices.Clone(sp.slots)
-	l.all = slices.Insert(l.all, at, sp)
+	l.all = slices.Replace(l.all, from, to, rest...)
 }
 
-// keep adds the sound entry in slot n of src.
-func (l *spans) keep(src *scanned, n uint32, slot format.Slot) {
-	l.put(span{Range: Range{First: slot.Index, Last: slot.Index}, scanned: src, slot: n, slots: []format.Slot{slot}})
+// put replaces what the log has at sp's indexes.
+func (l *spans) put(sp span) {
+	l.doubted = min(l.doubted, sp.First)
+	l.remove(sp.First, sp.Last)
+	at := l.search(sp.First)
+	if at > 0 && sp.continues(l.all[at-1]) {
+		l.all[at-1].Last = sp.Last
+	} else {
+		l.all = slices.Insert(l.all, at, sp)
+	}
 }
 
-// lose makes a range unreadable.
-func (l *spans) lose(r Range, cause *Damage) { l.put(span{Range: r, cause: cause}) }
+// keep adds the sound entries among the slots of seg from one number up to another.
+func (l *spans) keep(seg *scanned, from, to uint32) {
+	for n := from; n < to; n++ {
+		if seg.causeOf(n) != nil {
+			continue
+		}
+		first := n
+		for n+1 < to && seg.causeOf(n+1) == nil && seg.slots[n+1].Index == seg.slots[n].Index+1 {
+			n++
+		}
+		l.put(span{Range: Range{First: seg.slots[first].Index, Last: seg.slots[n].Index}, in: seg, slot: first})
+	}
+}
+
+// lose makes the indexes from first to last unreadable.
+func (l *spans) lose(first, last uint64, cause *Damage) {
+	if first <= last {
+		l.put(span{Range: Range{First: first, Last: last}, cause: cause})
+	}
+}
 
 // doubt accounts for frames that may have done anything: removed any entry, and
 // added any from floor on.
 func (l *spans) doubt(cause *Damage, floor uint64) {
-	from := sort.Search(len(l.all), func(i int) bool { return l.all[i].Last >= l.doubted })
-	for i := from; i < len(l.all); i++ {
+	for i := l.search(l.doubted); i < len(l.all); i++ {
+		sp := &l.all[i]
 		// A segment that is gone is no damage if the lost frames emptied it.
-		if sp := &l.all[i]; sp.cause == nil || sp.cause.absent && len(sp.slots) == 0 && sp.Last != Unknown {
+		if sp.cause == nil || sp.cause.absent && sp.in == nil && sp.Last != Unknown {
 			sp.cause = cause
 		}
 	}
 	if !cause.absent {
 		l.doubted = Unknown
 	}
-	if n := len(l.all); n == 0 {
-		l.lose(Range{First: max(1, floor), Last: Unknown}, cause)
-	} else if last := l.all[n-1].Last; last != Unknown {
-		l.lose(Range{First: last + 1, Last: Unknown}, cause)
+	_, last, ok := l.Bounds()
+	if !ok {
+		l.lose(max(1, floor), Unknown, cause)
+	} else if last != Unknown {
+		l.lose(last+1, Unknown, cause)
 	}
 }
 
 // charge tells each cause which entries it costs.
 func (l *spans) charge() {
 	for _, sp := range l.all {
-		if sp.cause == nil {
-			continue
-		}
-		ranges := &sp.cause.Unreadable
-		if len(sp.slots) > 0 {
-			ranges = &sp.cause.Doubtful
-		}
-		if n := len(*ranges) - 1; n >= 0 && (*ranges)[n].Last+1 == sp.First {
-			(*ranges)[n].Last = sp.Last
-		} else {
-			*ranges = append(*ranges, sp.Range)
+		if sp.cause != nil && sp.in == nil {
+			sp.cause.Unreadable = logstate.Joined(sp.cause.Unreadable, sp.Range)
+		} else if sp.cause != nil {
+			sp.cause.Doubtful = logstate.Joined(sp.cause.Doubtful, sp.Range)
 		}
 	}
 }
 
-// pieceSpans are the spans as the logstate.Entries that one piece of src changes.
-type pieceSpans struct {
+// frameSpans are the spans as the logstate.Entries that the newest frame of a segment changes.
+type frameSpans struct {
 	*spans
-	src   *scanned
-	first uint32 // the number of the piece's first slot
-	piece *segment.Piece
-	cause *Damage // of its bad records
-}
-
-func (l pieceSpans) Bounds() (first, last uint64, ok bool) {
-	if all := l.all; len(all) > 0 {
-		return all[0].First, all[len(all)-1].Last, true
-	}
-	return 0, 0, false
+	seg   *scanned
+	cause *Damage // of the frame's bad records
 }
 
 // Insert loses the entries that a batch's bad records replaced. A move changes no
 // entry, so one whose copy is bad stays where it was.
-func (l pieceSpans) Insert(frame *segment.Frame) error {
-	if frame.Kind == format.KindBatch && l.piece.Damaged {
-		l.lose(Range{First: frame.Slots[0].Index, Last: frame.Slots[len(frame.Slots)-1].Index}, l.cause)
+func (l frameSpans) Insert(frame *segment.Frame) error {
+	if frame.Kind == format.KindBatch && l.cause != nil {
+		l.lose(frame.Slots[0].Index, frame.Slots[len(frame.Slots)-1].Index, l.cause)
 	}
-	l.keepGood()
+	l.keep(l.seg, l.seg.ref.Count-uint32(len(frame.Slots)), l.seg.ref.Count)
 	return nil
 }
 
-func (l pieceSpans) keepGood() {
-	for i, slot := range l.piece.Slots {
-		if !l.piece.Damaged || !l.piece.Bad[i] {
-			l.keep(l.src, l.first+uint32(i), slot)
-		}
-	}
-}
-
-func (l pieceSpans) Delete(from, to uint64) error {
-	if from <= to {
-		l.remove(Range{First: from, Last: to})
-	}
+func (l frameSpans) Delete(from, to uint64) error {
+	l.remove(from, to)
 	return nil
-}
-
-// slotsWithin returns the slots of the span's entries that lie in a range.
-func (sp span) slotsWithin(r Range) []format.Slot {
-	both, ok := Overlap(sp.Range, r)
-	if !ok {
-		return nil
-	}
-	return sp.part(both.First, both.Last).slots
 }

@@ -64,19 +64,18 @@ func TestRepairKeepsOnlyLiveEntriesAndOwnsUpToEveryLoss(t *testing.T) {
 			w.live(10 + w.rng.IntN(120))
 			w.stop(w.rng.IntN(2) == 0)
 			whole := w.survey()
-			require.Empty(t, whole.Damage)
-			_, entries := whole.Readable()
-			require.EqualValues(t, len(w.log), entries)
+			require.Empty(t, whole.Damage())
+			require.EqualValues(t, len(w.log), whole.Entries)
 
 			for range 1 + w.rng.IntN(3) {
 				w.harm()
 			}
 			s := w.survey()
-			if len(s.Damage) == 0 {
+			if len(s.Damage()) == 0 {
 				require.Equal(t, w.indexes(), w.reopened(), "the survey missed damage")
 				return
 			}
-			if s.VoteLost && len(s.Damage) > 1 {
+			if s.VoteLost() && len(s.Damage()) > 1 {
 				return // with the meta file gone, other damage can pass for a torn write
 			}
 			r := w.plan(s)
@@ -136,10 +135,10 @@ func TestWhatDamageCosts(t *testing.T) {
 			file, offset := w.find(c.text)
 			require.NoError(t, w.disk.Flip(file, offset-c.before))
 			s := w.survey()
-			require.Len(t, s.Damage, 1)
-			assert.Equal(t, filepath.Base(file), s.Damage[0].File)
-			assert.Equal(t, c.unreadable, s.Damage[0].Unreadable)
-			assert.Equal(t, c.doubtful, s.Damage[0].Doubtful)
+			require.Len(t, s.Damage(), 1)
+			assert.Equal(t, filepath.Base(file), s.Damage()[0].File)
+			assert.Equal(t, c.unreadable, s.Damage()[0].Unreadable)
+			assert.Equal(t, c.doubtful, s.Damage()[0].Doubtful)
 		})
 	}
 }
@@ -169,8 +168,8 @@ func TestATornWriteIsNoDamage(t *testing.T) {
 	file, offset := w.find("<15>")
 	require.NoError(t, w.disk.Flip(file, offset))
 	s := w.survey()
-	assert.Empty(t, s.Damage)
-	assert.Equal(t, []Run{{Range{First: 1, Last: 10}, true}}, s.Runs())
+	assert.Empty(t, s.Damage())
+	assert.Equal(t, []Run{{Range{First: 1, Last: 10}, true}}, s.Survey.Runs())
 }
 
 func TestAnOldCopyOfTheMetaFileLosesTheVoteAndNoEntry(t *testing.T) {
@@ -237,14 +236,14 @@ func TestABadBlockIsDamageAndARefusalIsNot(t *testing.T) {
 	file, offset := w.find("<3>")
 	block := format.RoundUp(offset, format.BlockSize)
 
-	s, err := ReadSurvey(t.Context(), badDisk{FS: w.disk, file: file, block: block}, storePath, func(int64, int64) {})
+	s, err := w.surveyOn(badDisk{FS: w.disk, file: file, block: block}, func(int64, int64) {})
 	require.NoError(t, err)
-	assert.Equal(t, []Run{{Range{First: 1, Last: 2}, true}, {Range{First: 3, Last: 3}, false}}, s.Runs())
-	require.Len(t, s.Damage, 2)
-	assert.Equal(t, block, s.Damage[1].Offset)
+	assert.Equal(t, []Run{{Range{First: 1, Last: 2}, true}, {Range{First: 3, Last: 3}, false}}, s.Survey.Runs())
+	require.Len(t, s.Damage(), 2)
+	assert.Equal(t, block, s.Damage()[1].Offset)
 
 	for _, name := range []string{file, filepath.Join(storePath, "meta")} {
-		_, err = ReadSurvey(t.Context(), badDisk{FS: w.disk, file: name, openErr: fs.ErrPermission}, storePath, func(int64, int64) {})
+		_, err = w.surveyOn(badDisk{FS: w.disk, file: name, openErr: fs.ErrPermission}, func(int64, int64) {})
 		assert.ErrorIs(t, err, fs.ErrPermission)
 	}
 }
@@ -259,23 +258,23 @@ func TestAWriterThatRecyclesUnderTheSurveyRaisesNoAlarm(t *testing.T) {
 		require.NoError(t, w.store.Purge(t.Context()))
 	}
 	turnOver()
-	s, err := ReadSurvey(t.Context(), w.disk, storePath, func(int64, int64) { turnOver() })
+	s, err := w.surveyOn(w.disk, func(int64, int64) { turnOver() })
 	require.NoError(t, err)
-	assert.Empty(t, s.Damage)
+	assert.Empty(t, s.Damage())
 
 	// Real damage is still found while the writer moves on.
 	file, offset := w.find(w.log[w.last-10][:8])
 	require.NoError(t, w.disk.Flip(file, offset))
 	hit := w.last - 10
-	s, err = ReadSurvey(t.Context(), w.disk, storePath, func(done, total int64) {
+	s, err = w.surveyOn(w.disk, func(done, total int64) {
 		if done < total/4 {
 			w.append(w.last+1, 1, 0)
 			require.NoError(t, w.store.Tick())
 		}
 	})
 	require.NoError(t, err)
-	require.Len(t, s.Damage, 1)
-	assert.Equal(t, []Range{{First: hit, Last: hit}}, s.Damage[0].Unreadable)
+	require.Len(t, s.Damage(), 1)
+	assert.Equal(t, []Range{{First: hit, Last: hit}}, s.Damage()[0].Unreadable)
 }
 
 func TestAPowerCutDuringARepairLeavesOneWholeStore(t *testing.T) {
@@ -301,7 +300,7 @@ func TestAPowerCutDuringARepairLeavesOneWholeStore(t *testing.T) {
 
 		_, err := storedir.FinishSwap(w.disk, storePath)
 		require.NoError(t, err)
-		if s := w.survey(); len(s.Damage) > 0 {
+		if s := w.survey(); len(s.Damage()) > 0 {
 			require.False(t, finished, "a repair that returned did not last")
 			require.NoError(t, w.apply(w.plan(s)))
 		}

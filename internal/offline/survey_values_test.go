@@ -22,13 +22,13 @@ func TestAValuesFileThatTheWriterReplacesIsNoDamage(t *testing.T) {
 		}
 		return simdisk.Fault{}
 	})
-	survey, err := ReadSurvey(t.Context(), w.disk, storePath, func(int64, int64) {})
+	survey, err := w.surveyOn(w.disk, func(int64, int64) {})
 	require.NoError(t, err)
 	defer survey.Close()
 	require.True(t, replaced)
-	require.Empty(t, survey.Damage)
+	require.Empty(t, survey.Damage())
 	keys := map[string][]byte{}
-	require.NoError(t, survey.EachKey(func(key string, value []byte) error {
+	require.NoError(t, survey.eachKey(func(key string, value []byte) error {
 		keys[key] = value
 		return nil
 	}))

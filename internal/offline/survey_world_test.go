@@ -15,6 +15,7 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 const storePath = "/data/raft.db"
@@ -133,17 +134,15 @@ func (w *world) find(text string) (file string, offset int64) {
 	return file, offset
 }
 
-func (w *world) survey() *Survey {
-	s, err := ReadSurvey(w.t.Context(), w.disk, storePath, func(int64, int64) {})
-	require.NoError(w.t, err)
-	return s
+func (w *world) survey() *Source { return must(w.surveyOn(w.disk, func(int64, int64) {})) }
+
+func (w *world) surveyOn(disk vfs.FS, progress Progress) (*Source, error) {
+	return Files{FS: disk, Path: storePath, Stage: func(string) Progress { return progress }}.OpenSurveyed(w.t.Context())
 }
 
-func (w *world) plan(s *Survey) Repair {
+func (w *world) plan(s *Source) Repair {
 	snapshot := Snapshot{SnapshotMeta: raft.SnapshotMeta{Index: w.snapshot, Term: 1}}
-	src := &Source{Files: Files{FS: w.disk, Path: storePath}}
-	src.adopt(s)
-	return Repair{Cut: s.Cut(snapshot), From: src, Snapshot: snapshot}
+	return Repair{Cut: s.Cut(snapshot), From: s, Snapshot: snapshot}
 }
 
 func (w *world) apply(r Repair) error {

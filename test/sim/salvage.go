@@ -21,7 +21,7 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 	if w.damaged != "" {
 		return nil
 	}
-	survey, err := offline.ReadSurvey(context.Background(), w.disk, storePath, func(int64, int64) {})
+	survey, err := offline.Files{FS: w.disk, Path: storePath}.OpenSurveyed(context.Background())
 	if err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 			own = append(own, offline.Entry{Log: entry, Stored: stored})
 			return nil
 		}),
-		survey.Walk(offline.Range{Last: math.MaxUint64}, func(entry offline.Entry) error {
+		survey.Walk(context.Background(), offline.WholeLog, func(entry offline.Entry) error {
 			kept := *entry.Log
 			kept.Data, kept.Extensions = slices.Clone(kept.Data), slices.Clone(kept.Extensions)
 			entry.Log = &kept
@@ -46,10 +46,10 @@ func (w *world) checkSalvage(store *storetest.Store) error {
 	switch w.run.Salvages++; {
 	case err != nil:
 		return err
-	case len(survey.Damage) > 0:
-		return fmt.Errorf("a survey finds damage that the store does not: %+v", *survey.Damage[0])
+	case len(survey.Damage()) > 0:
+		return fmt.Errorf("a survey finds damage that the store does not: %+v", *survey.Damage()[0])
 	case !reflect.DeepEqual(own, salvaged):
-		return fmt.Errorf("a survey finds other entries than the store: %v, not %d-%d", survey.Runs(), pin.Log.First(), pin.Log.Last())
+		return fmt.Errorf("a survey finds other entries than the store: %v, not %d-%d", survey.Survey.Runs(), pin.Log.First(), pin.Log.Last())
 	case survey.Marks != pin.Marks || survey.Commit != pin.Commit:
 		return fmt.Errorf("a survey finds the marks %+v and commit index %d, and the store %+v and %d", survey.Marks, survey.Commit, pin.Marks, pin.Commit)
 	case !w.model.historyLost && len(history)+len(survey.History.Items) > 0 && !reflect.DeepEqual(history, survey.History.Items):
