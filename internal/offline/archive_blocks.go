@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ type blocks struct {
 	unread []byte
 	buffer []byte
 
-	previous []byte // the block before, which stays as it is while this one is read
+	err error // ends the attempt, and every later read gives it again
 }
 
 func (b *blocks) damage(format string, args ...any) error {
@@ -78,7 +79,7 @@ func (b *blocks) next() error {
 	if k < kindManifest || k > kindRestart || length > maxBlock || (length == 0) != (k >= kindEnd) {
 		return b.damage("a block's header does not check out")
 	}
-	b.buffer, b.previous = slices.Grow(b.previous[:0], int(length))[:length], b.buffer
+	b.buffer = slices.Grow(b.buffer[:0], int(length))[:length]
 	if err := b.fill(b.buffer); err != nil {
 		return err
 	}
@@ -87,33 +88,59 @@ func (b *blocks) next() error {
 		return b.damage("a block does not match its checksum")
 	}
 	b.kind, b.unread = k, b.buffer
+	switch k {
+	case kindRestart:
+		return errRestart
+	case kindEnd:
+		return b.checkEnd()
+	}
 	return nil
+}
+
+func (b *blocks) checkEnd() error {
+	n, err := io.ReadFull(b.in, make([]byte, 1))
+	if n > 0 {
+		b.offset = b.read
+		return b.damage("more bytes follow its end")
+	} else if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }
 
 // more reports whether the part of kind k has bytes left, which are then in b.unread.
 func (b *blocks) more(k kind) (bool, error) {
-	if len(b.unread) == 0 && b.kind < kindEnd {
-		if err := b.next(); err != nil {
-			return false, err
-		}
+	if b.err == nil && len(b.unread) == 0 && b.kind != kindEnd {
+		b.err = b.next()
 	}
-	switch {
-	case b.kind == kindRestart:
-		b.kind = 0
-		return false, errRestart
-	case b.kind < k:
-		return false, b.damage("it has more than its manifest says, or a block is out of place")
+	if b.err == nil && b.kind < k {
+		b.err = b.damage("it has more than its manifest says, or a block is out of place")
 	}
-	return b.kind == k, nil
+	return b.err == nil && b.kind == k, b.err
+}
+
+// part reads the bodies of the blocks of one kind.
+type part struct {
+	from *blocks
+	kind kind
+}
+
+func (p part) Read(into []byte) (int, error) {
+	more, err := p.from.more(p.kind)
+	if !more {
+		return 0, cmp.Or(err, io.EOF)
+	}
+	n := copy(into, p.from.unread)
+	p.from.unread = p.from.unread[n:]
+	return n, nil
 }
 
 // take appends the next n bytes of the part of kind k to p.
 func (b *blocks) take(p []byte, k kind, n int) ([]byte, error) {
 	for n > 0 {
-		if more, err := b.more(k); err != nil {
-			return nil, err
-		} else if !more {
-			return nil, b.damage("a part of it ends early")
+		more, err := b.more(k)
+		if !more {
+			return nil, cmp.Or(err, b.damage("a part of it ends early"))
 		}
 		piece := b.unread[:min(n, len(b.unread))]
 		if len(piece) > cap(p)-len(p) {

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,18 +12,16 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // archiveReader decodes a stream. Its methods are called in the order in which they stand here,
-// each of them once, until one gives an error. After ErrRestart they start over.
+// each of them once, until one gives an error. After errRestart they start over.
 type archiveReader struct {
 	blocks
 	manifest Manifest
-	stateKey *seal.DataKey // if set, State authenticates with it
-	term     uint64        // of the entry that was read last
-	logKeys  bool          // the keys of the log's store come next, and then those of a stable store apart
+	term     uint64 // of the entry that was read last
+	logKeys  bool   // the keys of the log's store come next, and then those of a stable store apart
 }
 
 // newArchiveReader reads the stream's header.
@@ -33,18 +32,10 @@ func newArchiveReader(in io.Reader) (*archiveReader, error) {
 
 // Manifest reads what the backup holds.
 func (r *archiveReader) Manifest() (Manifest, error) {
-	var encoded []byte
-	for {
-		more, err := r.more(kindManifest)
-		if err != nil {
-			return Manifest{}, err
-		} else if !more {
-			break
-		}
-		encoded, r.unread = append(encoded, r.unread...), nil
-		if len(encoded) > maxManifest {
-			return Manifest{}, r.damage("its manifest is too large")
-		}
+	r.err = nil // an earlier attempt's
+	encoded, err := io.ReadAll(io.LimitReader(part{&r.blocks, kindManifest}, maxManifest+1))
+	if err != nil {
+		return Manifest{}, err
 	}
 	m, err := decodeManifest(encoded, r.version)
 	if errors.Is(err, errs.ErrNewerFormat) {
@@ -53,7 +44,6 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 		return Manifest{}, r.damage("its manifest does not check out: %v", err)
 	}
 	r.manifest, r.term, r.logKeys = m, 0, m.Layout.Stable != ""
-	r.stateKey = nil
 	return m, nil
 }
 
@@ -113,7 +103,8 @@ func (r *archiveReader) item(index uint64) (item []byte, err error) {
 		item, r.unread = r.unread[:size:size], r.unread[size:]
 		return item, nil
 	}
-	if item, err = r.take(nil, kindLog, itemHead); err != nil {
+	item, err = r.take(nil, kindLog, itemHead)
+	if err != nil {
 		return nil, err
 	}
 	rest := itemSize(item) - itemHead
@@ -175,53 +166,28 @@ func (r *archiveReader) storeKeys(visit func(key string, value []byte) error) er
 	}
 }
 
-// State copies the snapshot's state file to out, and returns its complete description.
-// Without a snapshot it does nothing.
-func (r *archiveReader) State(out io.Writer) (snapdir.Meta, error) {
-	if r.manifest.Snapshot == nil {
-		return snapdir.Meta{}, nil
-	}
-	checker := snapdir.NewChecker(*r.manifest.Snapshot)
-	defer checker.Wait()
-	if r.stateKey != nil {
-		if err := checker.Authenticate(*r.stateKey); err != nil {
-			return snapdir.Meta{}, err
-		}
-	}
-	for left := r.manifest.StateSize; left > 0; left, r.unread = left-int64(len(r.unread)), nil {
-		more, err := r.more(kindState)
-		if err != nil {
-			return snapdir.Meta{}, err
-		} else if !more || int64(len(r.unread)) > left {
-			return snapdir.Meta{}, r.damage("the snapshot is not as large as its manifest says")
-		}
-		checker.Add(r.unread)
-		if _, err := out.Write(r.unread); err != nil {
-			return snapdir.Meta{}, err
-		}
-	}
-	// If the writer found the snapshot damaged too, a restart follows.
-	if _, err := r.more(kindEnd); err != nil {
-		return snapdir.Meta{}, err
-	}
-	m, err := checker.Finish()
-	if err != nil {
-		return snapdir.Meta{}, r.damage("the snapshot's state: %v", err)
-	}
-	return m, nil
-}
-
-// Finish checks that the stream ends here.
-func (r *archiveReader) Finish() error {
-	if _, err := r.more(kindEnd); err != nil {
+// Finish reads the rest of the stream. use is given the snapshot, if there is one, and must read all
+// of it. The file's end comes only once the stream's has checked out.
+func (r *archiveReader) Finish(use func(snapdir.File) error) error {
+	m := r.manifest
+	if m.Snapshot == nil {
+		_, err := r.more(kindEnd)
 		return err
 	}
-	r.offset = r.read
-	n, err := io.ReadFull(r.in, make([]byte, 1))
-	if n > 0 {
-		return r.damage("more bytes follow its end")
-	} else if errors.Is(err, io.EOF) {
-		return nil
+	state := part{&r.blocks, kindState}
+	failure := use(snapdir.File{
+		Meta: *m.Snapshot, Envelope: m.Envelope, Path: "the snapshot", Content: state, Length: m.StateSize,
+	})
+	if !errors.Is(failure, errs.ErrCorrupt) {
+		return failure
 	}
+	// If the writer found the snapshot damaged too, a restart follows.
+	_, err := io.Copy(io.Discard, state)
+	return cmp.Or(err, r.damage("%v", failure))
+}
+
+// checkSums is a use for Finish that only checks the snapshot.
+func checkSums(file snapdir.File) error {
+	_, err := file.Copy(io.Discard)
 	return err
 }

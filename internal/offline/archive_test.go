@@ -33,11 +33,13 @@ type whole struct {
 
 var storedAt = time.Unix(1700000000, 0)
 
-func sample(layout snapdir.Layout, state []byte, sizes ...int) (b whole) {
+func sample(opts snapdir.Options, state []byte, sizes ...int) (b whole) {
 	var file bytes.Buffer
-	writer, _ := layout.NewWriter(&file, layout.Describe(raft.SnapshotMeta{Version: 1, ID: "4-100-7", Index: 100, Term: 4}))
-	_, _ = writer.Write(state)
-	meta, _ := writer.Finish()
+	writer := must(snapdir.NewWriter(raft.SnapshotMeta{Version: 1, ID: "4-100-7", Index: 100, Term: 4}, opts))
+	writer.Start(&file)
+	must(writer.Write(state))
+	do(writer.Finish())
+	meta := writer.Meta
 	b.Manifest = Manifest{Taken: storedAt, Term: 5, Commit: 99, First: 100, Entries: uint64(len(sizes)), Snapshot: &meta, StateSize: int64(file.Len())}
 	for i, size := range sizes {
 		b.entries = append(b.entries, raft.Log{Index: 100 + uint64(i), Term: 4, Data: bytes.Repeat([]byte{byte(i)}, size), AppendedAt: storedAt.UTC()})
@@ -57,7 +59,8 @@ func (b whole) writeTo(w *archiveWriter) error {
 	if err != nil || b.Snapshot == nil {
 		return err
 	}
-	return w.State(bytes.NewReader(b.state))
+	_, err = snapdir.File{Meta: *b.Snapshot, Content: bytes.NewReader(b.state), Length: b.StateSize}.Copy(w)
+	return err
 }
 
 func (b whole) encode(t testing.TB) []byte {
@@ -93,11 +96,12 @@ func decodeAttempt(r *archiveReader) (b whole, err error) {
 		return b, err
 	}
 	var state bytes.Buffer
-	if _, err := r.State(&state); err != nil {
-		return b, err
-	}
+	err = r.Finish(func(file snapdir.File) error {
+		_, err := file.Copy(&state)
+		return err
+	})
 	b.state = state.Bytes()
-	return b, r.Finish()
+	return b, err
 }
 
 // forge makes every block's checksum good, as far as the stream has blocks.
@@ -119,8 +123,8 @@ func forge(stream []byte) []byte {
 
 func TestWhatIsWrittenIsReadAcrossBlocks(t *testing.T) {
 	sizes := append(slices.Repeat([]int{1000}, 2500), 3*maxBlock, 0, maxBlock-itemHead)
-	for _, layout := range []snapdir.Layout{{}, {Compress: true, BlockSize: 999}} {
-		want := sample(layout, bytes.Repeat([]byte("state"), maxBlock/2), sizes...)
+	for _, opts := range []snapdir.Options{{}, {Compress: true, BlockSize: 999}} {
+		want := sample(opts, bytes.Repeat([]byte("state"), maxBlock/2), sizes...)
 		got, err := decode(want.encode(t))
 		require.NoError(t, err)
 		assert.True(t, assert.ObjectsAreEqual(want, got))
@@ -128,7 +132,7 @@ func TestWhatIsWrittenIsReadAcrossBlocks(t *testing.T) {
 }
 
 func TestEveryFlipCutAndAdditionIsDamage(t *testing.T) {
-	stream := sample(snapdir.Layout{}, []byte("state"), 3, 0).encode(t)
+	stream := sample(snapdir.Options{}, []byte("state"), 3, 0).encode(t)
 	for at := range stream {
 		flipped := bytes.Clone(stream)
 		flipped[at] ^= 0x04
@@ -140,7 +144,7 @@ func TestEveryFlipCutAndAdditionIsDamage(t *testing.T) {
 }
 
 func TestOnlyTheLastAttemptCounts(t *testing.T) {
-	damaged, want := sample(snapdir.Layout{}, []byte("state"), 1, 2, 3), sample(snapdir.Layout{Compress: true}, []byte("older"), 4)
+	damaged, want := sample(snapdir.Options{}, []byte("state"), 1, 2, 3), sample(snapdir.Options{Compress: true}, []byte("older"), 4)
 	damaged.state[0]++
 	var stream bytes.Buffer
 	w := newArchiveWriter(&stream)
@@ -154,7 +158,7 @@ func TestOnlyTheLastAttemptCounts(t *testing.T) {
 
 // These streams have good checksums, so only the reader's own checks stand in the way.
 func TestAStreamThatNoWriterMadeIsRefused(t *testing.T) {
-	good := sample(snapdir.Layout{}, []byte("state"), 3, 3)
+	good := sample(snapdir.Options{}, []byte("state"), 3, 3)
 	const manifest = archiveHeaderSize + blockHeaderSize
 	stream := good.encode(t)
 	log := manifest + int(le.Uint32(stream[manifest-4:])) + blockHeaderSize
@@ -209,7 +213,7 @@ func TestAnOutputsErrorIsKept(t *testing.T) {
 	_, closed := io.Pipe()
 	require.NoError(t, closed.Close())
 	w := newArchiveWriter(closed)
-	assert.ErrorIs(t, sample(snapdir.Layout{}, nil, 1).writeTo(w), io.ErrClosedPipe)
+	assert.ErrorIs(t, sample(snapdir.Options{}, nil, 1).writeTo(w), io.ErrClosedPipe)
 	assert.ErrorIs(t, w.Finish(), io.ErrClosedPipe)
 }
 
@@ -243,8 +247,8 @@ func TestTheCodeWritesWhatTheDocumentShows(t *testing.T) {
 
 // The checksums are made good, or the fuzzer would never get past them.
 func FuzzReader(f *testing.F) {
-	for _, layout := range []snapdir.Layout{{}, {Compress: true, BlockSize: 8}} {
-		f.Add(sample(layout, []byte("the state of a node"), 3, 0).encode(f))
+	for _, opts := range []snapdir.Options{{}, {Compress: true, BlockSize: 8}} {
+		f.Add(sample(opts, []byte("the state of a node"), 3, 0).encode(f))
 	}
 	f.Add(apartBackup())
 	f.Fuzz(func(t *testing.T, stream []byte) {

@@ -1,25 +1,21 @@
 package offline
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // archiveWriter encodes a stream. Its methods are called in the order in which they stand here,
 // and after an error of the output they all return that.
 type archiveWriter struct {
-	out      io.Writer
-	manifest Manifest
-	written  int64
-	sum      uint32
+	out     io.Writer
+	written int64
+	sum     uint32
 
 	kind  kind
 	block []byte // a header to be filled in, and the body so far
@@ -28,13 +24,8 @@ type archiveWriter struct {
 
 // newArchiveWriter returns a Writer that has written nothing yet.
 func newArchiveWriter(out io.Writer) *archiveWriter {
-	return &archiveWriter{out: out, block: newBlock()}
+	return &archiveWriter{out: out, block: make([]byte, blockHeaderSize, blockHeaderSize+maxBlock)}
 }
-
-func newBlock() []byte { return make([]byte, blockHeaderSize, blockHeaderSize+maxBlock) }
-
-// Written counts the bytes that the output has taken.
-func (w *archiveWriter) Written() int64 { return w.written }
 
 // Begin starts an attempt, and gives up any before it.
 func (w *archiveWriter) Begin(m Manifest) error {
@@ -42,7 +33,6 @@ func (w *archiveWriter) Begin(m Manifest) error {
 	if err != nil {
 		return fmt.Errorf("the node cannot be backed up: %w", err)
 	}
-	w.manifest = m
 	if w.written == 0 {
 		header := le.AppendUint32([]byte(archiveMagic), m.version())
 		w.sum = format.Sum(0, header)
@@ -72,41 +62,12 @@ func (w *archiveWriter) Key(key string, value []byte) error {
 	return w.add(kindKeys, lengths, []byte(key), value)
 }
 
-// badState is how State reports a snapshot that fails its checks.
-func badState(why error) error { return errs.Corruptf("", 0, "%v", why) }
-
-// State adds the snapshot's state file, and checks it on the way.
-func (w *archiveWriter) State(file io.Reader) error {
-	w.flush()
-	w.kind = kindState
-	checker, spare := snapdir.NewChecker(*w.manifest.Snapshot), newBlock()
-	defer checker.Wait()
-	for left := w.manifest.StateSize; left > 0 && w.err == nil; {
-		body := w.block[blockHeaderSize:][:min(left, maxBlock)]
-		_, err := io.ReadFull(file, body)
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return badState(errors.New("it is shorter than its description says"))
-		} else if err != nil {
-			return err
-		}
-		w.block, left = w.block[:blockHeaderSize+len(body)], left-int64(len(body))
-		checker.Add(body)
-		w.flush()
-		w.block, spare = spare, w.block
+// Write adds to the snapshot's state file.
+func (w *archiveWriter) Write(p []byte) (int, error) {
+	if err := w.add(kindState, p); err != nil {
+		return 0, err
 	}
-	if w.err != nil {
-		return w.err
-	}
-	// A store that checks its snapshot as it is read may say so only at the end.
-	if n, err := io.ReadFull(file, make([]byte, 1)); n > 0 {
-		return badState(errors.New("it is longer than its description says"))
-	} else if !errors.Is(err, io.EOF) {
-		return err
-	}
-	if _, err := checker.Finish(); err != nil {
-		return badState(err)
-	}
-	return nil
+	return len(p), nil
 }
 
 // Finish ends the stream. Without it, no reader takes the stream for a backup.

@@ -123,17 +123,11 @@ func AuthenticateBackup(ctx context.Context, in io.Reader, keys seal.Wrapper) (M
 				return err
 			}
 		}
-		if m.Envelope != nil {
-			key, err := seal.Unwrap(keys, m.Envelope)
-			if err != nil {
-				return fmt.Errorf("the backup's snapshot: %w", err)
-			}
-			r.stateKey, a.Snapshots = &key, 1
+		if m.Envelope == nil {
+			return r.Finish(checkSums)
 		}
-		if _, err := r.State(io.Discard); err != nil {
-			return err
-		}
-		return r.Finish()
+		a.Snapshots = 1
+		return r.Finish(func(file snapdir.File) error { return file.Check(keys) })
 	})
 	return m, a, err
 }

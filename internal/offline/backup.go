@@ -37,7 +37,6 @@ type Backup struct {
 
 	open      func() (*Source, error) // for each attempt
 	snapshots snapshotStore
-	progress  Progress // may be nil
 	// files has the directory of the snapshots themselves, as far as that is known.
 	files   Files
 	doubted bool // an attempt has found the term behind
@@ -52,14 +51,14 @@ type Backup struct {
 
 // Write writes a whole backup, or a stream that no reader accepts.
 func (b *Backup) Write(ctx context.Context, out io.Writer) error {
-	output := &watched{ctx: ctx, out: vfs.Eagerly(out), progress: b.progress}
+	output := &watched{ctx: ctx, out: vfs.Eagerly(out), progress: b.files.stage("backing up")}
 	w := newArchiveWriter(output)
 	for attempt := 1; ; attempt++ {
 		err := b.attempt(w, output)
-		b.Written = w.Written()
+		b.Written = w.written
 		switch {
-		case output.err != nil:
-			return output.err
+		case w.err != nil: // which is no fault of the node's, whatever it looks like
+			return w.err
 		case !errors.Is(err, errs.ErrChanged) && !errors.Is(err, errRejected):
 			return err
 		case attempt == maxAttempts:
@@ -95,14 +94,17 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 	if err != nil {
 		return err
 	}
-	var snapshot *state
+	writeSnapshot := func(io.Writer) error { return nil }
 	if base.ID != "" {
-		snapshot, err = b.openSnapshot(base.ID, m.KeyRing)
+		file, err := b.snapshots.open(base.ID)
 		if err != nil {
 			return b.reject(base.ID, err)
 		}
-		defer snapshot.Close()
-		m.Snapshot, m.Envelope, m.StateSize = &snapshot.meta, snapshot.envelope, snapshot.size
+		defer file.Close()
+		writeSnapshot, err = b.addSnapshot(&m, file)
+		if err != nil {
+			return fmt.Errorf("snapshot %s: %w", base.ID, err)
+		}
 	}
 
 	log, err := b.startSealing(&m, &m.KeyRing)
@@ -114,16 +116,14 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 		return err
 	}
 	b.Manifest = m
-	output.expect(m.StateSize + src.size/int64(max(1, src.Entries))*int64(m.Entries))
+	output.done, output.total = 0, m.StateSize+src.size/int64(max(1, src.Entries))*int64(m.Entries)
 	if err := writeStore(w, m, src, log, stable); err != nil {
 		return err
 	}
 	// A slow copy of the snapshot need not keep the log's space in use.
 	_ = src.Close() // it was only read
-	if snapshot != nil {
-		if err := w.State(snapshot); err != nil {
-			return b.reject(base.ID, err)
-		}
+	if err := writeSnapshot(w); err != nil {
+		return b.reject(base.ID, err)
 	}
 	return w.Finish()
 }
@@ -226,26 +226,20 @@ func writeKeys(w *archiveWriter, src *Source, s sealing) error {
 	})
 }
 
-// watched is a backup's output. It keeps its own error, so that nothing takes that for
-// a fault of the node's.
+// watched is a backup's output, which takes nothing once ctx has ended.
 type watched struct {
 	ctx         context.Context
 	out         io.Writer
 	progress    Progress
 	done, total int64
-	err         error
 }
 
-func (w *watched) expect(total int64) { w.done, w.total = 0, total }
-
-func (w *watched) Write(p []byte) (n int, err error) {
-	w.err = w.ctx.Err()
-	if w.err == nil {
-		n, w.err = w.out.Write(p)
+func (w *watched) Write(p []byte) (int, error) {
+	if err := w.ctx.Err(); err != nil {
+		return 0, err
 	}
+	n, err := w.out.Write(p)
 	w.done += int64(n)
-	if w.progress != nil {
-		w.progress(w.done, w.total)
-	}
-	return n, w.err
+	w.progress(w.done, w.total)
+	return n, err
 }

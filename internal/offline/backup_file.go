@@ -28,7 +28,7 @@ func (f Files) Backup() (*Backup, error) {
 		return nil, err
 	}
 	f.Snapshots = snapshots.Dir
-	return &Backup{open: open, snapshots: snapshotsIn(f.FS, snapshots.Dir), progress: f.stage("backing up"), files: f}, nil
+	return &Backup{open: open, snapshots: snapshotsIn(f.FS, snapshots.Dir), files: f}, nil
 }
 
 // WriteBackup writes b to a file, which goes to the owner of the store.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/hashicorp/raft"
 
@@ -78,30 +79,31 @@ func (s sealing) value(key string, stored []byte) ([]byte, error) {
 	return s.sealer.SealValue(key, stored)
 }
 
-// openSnapshot opens a snapshot in the form in which the backup of a log with the ring can have it.
-func (b *Backup) openSnapshot(id string, ring []byte) (*state, error) {
-	snapshot, err := b.snapshots.open(id)
-	if err != nil || ring == nil || snapshot.meta.Sealed() {
-		return snapshot, err
+// addSnapshot describes a snapshot in m, in the form that the backup can have. write copies it so.
+func (b *Backup) addSnapshot(m *Manifest, file snapdir.File) (write func(io.Writer) error, err error) {
+	if !isWellNamed(file.Meta) { // so it gets the kind of ID that raft's own store would give it
+		file.ID = snapdir.Name{Term: file.Term, Index: file.Index, Millis: uint64(max(0, m.Taken.UnixMilli()))}.String()
+	}
+	if m.KeyRing == nil || file.Sealed() {
+		m.Snapshot, m.Envelope, m.StateSize = &file.Meta, file.Envelope, file.Length
+		return func(out io.Writer) error {
+			_, err := file.Copy(out)
+			return err
+		}, nil
 	}
 	if b.Keys == nil {
-		return nil, errors.Join(refuse("this snapshot is"), snapshot.Close())
+		return nil, refuse("this snapshot is")
 	}
-	if _, err := seal.Unlock(ring, b.Keys); err != nil { // or the backup would need two keys
-		return nil, errors.Join(err, snapshot.Close())
+	if _, err := seal.Unlock(m.KeyRing, b.Keys); err != nil { // or the backup would need two keys
+		return nil, err
 	}
-	if snapshot.stored != nil {
-		_ = snapshot.Close() // it was only opened
-		decoded, err := snapshot.stored.Open(nil)
-		if err != nil {
-			return nil, err
-		}
-		snapshot.ReadCloser, snapshot.meta.Size = decoded, decoded.Size
-	}
-	sealed, err := snapdir.Encrypt(snapshot.meta, snapshot.ReadCloser, cmp.Or(b.snapshots.keys, b.Keys))
+	// It is not compressed, so that its length is known at the start.
+	sealer, err := snapdir.NewWriter(file.SnapshotMeta, snapdir.Options{Keys: cmp.Or(b.snapshots.keys, b.Keys)})
 	if err != nil {
 		return nil, err
 	}
+	m.Snapshot = &snapdir.Meta{SnapshotMeta: file.SnapshotMeta, Container: sealer.Meta.Container}
+	m.Envelope, m.StateSize = sealer.Envelope, snapdir.SealedLength(file.Size)
 	b.EncryptedSnapshot = true
-	return &state{ReadCloser: sealed, meta: sealed.Meta, envelope: sealed.Envelope, size: sealed.Size}, nil
+	return func(out io.Writer) error { return sealer.Encode(out, file, nil) }, nil
 }

@@ -2,9 +2,7 @@ package offline
 
 import (
 	"errors"
-	"io"
 	"reflect"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -16,17 +14,8 @@ import (
 // snapshotStore is where a backup finds a node's snapshots.
 type snapshotStore struct {
 	list func() ([]*raft.SnapshotMeta, error)
-	open func(id string) (*state, error)
+	open func(id string) (snapdir.File, error)
 	keys seal.Wrapper // what the store itself encrypts with, if that is known
-}
-
-// state is a snapshot's state file, open, with all that goes with it.
-type state struct {
-	io.ReadCloser
-	meta     snapdir.Meta
-	envelope []byte
-	size     int64
-	stored   *snapdir.Snapshot // nil if the file is the state as a store's Open yields it
 }
 
 // snapshotsIn reads the snapshots in dir, beside whoever has it open.
@@ -39,7 +28,7 @@ func snapshotsIn(fsys vfs.FS, dir string) snapshotStore {
 			}
 			return listed, err
 		},
-		open: func(id string) (*state, error) { return openStored(snapdir.Read(fsys, dir, id)) },
+		open: func(id string) (snapdir.File, error) { return snapdir.OpenFile(fsys, dir, id) },
 	}
 }
 
@@ -47,19 +36,20 @@ func snapshotsIn(fsys vfs.FS, dir string) snapshotStore {
 // in which they are stored, and the others come as Open yields them.
 func snapshotsOf(store raft.SnapshotStore) snapshotStore {
 	if own, ok := store.(*snapdir.Store); ok {
-		open := func(id string) (*state, error) { return openStored(own.Stored(id)) }
-		return snapshotStore{list: own.List, open: open, keys: own.Keys()}
+		return snapshotStore{list: own.List, open: own.OpenFile, keys: own.Keys()}
 	}
-	return snapshotStore{list: store.List, open: func(id string) (*state, error) {
-		meta, file, err := store.Open(id)
+	return snapshotStore{list: store.List, open: func(id string) (snapdir.File, error) {
+		about, state, err := store.Open(id)
 		if err != nil {
-			return nil, errors.Join(errUnopened, err)
+			return snapdir.File{}, errors.Join(errUnopened, err)
 		}
-		if stored, ok := snapdir.StoredBehind(file); ok {
-			defer file.Close()
-			return openStored(stored(id))
+		if own := snapdir.StoreOf(state); own != nil {
+			defer state.Close()
+			return own.OpenFile(id)
 		}
-		return &state{ReadCloser: file, meta: wellNamed(snapdir.Meta{SnapshotMeta: *meta}), size: meta.Size}, nil
+		return snapdir.File{
+			Meta: snapdir.Meta{SnapshotMeta: *about}, Path: "its state", Content: state, Length: about.Size, Closer: state,
+		}, nil
 	}}
 }
 
@@ -78,22 +68,3 @@ func dirOf(store raft.SnapshotStore) string {
 
 // errUnopened marks the errors of other stores, which do not say whether they mean damage.
 var errUnopened = errors.New("it does not open")
-
-func openStored(s snapdir.Snapshot, err error) (*state, error) {
-	if err != nil {
-		return nil, err
-	}
-	file, size, err := s.OpenStored()
-	if err != nil {
-		return nil, err
-	}
-	return &state{ReadCloser: file, meta: wellNamed(s.Meta), envelope: s.Key.Payload, size: size, stored: &s}, nil
-}
-
-// wellNamed gives a snapshot the kind of ID that raft's own store would.
-func wellNamed(m snapdir.Meta) snapdir.Meta {
-	if !isWellNamed(m) {
-		m.ID = snapdir.Name{Term: m.Term, Index: m.Index, Millis: uint64(max(0, time.Now().UnixMilli()))}.String()
-	}
-	return m
-}

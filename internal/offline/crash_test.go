@@ -100,12 +100,13 @@ func restoreAgain(disk *simdisk.Disk, stream []byte) error {
 func undoing(disk *simdisk.Disk) error {
 	stream := must(backUp(plainNode.build()))
 	failing := func() error {
-		s := must(claim(disk, dir))
+		d := must(claim(disk, dir))
 		_, err := readBackup(context.Background(), bytes.NewReader(stream), func(r *archiveReader, m Manifest) error {
-			_, err := fill(context.Background(), s, r, m, Target{Members: alone})
+			do(d.begin(m))
+			_, err := d.fill(context.Background(), r, Target{Members: alone})
 			return err
 		})
-		return errors.Join(err, s.abandon())
+		return errors.Join(err, d.abandon(context.Canceled))
 	}
 	return atEveryStep(disk, failing, func(after *simdisk.Disk, _ bool) error {
 		if err := expect(after, snapdir.Options{}, started{}); err != nil && !errors.Is(err, errRefused) {

@@ -2,8 +2,8 @@ package offline
 
 import (
 	"bytes"
-	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -24,138 +24,75 @@ type Destination func(write func(io.Writer) error) error
 
 // Extract gives to the state of the newest snapshot, as the program wrote it, and says which that
 // is. It does not read a node's log, so that may be in use, damaged or of any format.
-func (f Files) Extract(ctx context.Context, keys seal.Wrapper, to Destination) (raft.SnapshotMeta, error) {
-	var size counter
-	watched := func(total int64, write func(io.Writer) error) error {
-		return to(func(out io.Writer) error {
-			size = counter{ctx: ctx, out: out, total: total, progress: f.stage("extracting")}
-			return write(&size)
+func (f Files) Extract(ctx context.Context, keys seal.Wrapper, to Destination) (about raft.SnapshotMeta, err error) {
+	extract := func(file snapdir.File) error {
+		about = file.SnapshotMeta
+		return to(func(out io.Writer) (err error) {
+			about.Size, err = file.Watched(ctx, snapdir.Progress(f.stage("extracting"))).Extract(out, keys)
+			return err
 		})
 	}
-	extract := f.extractFromNode
 	if f.IsBackup() {
-		extract = f.extractFromBackup
+		err = f.useSnapshotOfBackup(ctx, extract)
+	} else {
+		err = UntilSteady(func() error { return f.useNewestSnapshot(extract) })
 	}
-	about, err := extract(ctx, keys, watched)
-	about.Size = size.done
 	return about, err
 }
 
-// sized is a Destination that is told the size of the state.
-type sized func(size int64, write func(io.Writer) error) error
-
-// counter passes writes on until its context ends.
-type counter struct {
-	ctx         context.Context
-	out         io.Writer
-	done, total int64
-	progress    Progress
-}
-
-func (c *counter) Write(p []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	n, err := c.out.Write(p)
-	c.done += int64(n)
-	c.progress(c.done, c.total)
-	return n, err
-}
-
-func (f Files) extractFromNode(_ context.Context, keys seal.Wrapper, to sized) (about raft.SnapshotMeta, err error) {
+func (f Files) useNewestSnapshot(use func(snapdir.File) error) error {
 	if _, err := f.FS.Stat(f.Path); err != nil {
-		return about, err
+		return err
 	}
 	if f.Snapshots == "" {
-		return about, fmt.Errorf("%s is not a backup, so give the node's snapshots with --snapshots DIR", f.Path)
+		return fmt.Errorf("%s is not a backup, so give the node's snapshots with --snapshots DIR", f.Path)
 	}
-	err = UntilSteady(func() error {
-		snapshots, err := (&Source{Files: f}).ownSnapshots()
-		if err != nil {
-			return err
-		}
-		if len(snapshots.All) == 0 {
-			return fmt.Errorf("%s has no snapshot: have the node take one", snapshots.Dir)
-		}
-		newest := snapshots.All[0]
-		about = newest.SnapshotMeta
-		err = to(about.Size, func(out io.Writer) error {
-			err := newest.Extract(out, keys)
-			if errors.Is(err, fs.ErrNotExist) { // a running node has removed it
-				return errs.ErrChanged
-			}
-			return err
-		})
-		if errors.Is(err, errs.ErrCorrupt) && len(snapshots.All) > 1 {
-			return fmt.Errorf("%w. To extract an older snapshot, move %s away", err, newest.Path)
-		}
+	snapshots, err := (&Source{Files: f}).ownSnapshots()
+	if err != nil {
 		return err
-	})
-	return about, err
+	}
+	if len(snapshots.All) == 0 {
+		return fmt.Errorf("%s has no snapshot: have the node take one", snapshots.Dir)
+	}
+	newest := snapshots.All[0]
+	file, err := newest.OpenFile()
+	if errors.Is(err, fs.ErrNotExist) { // a running node has removed it
+		return errs.ErrChanged
+	} else if err == nil {
+		defer file.Close()
+		err = use(file)
+	}
+	if errors.Is(err, errs.ErrCorrupt) && len(snapshots.All) > 1 {
+		return fmt.Errorf("%w. To extract an older snapshot, move %s away", err, newest.Path)
+	}
+	return err
 }
 
-func (f Files) extractFromBackup(ctx context.Context, keys seal.Wrapper, to sized) (about raft.SnapshotMeta, err error) {
+func (f Files) useSnapshotOfBackup(ctx context.Context, use func(snapdir.File) error) error {
 	if f.Snapshots != "" {
-		return about, OwnSnapshotError(f.Path)
+		return OwnSnapshotError(f.Path)
 	}
 	file, err := vfs.OpenRegular(f.FS, f.Path)
 	if err != nil {
-		return about, err
+		return err
 	}
 	defer file.Close()
-	m, err := readBackup(ctx, io.NewSectionReader(file, 0, math.MaxInt64), func(r *archiveReader, m Manifest) error {
-		if m.Snapshot == nil {
-			return skipAttempt(r)
-		}
+	m, err := readBackup(ctx, io.NewSectionReader(file, 0, math.MaxInt64), func(r *archiveReader, _ Manifest) error {
 		if err := skipEntries(r); err != nil {
 			return err
 		}
 		if err := r.Keys(func(string, []byte) error { return nil }); err != nil {
 			return err
 		}
-		return to(m.Snapshot.Size, func(out io.Writer) error { return unpackState(out, r, m, keys) })
+		return r.Finish(use)
 	})
 	switch {
 	case err != nil:
-		return about, fmt.Errorf("%s: %w", f.Path, err)
+		return fmt.Errorf("%s: %w", f.Path, err)
 	case m.Snapshot == nil:
-		return about, fmt.Errorf(`%s has no snapshot, only a log: "lowtide dump" shows that`, f.Path)
+		return fmt.Errorf(`%s has no snapshot, only a log: "lowtide dump" shows that`, f.Path)
 	}
-	return m.Snapshot.SnapshotMeta, nil
-}
-
-// unpackState takes r from its state to its end.
-func unpackState(out io.Writer, r *archiveReader, m Manifest, keys seal.Wrapper) error {
-	copyStored := func(w io.Writer) error {
-		if _, err := r.State(w); err != nil {
-			return err
-		}
-		return r.Finish()
-	}
-	if m.Snapshot.Container == nil {
-		return copyStored(out)
-	}
-	var key *seal.DataKey
-	if m.Snapshot.Sealed() {
-		unwrapped, err := seal.Unwrap(keys, m.Envelope)
-		if err != nil {
-			return err
-		}
-		key = &unwrapped
-	}
-	stored, w := io.Pipe()
-	unpacked := make(chan error)
-	go func() {
-		err := snapdir.Unpack(out, stored, *m.Snapshot, key)
-		if err == nil || errors.Is(err, errs.ErrCorrupt) {
-			_, _ = io.Copy(io.Discard, stored) // only the rest of the backup tells damage from a restart
-		}
-		stored.CloseWithError(err)
-		unpacked <- err
-	}()
-	err := copyStored(w)
-	w.CloseWithError(err)
-	return cmp.Or(err, <-unpacked)
+	return nil
 }
 
 // StateFile returns the Destination that makes a file, which goes to the owner of the path. The file has
@@ -191,32 +128,15 @@ func confirm(fsys vfs.FS, path string, size int64, write func(io.Writer) error) 
 		return err
 	}
 	defer file.Close()
-	same := &comparer{file: io.NewSectionReader(file, 0, size)}
-	err = write(same)
-	if errors.Is(err, errDiffers) || err == nil && same.done != size {
-		return fmt.Errorf("%s exists and is not this state, so it is not replaced: remove it, or give -o another name", path)
-	}
-	if err != nil {
+	has, wanted := sha256.New(), sha256.New()
+	if err := write(wanted); err != nil {
 		return err
 	}
-	return fsys.SyncDir(filepath.Dir(path), flushBackupName)
-}
-
-var errDiffers = errors.New("it differs")
-
-// comparer takes only what its file has.
-type comparer struct {
-	file   io.Reader
-	done   int64
-	buffer bytes.Buffer
-}
-
-func (c *comparer) Write(p []byte) (int, error) {
-	c.buffer.Reset()
-	n, err := c.buffer.ReadFrom(io.LimitReader(c.file, int64(len(p))))
-	c.done += n
-	if err == nil && !bytes.Equal(p, c.buffer.Bytes()) {
-		err = errDiffers
+	if _, err := io.Copy(has, io.NewSectionReader(file, 0, size)); err != nil {
+		return err
 	}
-	return int(n), err
+	if !bytes.Equal(has.Sum(nil), wanted.Sum(nil)) {
+		return fmt.Errorf("%s exists and is not this state, so it is not replaced: remove it, or give -o another name", path)
+	}
+	return fsys.SyncDir(filepath.Dir(path), flushBackupName)
 }

@@ -105,7 +105,7 @@ func TestARestoreOfTwoStoresCanBeCutOffAtEveryStep(t *testing.T) {
 	require.NoError(t, restoringApart(simdisk.New()))
 	if !testing.Short() {
 		disk := simdisk.New()
-		disk.SkipFlush(flushLayout)
+		disk.SkipFlush(flushNoted)
 		require.Error(t, restoringApart(disk))
 	}
 }
@@ -244,7 +244,7 @@ func TestTermsThatGoBackwardsAreDamage(t *testing.T) {
 	assert.True(t, judge(node{log: []run{{5, 20, 3}, {21, 30, 2}}, snapshots: []uint64{20}}).CanStart)
 	assert.Contains(t, judge(node{log: []run{{5, 30, 2}}, snapshots: []uint64{20}, term: 1}).Problem, "the store is at term 1")
 
-	b := sample(snapdir.Layout{}, nil, 1, 1, 1)
+	b := sample(snapdir.Options{}, nil, 1, 1, 1)
 	b.entries[1].Term++
 	_, err = decode(b.encode(t))
 	require.ErrorContains(t, err, "go backwards")
@@ -264,7 +264,7 @@ func TestACopyThatWouldNotStartIsNotPutInPlace(t *testing.T) {
 
 func TestABackupThatListsAMillionServersIsRefusedUnread(t *testing.T) {
 	const million = 1_000_000
-	b := sample(snapdir.Layout{}, nil, 1)
+	b := sample(snapdir.Options{}, nil, 1)
 	manifest := must(b.Manifest.encode())
 	description := must(b.Snapshot.Encode())
 	crowd := fmt.Appendf(nil, `{"Configuration":{"Servers":[%s{}]}}`, strings.Repeat("{},", million))

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"testing"
 
@@ -88,11 +87,11 @@ func (m mover) check(disk *simdisk.Disk) error {
 	disk = disk.PowerCutKeeping(func(int) bool { return false })
 	snapshots := must(snapdir.List(disk, filepath.Join(dir, snapdir.Dir)))
 	for _, s := range snapshots {
-		state, err := s.Open(m.keys)
-		if err != nil {
+		var state bytes.Buffer
+		if _, err := must(s.OpenFile()).Extract(&state, m.keys); err != nil {
 			return err
 		}
-		whole := bytes.Equal(must(io.ReadAll(state)), dataOf(s.Index))
+		whole := bytes.Equal(state.Bytes(), dataOf(s.Index))
 		if !whole || !assert.ObjectsAreEqual(traded, s.Configuration) || len(snapshots) != 2 {
 			return fmt.Errorf("snapshot %s has %v", s.ID, s.Configuration)
 		}

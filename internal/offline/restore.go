@@ -34,83 +34,57 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 	if dir == "" {
 		return restored, errors.New("the directory's name is empty")
 	}
-	s, err := claim(fsys, dir)
+	d, err := claim(fsys, dir)
 	if err != nil {
 		return restored, err
 	}
-	restored.Manifest, err = readBackup(ctx, in, func(r *archiveReader, m Manifest) (err error) {
-		if s.occupied == nil {
-			restored.Founding, err = fill(ctx, s, r, m, target)
-		}
-		if s.occupied != nil {
-			restored.Founding, err = confirmRestored(ctx, s, r, m, target)
+	restored.Manifest, err = readBackup(ctx, in, func(r *archiveReader, m Manifest) error {
+		err := d.begin(m)
+		if err == nil {
+			restored.Founding, err = d.fill(ctx, r, target)
+		} else if errors.Is(err, errComplete) && d.wasCutOff() {
+			restored.Founding, err = d.confirm(ctx, r, target, err)
 		}
 		return err
 	})
-	if s.occupied != nil {
-		if err != nil && !errors.Is(err, errComplete) { // the next run can still tell
-			return restored, errors.Join(err, s.lock.Close())
-		}
-		return restored, errors.Join(err, s.release())
-	}
-	if err == nil {
-		s.committing = true
-		_, err = s.swap.Commit("")
+	if err == nil && d.swap != nil {
+		err = d.commit()
 	}
 	if err != nil {
-		return restored, errors.Join(err, s.abandon())
+		return restored, errors.Join(err, d.abandon(err))
 	}
-	_ = s.release() // the node is whole and durable, and a marker that stays is in nobody's way
+	_ = d.release() // the node is whole and durable, and a marker that stays is in nobody's way
 	return restored, nil
 }
 
 // fill writes one attempt of the backup to the destination.
-func fill(ctx context.Context, s *destination, r *archiveReader, m Manifest, target Target) (*raft.Log, error) {
-	if err := s.changeTo(m.Layout); err != nil {
-		s.noteOccupied(err)
-		return nil, err
-	}
-	if err := s.checkNoOtherLog(); err != nil {
-		return nil, err
-	}
-	if err := s.begin(); err != nil {
-		return nil, err
-	}
-	free, err := s.fs.Free(s.snapshots)
+func (d *destination) fill(ctx context.Context, r *archiveReader, target Target) (*raft.Log, error) {
+	m := r.manifest
+	files := m.Layout.Under(d.dir)
+	free, err := d.fs.Free(files.Snapshots)
 	if err != nil { // it is not there yet
-		free, err = s.fs.Free(filepath.Dir(s.snapshots))
+		free, err = d.fs.Free(filepath.Dir(files.Snapshots))
 	}
 	if err == nil && free < m.StateSize {
 		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d",
-			vfs.ErrNoSpace, m.StateSize, filepath.Dir(s.snapshots), free)
+			vfs.ErrNoSpace, m.StateSize, filepath.Dir(files.Snapshots), free)
 	}
 	b, plan := logBuild(r, m, target)
-	if err := b.fill(ctx, s.swap); err != nil {
+	if err := b.fill(ctx, d.swap); err != nil {
 		return nil, err
 	}
-	founding := plan.added
-	if s.stable != "" {
-		if err := stableBuild(r, founding.Term).Run(ctx, s.fs, s.stable); err != nil {
+	if files.Stable != "" {
+		if err := stableBuild(r, plan.added.Term).Run(ctx, d.fs, files.Stable); err != nil {
 			return nil, err
 		}
 	}
-	snapshots, err := s.makeSnapshots()
-	if err != nil {
+	if m.Layout.nested() {
+		files.Snapshots = filepath.Join(d.swap.Copy, snapdir.Dir)
+	}
+	if err := d.makeDir(files.Snapshots); err != nil {
 		return nil, err
 	}
-	if m.Snapshot == nil {
-		return founding, r.Finish()
-	}
-	if err := s.note(m.Snapshot.ID); err != nil {
-		return nil, err
-	}
-	return founding, snapdir.Import(s.fs, snapshots, *m.Snapshot, m.Envelope, func(file io.Writer) (snapdir.Meta, error) {
-		meta, err := r.State(file)
-		if err != nil {
-			return meta, err
-		}
-		return meta, r.Finish()
-	})
+	return plan.added, r.Finish(func(file snapdir.File) error { return snapdir.Import(d.fs, files.Snapshots, file) })
 }
 
 // logBuild makes the store of the log that comes next in r.

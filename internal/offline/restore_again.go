@@ -3,7 +3,6 @@ package offline
 import (
 	"cmp"
 	"context"
-	"io"
 	"path/filepath"
 	"time"
 
@@ -12,15 +11,16 @@ import (
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
-// confirmRestored is fill for a destination that is occupied. It accepts a node that has just the
-// entries, keys and snapshot that fill would give it, and makes its name durable. A node that has
-// run since has a later term, and is refused like any other.
-func confirmRestored(ctx context.Context, s *destination, r *archiveReader, m Manifest, to Target) (*raft.Log, error) {
-	files := m.Layout.Under(s.dir)
-	files.FS = s.fs
+// confirm is fill for a destination that is occupied. It accepts a node that has just the entries,
+// keys and snapshot that fill would give it, and makes its name durable. A node that has run since
+// has a later term, and gets the refusal like any other.
+func (d *destination) confirm(ctx context.Context, r *archiveReader, to Target, refusal error) (*raft.Log, error) {
+	m := r.manifest
+	files := m.Layout.Under(d.dir)
+	files.FS = d.fs
 	from, foundedAt, ok := files.startingPoint(ctx)
 	if !ok {
-		return nil, s.refuse(ctx)
+		return nil, cmp.Or(ctx.Err(), refusal)
 	}
 	log, plan := logBuild(r, m, to)
 	plan.addedAt = foundedAt
@@ -35,24 +35,16 @@ func confirmRestored(ctx context.Context, s *destination, r *archiveReader, m Ma
 			return nil, err
 		}
 	}
-	if _, err := r.State(io.Discard); err != nil {
-		return nil, err
-	}
-	if err := r.Finish(); err != nil { // only now is it known to be the backup's last attempt
+	if err := r.Finish(checkSums); err != nil { // only now is it known to be the backup's last attempt
 		return nil, err
 	}
 	same := m.Snapshot == nil && from == "" || m.Snapshot != nil && from == m.Snapshot.ID
-	same = same && log.compare(ctx, s.fs, files.Path) == nil
-	same = same && (files.Stable == "" || stable.compare(ctx, s.fs, files.Stable) == nil)
+	same = same && log.compare(ctx, d.fs, files.Path) == nil
+	same = same && (files.Stable == "" || stable.compare(ctx, d.fs, files.Stable) == nil)
 	if !same {
-		return nil, s.refuse(ctx)
+		return nil, cmp.Or(ctx.Err(), refusal)
 	}
-	return plan.added, s.fs.SyncDir(filepath.Dir(files.Path), storedir.FlushMoves)
-}
-
-// refuse returns the refusal of an occupied destination, unless the look at it was interrupted.
-func (s *destination) refuse(ctx context.Context) error {
-	return cmp.Or(ctx.Err(), s.occupied)
+	return plan.added, d.fs.SyncDir(filepath.Dir(files.Path), storedir.FlushMoves)
 }
 
 // startingPoint returns the ID of the snapshot that a node would start from, and when its last entry

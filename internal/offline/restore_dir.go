@@ -1,94 +1,93 @@
 package offline
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// A node has two names, its store and its snapshots, and no rename makes both. So:
+// A node has two or three names, and no rename makes them all. So:
 //
-//  1. The marker is made. It is the lock, and says that what follows is a restore's.
-//  2. The store is built as a swap's copy. From then on Open refuses the vacant path.
-//  3. A stable store that lies apart is made. The snapshot's ID is noted in the marker,
-//     and then the snapshot is written.
+//  1. The marker is made. It is the lock.
+//  2. The names that the backup asks for are found vacant, and noted in the marker. From then on,
+//     what is under them is a restore's.
+//  3. The store is built as a swap's copy, so Open refuses the vacant path. Then a stable store
+//     that lies apart is made, and the snapshot.
 //  4. The copy takes the store's name. That completes the node, and the marker goes.
 //
-// A failed restore undoes these in reverse, and so does the next one after a crash. If that
-// finds the marker beside a whole node, it succeeds if the node is just what it would have made.
+// A failed restore undoes these in reverse, and so does the next one after a crash, whichever backup
+// it is given. If that finds the marker beside a whole node, it succeeds if the node is just what
+// it would have made.
 
 // StoreName is the name of the store in the usual layout.
 const StoreName = "raft.db"
 
-const markerName = "lowtide-restore"
+const (
+	markerName = "lowtide-restore"
+	noteName   = "note"
+)
 
 const (
 	// flushDirectory keeps a directory before anything is built in it, or relies on it.
 	flushDirectory vfs.Flush = "directory of a restore"
-	// flushNoted keeps the snapshot's ID in the marker before the snapshot exists.
-	flushNoted vfs.Flush = "snapshot of a restore"
-	// flushUndone keeps the copy's removal before the marker goes.
+	// flushNoted keeps the note before anything is built under its names.
+	flushNoted vfs.Flush = "note of a restore"
+	// flushUndone keeps each removal before the next.
 	flushUndone vfs.Flush = "removal of a restore"
 )
 
+var errComplete = errors.New("already holds a node")
+
 // destination is the directory that a restore fills.
 type destination struct {
-	fs                       vfs.FS
-	dir, marker              string
-	layout                   Layout
-	store, stable, snapshots string // by the layout
-	lock                     io.Closer
-	made                     []string // the directories that were not there before
-	swap                     *storedir.Swap
-	committing               bool  // step 4 has begun
-	occupied                 error // the refusal of a node that a restore may have completed before it was cut off
+	fs          vfs.FS
+	dir, marker string
+	lock        io.Closer
+	made        []string       // the directories that were not there before
+	swap        *storedir.Swap // of step 3
+}
+
+// restoreNote has the names of step 2.
+type restoreNote struct {
+	Layout   Layout
+	Snapshot string // the ID, if there is one
 }
 
 // claim is step 1. After an error the directory is as it was.
 func claim(fsys vfs.FS, dir string) (*destination, error) {
 	dir = vfs.Resolve(fsys, dir)
-	s := &destination{fs: vfs.Like(vfs.Like(fsys, dir), filepath.Dir(dir)), dir: dir, marker: filepath.Join(dir, markerName)}
-	s.use(Layout{})
 	if err := checkDir(fsys, dir); err != nil {
 		return nil, err
 	}
-	err := s.makeDir(dir)
+	fsys = vfs.Like(vfs.Like(fsys, dir), filepath.Dir(dir))
+	d := &destination{fs: fsys, dir: dir, marker: filepath.Join(dir, markerName)}
+	err := d.makeDir(dir)
 	if err == nil {
-		err = s.makeDir(s.marker)
+		err = d.makeDir(d.marker)
 	}
 	if err == nil {
-		s.lock, err = s.fs.Lock(s.marker, false)
+		d.lock, err = fsys.Lock(d.marker, false)
 	}
 	if errors.Is(err, vfs.ErrLocked) {
 		return nil, fmt.Errorf("another restore is at work in %s", dir)
+	} else if err != nil {
+		return nil, errors.Join(err, d.unmake())
 	}
-	if err == nil {
-		err = s.useNoted()
-		if err == nil {
-			err = s.checkVacant()
-		}
-		s.noteOccupied(err)
-		if s.occupied != nil {
-			return s, nil
-		}
-		if errors.Is(err, errComplete) {
-			err = errors.Join(err, s.release())
-		} else if err != nil {
-			err = errors.Join(err, s.lock.Close())
-		}
-	}
-	if err != nil {
-		return nil, errors.Join(err, s.unmake())
-	}
-	return s, nil
+	return d, nil
 }
+
+// wasCutOff reports whether the marker is an earlier restore's.
+func (d *destination) wasCutOff() bool { return !slices.Contains(d.made, d.marker) }
 
 // checkDir refuses what cannot be a node's directory. The other commands take the store's
 // path, and given that, a restore would make a node where nothing looks for one.
@@ -106,16 +105,16 @@ func checkDir(fsys vfs.FS, dir string) error {
 	return nil
 }
 
-func (s *destination) makeDir(dir string) error {
-	err := s.fs.Mkdir(dir)
+func (d *destination) makeDir(dir string) error {
+	err := d.fs.Mkdir(dir)
 	switch {
 	case err == nil:
-		s.made = append(s.made, dir)
+		d.made = append(d.made, dir)
 	case !errors.Is(err, fs.ErrExist):
 		return err
 	}
 	// Nobody made dir in a parent that they may not read.
-	err = s.fs.SyncDir(filepath.Dir(dir), flushDirectory)
+	err = d.fs.SyncDir(filepath.Dir(dir), flushDirectory)
 	if !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
@@ -123,9 +122,9 @@ func (s *destination) makeDir(dir string) error {
 }
 
 // unmake removes the directories that were made, as far as they are empty.
-func (s *destination) unmake() error {
-	for _, dir := range slices.Backward(s.made) {
-		err := s.fs.Remove(dir)
+func (d *destination) unmake() error {
+	for _, dir := range slices.Backward(d.made) {
+		err := d.fs.Remove(dir)
 		if err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -133,181 +132,194 @@ func (s *destination) unmake() error {
 	return nil
 }
 
-var (
-	errComplete = errors.New("already holds a node")
-	// errHasSnapshot leaves the marker, since a restore's own store may lie unfinished beside that snapshot.
-	errHasSnapshot = errors.New("already holds a node, since it has snapshot")
-)
-
-// noteOccupied keeps err if it refuses a node that lies beside an earlier restore's marker.
-func (s *destination) noteOccupied(err error) {
-	refused := errors.Is(err, errComplete) || errors.Is(err, errHasSnapshot)
-	if refused && !slices.Contains(s.made, s.marker) {
-		s.occupied = err
+// begin undoes any earlier attempt, takes step 2 for the one that m describes, and starts the swap.
+func (d *destination) begin(m Manifest) error {
+	if err := d.undo(); err != nil {
+		return err
 	}
+	if err := d.checkVacant(m.Layout); err != nil {
+		return err
+	}
+	if err := d.makeParents(m.Layout); err != nil {
+		return err
+	}
+	note := restoreNote{Layout: m.Layout}
+	if m.Snapshot != nil {
+		note.Snapshot = m.Snapshot.ID
+	}
+	encoded, err := json.Marshal(note)
+	if err == nil {
+		err = vfs.WriteFile(d.fs, filepath.Join(d.marker, noteName), encoded, flushNoted)
+	}
+	if err == nil {
+		err = d.fs.SyncDir(d.marker, flushNoted)
+	}
+	if err == nil {
+		d.swap, err = storedir.BeginSwap(d.fs, m.Layout.Under(d.dir).Path)
+	}
+	return err
 }
 
-func (s *destination) checkVacant() error {
-	dir := s.dir
-	if vacant, err := storedir.Vacant(s.fs, s.store); err != nil {
-		return err
-	} else if !vacant || storedir.SwapPlanned(s.fs, s.store) {
-		return fmt.Errorf("%s %w, since it has %s: restore into an empty directory", dir, errComplete,
-			s.layout.Spelled().Log)
+func (d *destination) refuse(why string) error {
+	return fmt.Errorf("%s %w%s: restore into an empty directory", d.dir, errComplete, why)
+}
+
+// checkNoStore refuses a store under the name, or one that is about to get it.
+func (d *destination) checkNoStore(name string) error {
+	path := filepath.Join(d.dir, name)
+	vacant, err := storedir.Vacant(d.fs, path)
+	if err == nil && (!vacant || storedir.SwapPlanned(d.fs, path)) {
+		return d.refuse(", since it has " + name)
 	}
-	if err := storedir.PendingSwap(s.fs, s.store); err != nil && slices.Contains(s.made, s.marker) {
-		return err // the copy is not a restore's
+	return err
+}
+
+// checkVacant refuses whatever a node with the layout, or any other, would go on with.
+func (d *destination) checkVacant(l Layout) error {
+	l = l.Spelled()
+	stores := []string{l.Log}
+	if l.Stable != "" {
+		stores = append(stores, l.Stable)
 	}
-	noted, err := s.noted()
-	if err != nil {
-		return err
+	for _, name := range stores {
+		if err := cmp.Or(d.checkNoStore(name), storedir.PendingSwap(d.fs, filepath.Join(d.dir, name))); err != nil {
+			return err
+		}
 	}
-	found, err := snapdir.List(s.fs, s.snapshots)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, name := range []string{l.Snapshots, snapdir.Dir} {
+		found, err := snapdir.List(d.fs, filepath.Join(d.dir, name))
+		if len(found) > 0 {
+			return d.refuse(", since it has snapshot " + found[0].ID)
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
-	for _, snapshot := range found {
-		if !slices.Contains(noted, snapshot.ID) {
-			return fmt.Errorf("%s %w %s: restore into an empty directory", dir, errHasSnapshot, snapshot.ID)
+	found, err := storedir.Survey(d.fs, d.dir)
+	for _, f := range found {
+		isCopy := f.Path != d.dir && CopySuffixes.MatchString(filepath.Base(f.Path))
+		if what := DescribeLog(d.fs, f); what != "" && !isCopy {
+			return d.refuse(" under other names, since " + what)
+		}
+	}
+	return err
+}
+
+// makeParents makes the directories between the destination and each of the node's names.
+func (d *destination) makeParents(l Layout) error {
+	names := []string{l.Log, l.Stable}
+	if !l.nested() {
+		names = append(names, l.Snapshots)
+	}
+	for _, name := range names {
+		parts := strings.Split(name, "/")
+		for n := 1; n < len(parts); n++ {
+			if err := d.makeDir(filepath.Join(d.dir, filepath.Join(parts[:n]...))); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// checkNoOtherLog refuses a log or a stable store that the program would go on with. It needs the
-// backup's layout, to tell what an earlier attempt has built.
-func (s *destination) checkNoOtherLog() error {
-	found, err := storedir.Survey(s.fs, s.dir)
-	for _, f := range found {
-		if f.Path == s.stable || f.Path != s.dir && CopySuffixes.MatchString(filepath.Base(f.Path)) {
-			continue
-		}
-		what := DescribeLog(s.fs, f)
-		if what != "" {
-			return fmt.Errorf("%s %w under other names, since %s: restore into an empty directory",
-				s.dir, errComplete, what)
-		}
+// commit is step 4. If it fails after its rename, it takes that back.
+func (d *destination) commit() error {
+	_, err := d.swap.Commit("")
+	if err == nil {
+		return nil
 	}
-	return err
-}
-
-// noted returns the IDs of the snapshots that a restore has begun to write.
-func (s *destination) noted() (ids []string, err error) {
-	entries, err := s.fs.List(s.marker)
-	for _, entry := range entries {
-		if _, ok := snapdir.ParseName(entry.Name); ok {
-			ids = append(ids, entry.Name)
-		}
-	}
-	return ids, err
-}
-
-// begin undoes any earlier attempt, and starts the swap of step 2.
-func (s *destination) begin() (err error) {
-	if err := s.makeParents(); err != nil {
+	if _, missing := d.fs.Stat(d.swap.Copy); !errors.Is(missing, fs.ErrNotExist) {
 		return err
 	}
-	if err := s.undo(); err != nil {
+	return errors.Join(err, d.fs.Rename(d.swap.Path, d.swap.Copy), d.fs.SyncDir(filepath.Dir(d.swap.Path), flushUndone))
+}
+
+// readNote returns nil if there is no note, or a torn one, under which nothing was built.
+func (d *destination) readNote() (*restoreNote, error) {
+	file, err := vfs.OpenRegular(d.fs, filepath.Join(d.marker, noteName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	encoded, err := io.ReadAll(io.NewSectionReader(file, 0, 32*maxLayoutName))
+	var note restoreNote
+	if err != nil || json.Unmarshal(encoded, &note) != nil || note.Layout.check() != nil {
+		return nil, err
+	}
+	return &note, nil
+}
+
+// undo takes back steps 3 and 2, of this restore or an earlier one. Once there is a log under the
+// noted name, the rest is that node's, and undo refuses.
+func (d *destination) undo() error {
+	note, err := d.readNote()
+	if note == nil {
 		return err
 	}
-	s.swap, err = storedir.BeginSwap(s.fs, s.store)
-	return err
-}
-
-// clear takes back all that this restore or an earlier one has built.
-func (s *destination) clear() error {
-	if s.swap == nil {
-		if err := s.begin(); err != nil {
-			return err
-		}
-	}
-	return s.undo()
-}
-
-// makeSnapshots returns the directory for the snapshot, which may be one in the store's copy.
-func (s *destination) makeSnapshots() (string, error) {
-	if !s.layout.nested() {
-		return s.snapshots, s.makeDir(s.snapshots)
-	}
-	dir := filepath.Join(s.swap.Copy, snapdir.Dir)
-	return dir, s.fs.Mkdir(dir)
-}
-
-// note is the first half of step 3.
-func (s *destination) note(id string) error {
-	if err := vfs.CreateEmpty(s.fs, filepath.Join(s.marker, id)); err != nil {
+	if err := d.checkNoStore(note.Layout.Spelled().Log); err != nil {
 		return err
 	}
-	return s.fs.SyncDir(s.marker, flushNoted)
-}
-
-// undo takes back steps 3 and 2.
-func (s *destination) undo() error {
-	noted, err := s.noted()
-	for _, id := range noted {
-		if err == nil {
-			err = snapdir.Remove(s.fs, s.snapshots, id)
-		}
-		if err == nil {
-			err = s.fs.Remove(filepath.Join(s.marker, id))
-		}
+	files := note.Layout.Under(d.dir)
+	if _, ok := snapdir.ParseName(note.Snapshot); ok {
+		err = snapdir.Remove(d.fs, files.Snapshots, note.Snapshot)
+	}
+	if err == nil && files.Stable != "" {
+		err = errors.Join(vfs.RemoveAll(d.fs, vfs.Resolve(d.fs, files.Stable)), d.removeCopy(files.Stable))
 	}
 	if err == nil {
-		err = s.removeStable()
-	}
-	if err != nil || s.swap == nil {
-		return err
-	}
-	swap := s.swap
-	s.swap = nil
-	if err := swap.Abort(); err != nil {
-		return err
-	}
-	return s.fs.SyncDir(filepath.Dir(swap.Path), flushUndone)
-}
-
-// abandon ends a restore that failed. What it cannot remove stays marked.
-func (s *destination) abandon() error {
-	vacant, err := storedir.Vacant(s.fs, s.store)
-	if err == nil && s.swap != nil && !vacant {
-		_, err = s.fs.Stat(s.swap.Copy)
-		if errors.Is(err, fs.ErrNotExist) && !s.committing { // another has made a node here meanwhile
-			return errors.Join(s.swap.Abort(), s.release())
-		}
-		if errors.Is(err, fs.ErrNotExist) { // the commit failed after its rename
-			err = s.fs.Rename(s.swap.Path, s.swap.Copy)
-			if err == nil {
-				err = s.fs.SyncDir(filepath.Dir(s.swap.Path), flushUndone)
-			}
-		}
+		err = d.abortSwap()
 	}
 	if err == nil {
-		err = s.clear()
+		err = d.removeCopy(files.Path)
+	}
+	if err == nil {
+		err = d.fs.Remove(filepath.Join(d.marker, noteName))
 	}
 	if err != nil {
-		return errors.Join(err, s.lock.Close())
+		return err
 	}
-	return errors.Join(s.release(), s.unmake())
+	return d.fs.SyncDir(d.marker, flushUndone)
+}
+
+func (d *destination) abortSwap() error {
+	swap := d.swap
+	d.swap = nil
+	if swap == nil {
+		return nil
+	}
+	return swap.Abort()
+}
+
+// removeCopy removes what was to become the store at path, as any swap does first. That flushes the
+// names in its directory.
+func (d *destination) removeCopy(path string) error {
+	swap, err := storedir.BeginSwap(d.fs, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return swap.Abort()
+}
+
+// abandon ends a restore that cause has stopped. The marker stays with what cannot be removed, and
+// beside a node that the next run may yet confirm.
+func (d *destination) abandon(cause error) error {
+	err := d.undo()
+	if errors.Is(err, errComplete) {
+		err = d.abortSwap()
+	}
+	if err != nil || d.wasCutOff() && !errors.Is(cause, errComplete) {
+		return errors.Join(err, d.lock.Close())
+	}
+	return errors.Join(d.release(), d.unmake())
 }
 
 // release removes the marker.
-func (s *destination) release() error {
-	if err := s.lock.Close(); err != nil {
+func (d *destination) release() error {
+	if err := errors.Join(vfs.Unlink(d.fs, filepath.Join(d.marker, noteName)), d.lock.Close()); err != nil {
 		return err
 	}
-	// The notes of snapshots go first, since only the layout tells that their node is complete.
-	noted, err := s.noted()
-	for _, id := range noted {
-		err = errors.Join(err, s.fs.Remove(filepath.Join(s.marker, id)))
-	}
-	if err == nil && s.layout != (Layout{}) {
-		err = s.fs.SyncDir(s.marker, flushLayout)
-	}
-	if err == nil {
-		err = vfs.Unlink(s.fs, filepath.Join(s.marker, layoutNote))
-	}
-	if err != nil {
-		return err
-	}
-	return s.fs.Remove(s.marker)
+	return d.fs.Remove(d.marker)
 }

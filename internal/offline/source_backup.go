@@ -64,10 +64,7 @@ func skipFromKeys(r *archiveReader) error {
 	if err := r.Keys(func(string, []byte) error { return nil }); err != nil {
 		return err
 	}
-	if _, err := r.State(io.Discard); err != nil {
-		return err
-	}
-	return r.Finish()
+	return r.Finish(checkSums)
 }
 
 // backupSource returns the Source of the attempt that r is at. It reads the backup as it arrives:

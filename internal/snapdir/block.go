@@ -17,6 +17,8 @@ const (
 	// maxBlock is the most state in one block.
 	maxBlock   = 1 << 20
 	headerSize = 24
+	// plainChunk is how much of a plain file is read or written at a time.
+	plainChunk = 256 << 10
 
 	flagCompressed = 1
 	flagEnd        = 2
@@ -47,15 +49,17 @@ func decodeHeader(b []byte) header {
 
 // codec is what the blocks of one container share.
 type codec struct {
-	Container
+	*Container
 	index, term uint64
 	// cipher is nil if the container is not sealed, or is checked without its key.
 	cipher *seal.Cipher
+	// skim holds the blocks of the state to their checksums, and does not decode them.
+	skim bool
 }
 
 // newCodec takes a nil key where there is none.
 func newCodec(m Meta, key *seal.DataKey) (c codec, err error) {
-	c = codec{Container: *m.Container, index: m.Index, term: m.Term}
+	c = codec{Container: m.Container, index: m.Index, term: m.Term}
 	if key != nil {
 		// The key is this snapshot's alone, and 2³² blocks are 4 PiB.
 		c.cipher, err = key.Derive("snapshot", 0)
@@ -97,7 +101,13 @@ type lane struct {
 
 // newLanes returns one lane for the owner to fill or empty, and some to keep other
 // processors busy. A few outrun most disks, and the node has other work to do.
-func newLanes() []lane { return make([]lane, 1+min(runtime.GOMAXPROCS(0), 4)) }
+// Raft's layout leaves them nothing to do.
+func (c codec) newLanes() []lane {
+	if c.Container == nil {
+		return make([]lane, 1)
+	}
+	return make([]lane, 1+min(runtime.GOMAXPROCS(0), 4))
+}
 
 // encode makes l.block from l.state, l.position and l.flags.
 func (l *lane) encode(c codec) (err error) {
@@ -141,48 +151,18 @@ func (c codec) plausible(h header) bool {
 	return false
 }
 
-// cursor is the place of the next block in a container. Every reader takes each header
-// through it, so the rules for their order stand only here.
-type cursor struct {
-	size     int64 // of the state
-	offset   int64 // in the file
-	position int64 // in the state
-	ended    bool  // the end block has passed
-}
-
-var (
-	errBadHeader = errors.New("a block's header does not check out")
-	errBadBlock  = errors.New("a block does not match its checksum")
-)
-
-// expect decodes the header in raw, which must be one that can stand at the cursor.
-func (at *cursor) expect(c codec, raw []byte) (header, error) {
-	h := decodeHeader(raw)
-	if at.ended || !c.plausible(h) || h.position != at.position || int64(h.length) > at.size-at.position {
-		return h, errBadHeader
-	}
-	return h, nil
-}
-
-// pass moves the cursor past the block with header h.
-func (at *cursor) pass(h header) {
-	at.offset += headerSize + int64(h.stored)
-	at.position += int64(h.length)
-	at.ended = h.flags == flagEnd
-}
-
-// decode checks l.block, whose header is plausible, and sets l.state. For a sealed
-// block and no cipher it stops after the checksum, and the state is empty.
+// decode checks l.block, whose header is plausible, and sets l.state. If it stops
+// after the checksum, the state is empty.
 func (l *lane) decode(c codec) (err error) {
 	l.state = nil
 	if le.Uint32(l.block) != c.checksum(l.header, l.block) {
-		return errBadBlock
+		return errors.New("a block does not match its checksum")
+	}
+	if c.Sealed && c.cipher == nil || c.skim && l.flags != flagEnd {
+		return nil
 	}
 	body := l.block[headerSize:]
 	if c.Sealed {
-		if c.cipher == nil {
-			return nil
-		}
 		l.packed, err = c.cipher.Open(l.packed[:0], body, c.bound(l.block))
 		if err != nil {
 			return err

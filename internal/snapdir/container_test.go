@@ -34,26 +34,31 @@ var (
 )
 
 // encode returns a container of blocks of 100 bytes.
-func encode(layout Layout, state []byte) (Meta, []byte) {
-	layout.BlockSize = 100
-	meta := layout.Describe(raft.SnapshotMeta{Version: 1, ID: "4-100-1700000000000", Term: 4, Index: 100})
-	meta.Container.Salt = testSalt
+func encode(opts Options, state []byte) (Meta, []byte) { return encodeWith(testKey, opts, state) }
+
+func encodeWith(key seal.DataKey, opts Options, state []byte) (Meta, []byte) {
+	opts.BlockSize = 100
+	w := must(NewWriter(raft.SnapshotMeta{Version: 1, ID: "4-100-1700000000000", Term: 4, Index: 100}, opts))
+	w.Meta.Container.Salt = testSalt
+	w.codec = must(newCodec(w.Meta, &key))
 	var file bytes.Buffer
-	w := must(layout.NewWriter(&file, meta))
+	w.Start(&file)
 	must(w.Write(state))
-	return must(w.Finish()), file.Bytes()
+	must(0, w.Finish())
+	return w.Meta, file.Bytes()
 }
 
 func snapshotOf(meta Meta, file []byte) Snapshot {
 	disk := simdisk.New()
 	must(0, disk.WriteFile("/s/"+ContainerFile, file))
-	s := Snapshot{Meta: meta, Path: "/s", fs: disk, planned: true}
+	must(0, disk.WriteFile("/s/"+MetaFile, must(meta.Encode())))
+	s := Snapshot{Meta: meta, Path: "/s", fs: disk}
 	s.Key.Payload = envelope
 	return s
 }
 
 func (s Snapshot) readAll() ([]byte, error) {
-	r, err := s.Open(testKeys)
+	r, err := s.open(testKeys, true)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +78,7 @@ func split(file []byte) (blocks [][]byte) {
 func forge(blocks ...[]byte) []byte {
 	for _, block := range blocks {
 		if len(block) >= headerSize {
-			le.PutUint32(block, codec{Container: Container{Salt: testSalt}}.checksum(decodeHeader(block), block))
+			le.PutUint32(block, codec{Container: &Container{Salt: testSalt}}.checksum(decodeHeader(block), block))
 		}
 	}
 	return slices.Concat(blocks...)
@@ -85,23 +90,23 @@ func moveTo(position uint64, block []byte) []byte {
 }
 
 func TestStateOfEveryLengthComesBack(t *testing.T) {
-	for _, layout := range []Layout{{Compress: true}, {Key: &testKey}, {Compress: true, Key: &testKey}} {
+	for _, layout := range []Options{{Compress: true}, {Keys: testKeys}, {Compress: true, Keys: testKeys}} {
 		for _, length := range []int{0, 1, 99, 100, 101, 200, 499, 500, 501, 1400} {
 			state := bytes.Repeat(text, 4)[:length]
-			s := snapshotOf(encode(layout, state))
+			meta, file := encode(layout, state)
+			s := snapshotOf(meta, file)
 			require.EqualValues(t, length, s.Size)
 			require.Equal(t, state, must(s.readAll()))
 			var done int64
 			require.NoError(t, s.Check(t.Context(), nil, func(n, _ int64) { done = n }))
-			require.Equal(t, s.Size, done)
+			require.EqualValues(t, len(file), done)
 		}
 	}
 }
 
 func TestSealedBlocksThatWereEditedAreRefusedThoughTheirChecksumsAreGood(t *testing.T) {
-	meta, file := encode(Layout{Key: &testKey}, text)
-	otherKey := seal.NewDataKey()
-	_, other := encode(Layout{Key: &otherKey}, text)
+	meta, file := encode(Options{Keys: testKeys}, text)
+	_, other := encodeWith(seal.NewDataKey(), Options{Keys: testKeys}, text)
 	for name, edit := range map[string]func(m *Meta, b [][]byte) []byte{
 		"a byte": func(_ *Meta, b [][]byte) []byte { b[1][50]++; return forge(b...) },
 		"swapped": func(_ *Meta, b [][]byte) []byte {
@@ -125,12 +130,12 @@ func TestSealedBlocksThatWereEditedAreRefusedThoughTheirChecksumsAreGood(t *test
 }
 
 func TestAContainerThatClaimsMoreThanItHoldsIsRefused(t *testing.T) {
-	meta, file := encode(Layout{Compress: true}, text)
+	meta, file := encode(Options{Compress: true}, text)
 	refusedAtOpen := func(size int64, file []byte) {
 		t.Helper()
 		m := meta
 		m.Size = size
-		_, err := snapshotOf(m, file).Open(nil)
+		_, err := snapshotOf(m, file).open(nil, true)
 		assert.ErrorIs(t, err, errs.ErrCorrupt)
 	}
 	b := split(file)
@@ -159,7 +164,7 @@ func TestAContainerThatClaimsMoreThanItHoldsIsRefused(t *testing.T) {
 func TestCheckStopsWhenItsContextEnds(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	calls := 0
-	err := snapshotOf(encode(Layout{Compress: true}, text)).Check(ctx, nil, func(_, _ int64) {
+	err := snapshotOf(encode(Options{Compress: true}, text)).Check(ctx, nil, func(_, _ int64) {
 		calls++
 		cancel()
 	})
@@ -176,17 +181,17 @@ func TestTheCodeWritesWhatTheDocumentShows(t *testing.T) {
 		require.Equal(t, row[1:3], []string{strconv.Itoa(len(block)), strconv.Itoa(len(field))})
 		block = append(block, field...)
 	}
-	meta, file := encode(Layout{Compress: true}, append(text[:100:100], "abc"...))
+	meta, file := encode(Options{Compress: true}, append(text[:100:100], "abc"...))
 	assert.Equal(t, hex.EncodeToString(split(file)[1]), hex.EncodeToString(block))
 	assert.Contains(t, section, string(must(meta.Encode())))
 }
 
 // The checksums are made good, or the fuzzer would never get past them.
 func FuzzContainer(f *testing.F) {
-	for _, layout := range []Layout{{Compress: true}, {Key: &testKey}, {Compress: true, Key: &testKey}} {
+	for _, layout := range []Options{{Compress: true}, {Keys: testKeys}, {Compress: true, Keys: testKeys}} {
 		for _, state := range [][]byte{nil, text[:7], text} {
 			meta, file := encode(layout, state)
-			f.Add(file, meta.Size, layout.Key != nil)
+			f.Add(file, meta.Size, layout.Keys != nil)
 		}
 	}
 	f.Fuzz(func(t *testing.T, file []byte, size int64, sealed bool) {
@@ -208,7 +213,7 @@ func FuzzContainer(f *testing.F) {
 }
 
 func FuzzMeta(f *testing.F) {
-	meta, _ := encode(Layout{Compress: true}, text)
+	meta, _ := encode(Options{Compress: true}, text)
 	encoded := must(meta.Encode())
 	f.Add(encoded, false)
 	fields, _, _ := bytes.Cut(encoded, []byte(checksumField))

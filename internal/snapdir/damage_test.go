@@ -2,7 +2,6 @@ package snapdir
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -79,7 +78,7 @@ func TestAContainerThatIsDamagedAfterOpenGivesATruePrefixAndAnError(t *testing.T
 			require.NoError(t, disk.Flip(path, int64(at)))
 			got, err := io.ReadAll(state)
 			require.True(t, bytes.HasPrefix(stateAt(1), got))
-			require.Equal(t, len(got) < len(stateAt(1)), errors.Is(err, errs.ErrCorrupt), at)
+			require.ErrorIs(t, err, errs.ErrCorrupt, at)
 			prefixes[len(got)] = true
 		}
 		assert.Greater(t, len(prefixes), 2, "the blocks before the damage are handed out")

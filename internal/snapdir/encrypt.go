@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -16,25 +14,17 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// A plain snapshot is encrypted where it lies, and keeps its ID:
-//
-//  1. The key file and the new container, under the name nextFile, are written beside the
-//     plain state, flushed and read back.
-//  2. One rename of meta.json makes them count.
-//  3. The container takes its usual name, and the plain state is removed.
-//
-// So a sealed snapshot's state is nextFile if that exists. removeStrays takes step 3, or
-// undoes step 1. Both run under the lock of the directory of snapshots, since a second Store
-// that undid step 1 just before step 2 would destroy the snapshot.
+// A plain snapshot is encrypted by convert. That and removeStrays run under the lock of the
+// directory of snapshots, since a second Store that removed the copy just before it came
+// to count would destroy the snapshot.
 
 const (
 	// encryptAfter lets the program open its log first. If that refuses the key, the program
 	// ends before a snapshot has come to need it.
 	encryptAfter = time.Second
 	longestRetry = 5 * time.Minute
-	// pacedBytes is how much is read or written in a second. A snapshot is read for its
-	// checksum, copied, and read back.
-	pacedBytes = 64 << 20
+	// pacedBytes is how much is read in a second. A snapshot is copied, and read back.
+	pacedBytes = 40 << 20
 	// spareRoom is what the copy leaves free for the log.
 	spareRoom = 64 << 20
 )
@@ -52,7 +42,7 @@ func (s *Store) Start() {
 				return
 			case <-time.After(wait):
 			}
-			err := s.encryptAll(rate.NewLimiter(pacedBytes, maxBlock))
+			err := s.encryptAll(rate.NewLimiter(pacedBytes, 2*maxBlock))
 			if err == nil || s.life.Err() != nil {
 				return
 			}
@@ -117,38 +107,30 @@ func (s *Store) encrypt(old Snapshot, pace *rate.Limiter) error {
 	}
 	ctx, cancel := context.WithCancel(s.life)
 	defer cancel()
-	paced := func() Progress {
-		var paid int64
-		return func(done, _ int64) {
-			_ = pace.WaitN(ctx, int(done-paid)) // the caller looks at ctx
-			paid = done
-			if old.gone() { // reaped, and its space is wanted
-				cancel()
-			}
-		}
-	}
 	if err := s.checkRoom(old); err != nil {
 		return err
 	}
-	if err := old.Check(ctx, nil, paced()); err != nil {
+	opts := s.opts
+	opts.Compress = opts.Compress || old.Container != nil // one that is not sealed is compressed
+	var paid int64
+	err = convert(ctx, s.fs(), old, opts, opts.Keys, func(done, _ int64) {
+		_ = pace.WaitN(ctx, int(max(0, done-paid))) // the reader looks at ctx
+		paid = done
+		if old.gone() { // reaped, and its space is wanted
+			cancel()
+		}
+	})
+	// Damage that the copy has is no fault of the snapshot's.
+	if damage, ok := errors.AsType[*errs.CorruptError](err); ok && damage.File == old.statePath() {
 		return s.noteDamage(old.ID, err)
 	}
-	next := old
-	next.planned = true
-	next.Meta, err = s.writeSealed(ctx, old, paced())
-	if err == nil {
-		next.Key, err = next.readKey()
-	}
-	if err == nil {
-		err = switchTo(ctx, s.fs(), next, s.opts.Keys, paced())
-	}
-	return errors.Join(err, settle(s.fs(), old))
+	return err
 }
 
 func (s *Store) checkRoom(old Snapshot) error {
-	state, err := s.fs().Stat(filepath.Join(old.Path, old.stateName()))
+	state, err := s.fs().Stat(old.statePath())
 	if err != nil {
-		return nil //nolint:nilerr // the check that follows says what is wrong
+		return nil //nolint:nilerr // the reader says what is wrong
 	}
 	free, err := s.fs().Free(s.dir)
 	if need := state.Size + min(state.Size, spareRoom); err == nil && free < need {
@@ -157,84 +139,10 @@ func (s *Store) checkRoom(old Snapshot) error {
 	return nil
 }
 
-// writeSealed is step 1, but for the reading back.
-func (s *Store) writeSealed(ctx context.Context, old Snapshot, progress Progress) (Meta, error) {
-	key := seal.NewDataKey()
-	envelope, err := key.Wrap(s.opts.Keys)
-	if err != nil {
-		return Meta{}, err
-	}
-	state, err := old.openAgain(nil)
-	if err != nil {
-		return Meta{}, err
-	}
-	defer state.Close()
-	layout := Layout{Key: &key, BlockSize: s.opts.BlockSize}
-	layout.Compress = s.opts.Compress || old.Container != nil && old.Container.Compressed
-	about := layout.Describe(old.SnapshotMeta)
-	if err := createKey(s.fs(), old.Path, about, envelope); err != nil {
-		return Meta{}, err
-	}
-	file, err := s.fs().Open(filepath.Join(old.Path, nextFile), vfs.Create|vfs.Eager)
-	if err != nil {
-		return Meta{}, err
-	}
-	about, err = rewrite(ctx, file, layout, about, state, progress)
-	return about, errors.Join(err, file.Close())
-}
-
 // HoldsPlain reports whether a file of the snapshot may have state that is not encrypted.
 func (s Snapshot) HoldsPlain() bool {
 	if s.fs == nil { // it is in a backup
 		return !s.Sealed()
 	}
 	return storedir.PlainSnapshot(s.fs, s.Path)
-}
-
-// Encrypted is a plain state on its way into a container that is never stored.
-type Encrypted struct {
-	// ReadCloser yields the state file, which has Size bytes.
-	io.ReadCloser
-	Size     int64
-	Meta     Meta
-	Envelope []byte
-}
-
-// Encrypt seals the m.Size bytes of state under a new data key as they are read. It does not
-// compress, so that the size is known at the start. Closing the result closes state.
-func Encrypt(m Meta, state io.ReadCloser, keys seal.Wrapper) (Encrypted, error) {
-	key := seal.NewDataKey()
-	envelope, err := key.Wrap(keys)
-	if err != nil {
-		return Encrypted{}, errors.Join(err, state.Close())
-	}
-	layout := Layout{Key: &key}
-	about := layout.Describe(m.SnapshotMeta)
-	r, w := io.Pipe()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		defer state.Close()
-		writer, err := layout.NewWriter(w, about)
-		if err == nil {
-			_, err = io.Copy(writer, state)
-		}
-		if err == nil {
-			_, err = writer.Finish()
-		}
-		w.CloseWithError(err)
-	}()
-	blocks := (m.Size+maxBlock-1)/maxBlock + 1 // with the end
-	return Encrypted{awaited{r, done}, m.Size + blocks*(headerSize+seal.Overhead), about, envelope}, nil
-}
-
-// awaited is a pipe whose Close waits for the writer.
-type awaited struct {
-	*io.PipeReader
-	done <-chan struct{}
-}
-
-func (a awaited) Close() error {
-	defer func() { <-a.done }()
-	return a.PipeReader.Close()
 }

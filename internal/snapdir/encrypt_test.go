@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"testing"
 
+	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
 
@@ -150,29 +150,24 @@ func TestNoNewSnapshotHasADataKeyThatAnOldKeyOpens(t *testing.T) {
 	disk, ids := diskWith(t, sealed, 1)
 	old := must(Read(disk, dir, ids[0])).Key.Payload // as a backup has it
 	next := must(Read(disk, dir, must(take(open(t, disk, withKeys(sealed, keys(2, 1))), 2))))
-	_, err := next.Open(keys(1))
+	_, err := next.open(keys(1), true)
 	require.ErrorIs(t, err, seal.ErrWrongKey)
 	next.Key.Payload = old
-	_, err = next.Open(keys(1))
+	_, err = next.open(keys(1), true)
 	require.ErrorIs(t, err, errs.ErrCorrupt)
 }
 
 func TestAStateThatIsEncryptedOnItsWayHasTheSizeForetold(t *testing.T) {
 	for _, size := range []int64{0, 1, maxBlock, maxBlock + 1} {
-		var m Meta
-		m.Size = size
-		e := must(Encrypt(m, io.NopCloser(bytes.NewReader(make([]byte, size))), keys(1)))
-		file := must(io.ReadAll(e))
-		require.NoError(t, e.Close())
-		require.Len(t, file, int(e.Size))
-		check := func(key seal.DataKey) error {
-			checker := NewChecker(e.Meta)
-			require.NoError(t, checker.Authenticate(key))
-			checker.Add(file)
-			_, err := checker.Finish()
-			return err
+		w := must(NewWriter(raft.SnapshotMeta{}, Options{Keys: keys(1)}))
+		var file bytes.Buffer
+		require.NoError(t, w.Encode(&file, File{Content: bytes.NewReader(make([]byte, size)), Length: size}, nil))
+		require.EqualValues(t, SealedLength(size), file.Len())
+		check := func(envelope []byte) error {
+			content := bytes.NewReader(file.Bytes())
+			return File{Meta: w.Meta, Envelope: envelope, Content: content, Length: content.Size()}.Check(keys(1))
 		}
-		require.NoError(t, check(must(seal.Unwrap(keys(1), e.Envelope))))
-		require.Error(t, check(seal.NewDataKey()))
+		require.NoError(t, check(w.Envelope))
+		require.ErrorIs(t, check(must(seal.NewDataKey().Wrap(keys(1)))), errs.ErrCorrupt)
 	}
 }

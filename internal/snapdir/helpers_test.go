@@ -129,7 +129,7 @@ func whole(disk *simdisk.Disk, keys seal.Wrapper) (indexes []uint64, err error) 
 	}
 	files := 0
 	for _, snapshot := range found {
-		reader, err := snapshot.Open(keys)
+		reader, err := snapshot.open(keys, true)
 		if err != nil {
 			return nil, err
 		}

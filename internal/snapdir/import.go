@@ -10,20 +10,19 @@ import (
 )
 
 // Import adds a snapshot to dir in the form in which it was stored elsewhere, and so
-// needs no key. fill writes the state file and returns the complete description. No Store
-// may have the directory open. After an error, call Remove.
-func Import(fsys vfs.FS, dir string, meta Meta, envelope []byte, fill func(io.Writer) (Meta, error)) error {
-	path := filepath.Join(dir, meta.ID)
+// needs no key. No Store may have the directory open. After an error, call Remove.
+func Import(fsys vfs.FS, dir string, from File) error {
+	path := filepath.Join(dir, from.ID)
 	temporary := path + TempSuffix
-	file, err := create(fsys, temporary, meta, envelope)
+	file, err := create(fsys, temporary, from.Meta, from.Envelope)
 	if err != nil {
 		return err
 	}
-	meta, err = fill(io.NewOffsetWriter(file, 0))
+	about, err := from.Copy(io.NewOffsetWriter(file, 0))
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
-	if err := complete(fsys, temporary, file, meta); err != nil {
+	if err := complete(fsys, temporary, file, about); err != nil {
 		return err
 	}
 	if err := fsys.Rename(temporary, path); err != nil {

@@ -31,8 +31,7 @@ type Snapshot struct {
 	// raft fail even where it starts from a snapshot without opening it.
 	Problem error
 
-	fs      vfs.FS
-	planned bool // Meta is not yet in meta.json
+	fs vfs.FS
 }
 
 // List describes the snapshots in dir, newest first in raft's order. It reads no state.

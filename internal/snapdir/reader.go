@@ -1,114 +1,166 @@
 package snapdir
 
 import (
+	"bytes"
+	"errors"
 	"io"
 	"slices"
-
-	"github.com/lowtide/lowtide/internal/seal"
 )
 
-// containerReader decodes a container, a few blocks ahead of its caller.
-type containerReader struct {
-	file  *stateFile
+// Reader checks a File and yields its state, a few blocks ahead of its caller. It hands out
+// no block of a container before that has passed its checksum, nor the last of raft's layout
+// before the whole file has. Close may be called twice, and beside Read.
+type Reader struct {
+	file  File
 	codec codec
-	end   int64 // the offset of the end block
+	sum   *plainSum // nil for a container
 
-	cursor // at the first block that has not been fetched
+	offset   int64 // in the file, of the first block that has not been fetched
+	position int64 // in the state, of the same
+	ended    bool  // the last block has been fetched, or one has failed
 
 	lanes          []lane
-	fetched, taken int  // counts of blocks; block n is in lane n modulo their number
-	stopped        bool // the last lane that was fetched holds io.EOF or an error
+	fetched, taken int // counts of blocks; block n is in lane n modulo their number
 
 	unread []byte // of the block that was taken last
 	err    error
 }
 
-// newContainerReader checks the end block first. So a file that was cut, or that
-// holds less than meta.json claims, is refused before any state is handed out.
-func newContainerReader(file *stateFile, m Meta, key *seal.DataKey) (*containerReader, error) {
-	c, err := newCodec(m, key)
-	if err != nil {
-		return nil, err
+func newReader(f File, c codec) *Reader {
+	r := &Reader{file: f, codec: c, lanes: c.newLanes()}
+	if f.Container == nil {
+		r.sum = newPlainSum(f.Length)
 	}
-	last := lane{block: make([]byte, headerSize+c.overhead())}
-	r := &containerReader{file: file, codec: c, cursor: cursor{size: m.Size}, lanes: newLanes()}
-	r.end = file.size - int64(len(last.block))
-	if r.end < 0 {
-		return nil, file.damage(0, "it is too short to have an end")
-	}
-	if _, err := file.ReadAt(last.block, r.end); err != nil {
-		return nil, err
-	}
-	last.header = decodeHeader(last.block)
-	if last.flags != flagEnd || !c.plausible(last.header) {
-		return nil, file.damage(r.end, "its end is missing")
-	}
-	if err := last.decode(c); err != nil {
-		return nil, file.damage(r.end, err.Error())
-	}
-	mostBlocks := r.end / (headerSize + 1)
-	if last.position != m.Size || m.Size/maxBlock > mostBlocks {
-		return nil, file.damage(r.end, "it does not hold as much state as meta.json says")
-	}
-	return r, nil
+	return r
 }
 
-func (r *containerReader) Read(p []byte) (int, error) {
-	if len(r.unread) == 0 && r.err == nil {
-		var l *lane
-		l, r.err = r.next()
-		if r.err == nil {
-			r.unread = l.state
-		}
+func (r *Reader) Read(p []byte) (int, error) {
+	for len(r.unread) == 0 && r.err == nil {
+		r.unread, r.err = r.next()
 	}
 	n := copy(p, r.unread)
 	r.unread = r.unread[n:]
 	return n, r.err
 }
 
-// next returns the next block, checked, which is valid until the following call.
+// WriteTo implements io.WriterTo.
+func (r *Reader) WriteTo(out io.Writer) (written int64, err error) {
+	for ; r.err == nil; r.unread, r.err = r.next() {
+		if len(r.unread) == 0 {
+			continue
+		}
+		n, err := out.Write(r.unread)
+		written += int64(n)
+		if err != nil {
+			return written, err
+		}
+	}
+	if errors.Is(r.err, io.EOF) {
+		return written, nil
+	}
+	return written, r.err
+}
+
+// Close releases the file.
+func (r *Reader) Close() error { return r.file.Close() }
+
+// next returns the state in the next block, which is valid until the following call.
 // It must not be called again after an error, io.EOF included.
-func (r *containerReader) next() (*lane, error) {
-	for ; !r.stopped && r.fetched-r.taken < len(r.lanes); r.fetched++ {
+func (r *Reader) next() ([]byte, error) {
+	fetch := r.fetchBlock
+	if r.sum != nil {
+		fetch = r.fetchPlain
+	}
+	for ; !r.ended && r.fetched-r.taken < len(r.lanes); r.fetched++ {
 		l := &r.lanes[r.fetched%len(r.lanes)]
 		// An error waits in its lane, so that the sound blocks before it are handed out.
-		if err := r.fetch(l); err != nil {
-			l.err, r.stopped = err, true
+		if err := fetch(l); err != nil {
+			l.err, r.ended = err, true
 		}
+	}
+	if r.taken == r.fetched {
+		return nil, io.EOF
 	}
 	l := &r.lanes[r.taken%len(r.lanes)]
 	r.taken++
 	l.work.Wait()
-	return l, l.err
+	if l.err != nil {
+		return nil, l.err
+	}
+	return l.state, nil
 }
 
-// fetch reads a block into l and has it decoded.
-func (r *containerReader) fetch(l *lane) error {
+// fetchPlain reads a chunk of raft's layout into l.
+func (r *Reader) fetchPlain(l *lane) (err error) {
+	l.state, err = r.read(l.state[:0], min(r.file.Length-r.offset, plainChunk))
+	if err != nil {
+		return err
+	}
+	r.sum.add(l.state)
+	if r.offset < r.file.Length {
+		return nil
+	}
+	crc := r.sum.sum()
+	if r.file.CRC != nil && !bytes.Equal(r.file.CRC, crc) {
+		return corrupt(r.file.Path, 0, "it does not match its checksum")
+	}
+	r.file.CRC, r.file.Size = crc, r.offset
+	return r.end()
+}
+
+// fetchBlock reads a block of a container into l, and has it decoded.
+func (r *Reader) fetchBlock(l *lane) (err error) {
 	offset := r.offset
-	if offset == r.end && r.position == r.size {
-		return io.EOF
-	}
-	if r.end-offset < headerSize {
-		return r.file.damage(offset, "its blocks end before the state does")
-	}
-	l.block = slices.Grow(l.block[:0], headerSize)[:headerSize]
-	if _, err := r.file.ReadAt(l.block, offset); err != nil {
+	l.block, err = r.read(l.block[:0], headerSize)
+	if err != nil {
 		return err
 	}
-	h, err := r.expect(r.codec, l.block)
-	if err != nil || h.flags == flagEnd || offset+headerSize+int64(h.stored) > r.end {
-		return r.file.damage(offset, errBadHeader.Error())
+	l.header = decodeHeader(l.block)
+	left := r.file.Size - r.position
+	if !r.codec.plausible(l.header) || l.position != r.position || int64(l.length) > left {
+		return corrupt(r.file.Path, offset, "a block's header does not check out")
 	}
-	l.header = h
-	l.block = slices.Grow(l.block, int(l.stored))[:headerSize+l.stored]
-	if _, err := r.file.ReadAt(l.block[headerSize:], offset+headerSize); err != nil {
+	if l.flags == flagEnd && left > 0 {
+		return corrupt(r.file.Path, offset, "it does not hold as much state as its description says")
+	}
+	r.position += int64(l.length)
+	l.block, err = r.read(l.block, int64(l.stored))
+	if err == nil && l.flags == flagEnd {
+		err = r.end()
+	}
+	if err != nil {
 		return err
 	}
-	r.pass(h)
 	l.work.Go(func() {
 		if err := l.decode(r.codec); err != nil {
-			l.err = r.file.damage(offset, err.Error())
+			l.err = corrupt(r.file.Path, offset, err.Error())
 		}
 	})
+	return nil
+}
+
+// read appends the next n bytes of the file to b.
+func (r *Reader) read(b []byte, n int64) ([]byte, error) {
+	had := len(b)
+	b = slices.Grow(b, int(n))[:had+int(n)]
+	_, err := io.ReadFull(r.file.Content, b[had:])
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, corrupt(r.file.Path, r.offset, "it is cut short")
+	}
+	r.offset += n
+	return b, err
+}
+
+// end checks that nothing follows the last block. It reads on, since a store that checks its
+// snapshot as it is read may say so only then.
+func (r *Reader) end() error {
+	r.ended = true
+	n, err := io.ReadFull(r.file.Content, make([]byte, 1))
+	switch {
+	case n == 0 && !errors.Is(err, io.EOF):
+		return err
+	case n > 0 || r.offset != r.file.Length:
+		return corrupt(r.file.Path, r.offset, "it does not end where its description says")
+	}
 	return nil
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/meta"
-	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -31,7 +30,7 @@ type sink struct {
 
 	mu     sync.Mutex
 	file   vfs.File // nil once it is closed
-	writer Writer
+	writer *Writer
 	ended  error // why no more can be written: errComplete, errCancelled or a failure
 }
 
@@ -46,16 +45,13 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 	if err != nil {
 		return nil, err
 	}
-	layout := Layout{Compress: s.opts.Compress, BlockSize: s.opts.BlockSize}
-	var envelope []byte
-	if s.opts.Keys != nil {
-		key := seal.NewDataKey()
-		if envelope, err = key.Wrap(s.opts.Keys); err != nil {
-			return nil, err
-		}
-		layout.Key = &key
+	writer, err := NewWriter(raft.SnapshotMeta{
+		Version: version, Index: index, Term: term,
+		Peers: peers, Configuration: configuration.Clone(), ConfigurationIndex: configurationIndex,
+	}, s.opts)
+	if err != nil {
+		return nil, err
 	}
-
 	if err := s.remake(); err != nil {
 		return nil, err
 	}
@@ -66,18 +62,16 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 	if err := s.tidy(true); err != nil {
 		return nil, err
 	}
-	id, err := s.reserveID(term, index)
+	writer.Meta.ID, err = s.reserveID(term, index)
 	if err != nil {
 		return nil, err
 	}
-	k := &sink{store: s, id: id}
-	about := layout.Describe(raft.SnapshotMeta{
-		Version: version, ID: id, Index: index, Term: term,
-		Peers: peers, Configuration: configuration.Clone(), ConfigurationIndex: configurationIndex,
-	})
-	if err := k.begin(layout, about, envelope); err != nil {
+	k := &sink{store: s, id: writer.Meta.ID, writer: writer}
+	k.file, err = create(s.fs(), k.path(), writer.Meta, writer.Envelope)
+	if err != nil {
 		return nil, k.abandonLocked(err) // nobody else has k yet
 	}
+	writer.Start(io.NewOffsetWriter(k.file, 0))
 	return k, nil
 }
 
@@ -137,30 +131,22 @@ func (s *Store) reserveID(term, index uint64) (string, error) {
 
 func (k *sink) path() string { return filepath.Join(k.store.dir, k.id+TempSuffix) }
 
-func (k *sink) begin(layout Layout, about Meta, envelope []byte) error {
-	file, err := create(k.store.fs(), k.path(), about, envelope)
-	if err != nil {
-		return err
-	}
-	k.file = file
-	k.writer, err = layout.NewWriter(io.NewOffsetWriter(file, 0), about)
-	return err
-}
-
 // create makes a snapshot's directory with its key file, and returns its empty state file.
 func create(fsys vfs.FS, path string, about Meta, envelope []byte) (vfs.File, error) {
 	if err := fsys.Mkdir(path); err != nil {
 		return nil, err
 	}
-	if about.Sealed() {
-		if err := createKey(fsys, path, about, envelope); err != nil {
-			return nil, err
-		}
+	if err := createKey(fsys, path, about, envelope); err != nil {
+		return nil, err
 	}
 	return fsys.Open(filepath.Join(path, about.stateName()), vfs.Create|vfs.Eager)
 }
 
+// createKey makes the key file, if the snapshot needs one.
 func createKey(fsys vfs.FS, path string, about Meta, envelope []byte) error {
+	if !about.Sealed() {
+		return nil
+	}
 	capacity := int64(format.ImageHeaderSize + len(envelope))
 	keyFile, err := meta.CreatePair(keySpec(fsys, path), about.Container.Salt, capacity, envelope)
 	if err != nil {
@@ -200,21 +186,20 @@ func (k *sink) Close() error {
 	if err := k.finishLocked(); err != nil {
 		return k.abandonLocked(err)
 	}
-	if err := k.store.publish(k.id); err != nil {
-		return k.abandonLocked(err)
-	}
 	k.ended, k.writer = errComplete, nil
 	return nil
 }
 
 func (k *sink) finishLocked() error {
-	about, err := k.writer.Finish()
-	if err != nil {
+	if err := k.writer.Finish(); err != nil {
 		return err
 	}
 	file := k.file
 	k.file = nil
-	return complete(k.store.fs(), k.path(), file, about)
+	if err := complete(k.store.fs(), k.path(), file, k.writer.Meta); err != nil {
+		return err
+	}
+	return k.store.publish(k.id)
 }
 
 // complete closes the state file that create returned, and makes all in the directory durable.

@@ -1,13 +1,14 @@
 // Package snapdir keeps a directory of snapshots. [List] and [Read] describe them and a
 // [Snapshot] reads one, beside any writer. A [Store] adds and removes them, and package
 // snapstore is its public face. The state is in raft's plain layout, or in a container of
-// blocks that are checked, and may be compressed and encrypted.
+// blocks that are checked, and may be compressed and encrypted. One [Writer] makes either
+// kind of [File], and one [Reader] checks it, whether it is on a disk or in a backup.
 //
 //  1. A directory with a snapshot's name holds a whole snapshot. One is built under
 //     a temporary name, and takes another before its files are removed.
 //  2. A snapshot is listed, and an older one goes, only once it is durable.
 //  3. Whatever has a temporary name and no sink is removed by the next Open or Create.
-//  4. No state is handed out before its checksum has been found right.
+//  4. No state reaches raft before its checksum has been found right.
 //
 // A sink's lock comes before the store's. The store's lock is held while names
 // change, never while state is written, read or removed, nor while a key is wrapped.
@@ -202,19 +203,16 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	open, last := snapshot.Open, s.tried.Swap(nil)
+	last := s.tried.Swap(nil)
 	justTried := last != nil && last.id == id && time.Since(last.at) < triedFor
-	if justTried {
-		open = snapshot.openAgain
-	}
-	state, err := open(s.opts.Keys)
+	state, err := snapshot.open(s.opts.Keys, !justTried)
 	if errors.Is(err, errs.ErrChanged) { // which happens to a snapshot only once
 		return s.Open(id)
 	}
 	if err != nil {
 		return nil, nil, s.noteDamage(id, err)
 	}
-	snapshot.Size = state.Size
+	snapshot.Size = state.file.Size
 	return &snapshot.SnapshotMeta, reader{state, s, id, !justTried}, nil
 }
 
@@ -245,19 +243,18 @@ func Try(store raft.SnapshotStore, id string) error {
 	return r.Close()
 }
 
-// Stored describes a snapshot for a caller that copies its files as they are.
-func (s *Store) Stored(id string) (Snapshot, error) {
+// OpenFile opens a snapshot's state file, for a caller that copies it as it is.
+func (s *Store) OpenFile(id string) (File, error) {
 	if s.closed.Load() {
-		return Snapshot{}, errs.ErrClosed
+		return File{}, errs.ErrClosed
 	}
-	return Read(s.fs(), s.dir, id)
+	return OpenFile(s.fs(), s.dir, id)
 }
 
-// StoredBehind is Stored for a reader that Open returned, perhaps through a wrapper of
-// the store. It reports false for any other reader.
-func StoredBehind(state io.Reader) (stored func(id string) (Snapshot, error), ok bool) {
-	r, ok := state.(reader)
-	return r.store.Stored, ok
+// StoreOf returns the Store whose Open returned state, perhaps through a wrapper, or nil.
+func StoreOf(state io.Reader) *Store {
+	r, _ := state.(reader)
+	return r.store
 }
 
 // noteDamage remembers err if it is damage, and returns it. Any other failure, such as
@@ -274,14 +271,14 @@ func (s *Store) noteDamage(id string, err error) error {
 
 // reader tells the store of the damage that it meets.
 type reader struct {
-	*Reader
+	io.ReadCloser
 	store   *Store
 	id      string
 	checked bool // as a whole, by the Open that returned it
 }
 
 func (r reader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
+	n, err := r.ReadCloser.Read(p)
 	return n, r.store.noteDamage(r.id, err)
 }
 
