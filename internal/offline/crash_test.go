@@ -96,7 +96,7 @@ func restoreAgain(disk *simdisk.Disk, stream []byte) error {
 	return err
 }
 
-// undoing crashes a restore that is given up when all has been written.
+// undoing crashes a restore that is given up after its last rename.
 func undoing(disk *simdisk.Disk) error {
 	stream := must(backUp(plainNode.build()))
 	failing := func() error {
@@ -106,10 +106,12 @@ func undoing(disk *simdisk.Disk) error {
 			_, err := d.fill(context.Background(), r, Target{Members: alone})
 			return err
 		})
+		must(d.swap.Commit(""))
+		do(disk.Rename(d.swap.Path, d.swap.Copy)) // as commit does if the last flush fails
 		return errors.Join(err, d.abandon(context.Canceled))
 	}
 	return atEveryStep(disk, failing, func(after *simdisk.Disk, _ bool) error {
-		if err := expect(after, snapdir.Options{}, started{}); err != nil && !errors.Is(err, errRefused) {
+		if err := expect(after, snapdir.Options{}, started{}, started{30, true}); err != nil && !errors.Is(err, errRefused) {
 			return err
 		}
 		return errors.Join(restore(after, stream, Target{}), expect(after, snapdir.Options{}, started{30, true}))

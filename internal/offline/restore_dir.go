@@ -42,7 +42,7 @@ const (
 	flushDirectory vfs.Flush = "directory of a restore"
 	// flushNoted keeps the note before anything is built under its names.
 	flushNoted vfs.Flush = "note of a restore"
-	// flushUndone keeps each removal before the next.
+	// flushUndone keeps the log's name vacant before the rest of a node goes, and then the note's removal.
 	flushUndone vfs.Flush = "removal of a restore"
 )
 
@@ -230,7 +230,7 @@ func (d *destination) commit() error {
 	if _, missing := d.fs.Stat(d.swap.Copy); !errors.Is(missing, fs.ErrNotExist) {
 		return err
 	}
-	return errors.Join(err, d.fs.Rename(d.swap.Path, d.swap.Copy), d.fs.SyncDir(filepath.Dir(d.swap.Path), flushUndone))
+	return errors.Join(err, d.fs.Rename(d.swap.Path, d.swap.Copy))
 }
 
 // readNote returns nil if there is no note, or a torn one, under which nothing was built.
@@ -261,7 +261,11 @@ func (d *destination) undo() error {
 		return err
 	}
 	files := note.Layout.Under(d.dir)
-	if _, ok := snapdir.ParseName(note.Snapshot); ok {
+	err = d.makeParents(note.Layout) // in case somebody has tidied up
+	if err == nil {
+		err = d.fs.SyncDir(filepath.Dir(files.Path), flushUndone)
+	}
+	if _, ok := snapdir.ParseName(note.Snapshot); ok && err == nil {
 		err = snapdir.Remove(d.fs, files.Snapshots, note.Snapshot)
 	}
 	if err == nil && files.Stable != "" {
@@ -295,9 +299,7 @@ func (d *destination) abortSwap() error {
 // names in its directory.
 func (d *destination) removeCopy(path string) error {
 	swap, err := storedir.BeginSwap(d.fs, path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	return swap.Abort()
