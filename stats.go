@@ -133,7 +133,7 @@ func (s *Store) Stats() Stats {
 	stats.WriteInProgress, stats.Failure = s.journal.WriteInProgress(), errs.Text(s.Err())
 
 	r := s.retention.Status()
-	stats.KeptBy, stats.CeilingUnmet = r.KeptBy.String(), r.CeilingUnmet
+	stats.KeptBy, stats.CeilingUnmet = r.KeptBy, r.CeilingUnmet
 	stats.SnapshotRequests, stats.SnapshotFailure = r.SnapshotRequests, r.SnapshotFailure
 	stats.Passes, stats.FreedBytes, stats.PassFailure, stats.NoSpace = r.Passes, r.FreedBytes, r.PassFailure, r.NoSpace
 	return stats

@@ -10,10 +10,12 @@ import (
 // The chore is the long work of reseal.go, in steps that are each short. The pool runs them as a
 // job of its own, which has nothing to reclaim, so the passes of all stores come first.
 
-type choreState struct {
-	member  *member       // nil until Start
+type chore struct {
+	stages
+	member  *member
+	hurried atomic.Bool   // Purge wants the ring to be Rekeying
 	appends atomic.Uint64 // since Open
-	failure atomic.Value  // a string
+	failure text
 
 	// Only pooledStep uses these.
 	lastStep    time.Time
@@ -41,20 +43,20 @@ func rested(appends uint64, sinceStep, idle time.Duration) bool {
 
 // wakeChore starts a chore that has become due. One that has failed waits for its timer.
 func (k *Keeper) wakeChore() {
-	if failure, _ := k.chore.failure.Load().(string); failure == "" && k.reseal.Due() {
+	if k.chore.failure.Load() == "" && k.choreDue() {
 		k.chore.member.Wake()
 	}
 }
 
 // runChore takes the chore's steps now, with no rest, until it is done or enough returns true.
 func (k *Keeper) runChore(ctx context.Context, enough func() bool) (err error) {
-	for err == nil && k.reseal.Due() && !enough() {
+	for err == nil && k.choreDue() && !enough() {
 		err = ctx.Err()
 		if err == nil {
 			_, err = k.step(unlimited, false)
 		}
 	}
-	if k.reseal.Due() {
+	if k.choreDue() {
 		k.chore.member.Wake() // the background goes on with it
 	}
 	return err
@@ -64,7 +66,7 @@ func (k *Keeper) runChore(ctx context.Context, enough func() bool) (err error) {
 func (k *Keeper) pooledStep(permit Permit) result {
 	appends := k.chore.appends.Load()
 	switch {
-	case !k.reseal.Due():
+	case !k.choreDue():
 		k.chore.failure.Store("")
 		return result{Quiet: true}
 	case !permit.InWindow || k.noSpace.Load():
@@ -96,27 +98,23 @@ func (k *Keeper) pooledStep(permit Permit) result {
 func (k *Keeper) step(permit Permit, patient bool) (outcome result, err error) {
 	k.passMu.Lock()
 	defer k.passMu.Unlock()
-	if err := k.journal.Writable(); err != nil || !k.reseal.Due() {
+	if err := k.journal.Writable(); err != nil || !k.choreDue() {
 		return result{Quiet: true}, err
 	}
-	files, chore := k.journal.Allocator, &k.reseal
-	files.StopRecycling(chore.Erases())
+	files := k.journal.Allocator
+	files.StopRecycling(erases(k.store.Sealer()))
 	err = k.journal.Recycle()
 	if err == nil {
-		outcome.Freed, err = files.Trim(false, func(bytes int64) bool {
-			outcome.Quiet = !permit.Allow(bytes)
-			return !outcome.Quiet
-		})
-		k.freedBytes.Add(uint64(outcome.Freed))
+		outcome.Freed, outcome.Quiet, err = k.trim(k.config.Life, permit, false)
 	}
 	switch {
 	case err != nil || outcome.Quiet:
 	case patient && k.journal.Head().HasDead():
 		err = errStillInUse
 	default:
-		err = k.journal.StopIfFailed(chore.Step())
+		err = k.journal.StopIfFailed(k.resealLocked())
 	}
-	files.StopRecycling(chore.Erases())
+	files.StopRecycling(erases(k.store.Sealer()))
 	k.member.Changed()
 
 	var failure string

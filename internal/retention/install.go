@@ -26,7 +26,7 @@ func (k *Keeper) believe(step func(belief) belief) {
 
 // beliefAtOpen keeps B3. Only a gap that an append left counts, as the barrier shows.
 func (k *Keeper) beliefAtOpen() *belief {
-	if !k.IsRafts() {
+	if !k.isStoredAsRafts() {
 		return &belief{}
 	}
 	s := k.journal.Head()

@@ -6,7 +6,7 @@
 //   - A cleaning pass (pass.go) moves the mark in the same way. Then it recycles, moves and
 //     removes what lies below it. A [Pool] decides when, for one store or for many.
 //   - Between the passes, the pool runs the steps of one long chore (chore.go). That rids the
-//     store of what is plain or under an older data key (reseal.go, rewrite.go).
+//     store of what is plain or under an older data key (reseal.go).
 //
 // The locks, in the order in which they are taken:
 //
@@ -18,6 +18,7 @@
 package retention
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,6 @@ type Keeper struct {
 
 	policy atomic.Pointer[Policy]
 	raft   atomic.Pointer[raft.Raft]
-	keptBy atomic.Pointer[Reason]
 	belief atomic.Pointer[belief]
 	// checkedTerm is that of the last batch which passed CheckTerm.
 	checkedTerm atomic.Uint64
@@ -57,15 +57,23 @@ type Keeper struct {
 	warnedOfOne bool // of a hold that keeps entry 1
 
 	passMu  vfs.FairMutex
-	member  *member       // nil until Start
+	member  *member
 	seenSeq atomic.Uint64 // the segment that the last append went to
 	noSpace atomic.Bool   // that append found the disk full
+	chore   chore
 
-	chore  choreState
-	reseal resealing
+	passes, freedBytes  atomic.Uint64
+	keptBy, passFailure text
+}
 
-	passes, freedBytes atomic.Uint64
-	passFailure        atomic.Value // a string
+// text is a string that is safe for concurrent use.
+type text struct{ value atomic.Value }
+
+func (t *text) Store(s string) { t.value.Store(s) }
+
+func (t *text) Load() string {
+	s, _ := t.value.Load().(string)
+	return s
 }
 
 var errNoTrailing = errors.New("floors and holds need raft's TrailingLogs above 0: with none, every snapshot wipes the log")
@@ -76,10 +84,9 @@ func New(store *ondisk.Store, cluster Cluster, pool *Pool) *Keeper {
 		store: store, config: &store.Config, journal: store.Journal, cluster: cluster, pool: pool,
 		mu: vfs.NewFairMutex(), passMu: vfs.NewFairMutex(),
 	}
-	k.reseal.keeper, k.reseal.store = k, store
+	k.member = &member{pool: pool, clean: k.pooledPass, reclaimable: func() int64 { return k.journal.Space().Reclaimable() }}
+	k.chore.member = &member{pool: pool, clean: k.pooledStep, reclaimable: func() int64 { return 0 }, isChore: true}
 	k.policy.Store(&Policy{})
-	k.keptBy.Store(&Reason{})
-	k.belief.Store(&belief{})
 	k.belief.Store(k.beliefAtOpen())
 	return k
 }
@@ -122,10 +129,9 @@ func keepsTrailing(r *raft.Raft) bool { return r == nil || r.ReloadableConfig().
 
 // Status is how retention and cleaning are going. lowtide.Stats documents the fields.
 type Status struct {
-	KeptBy                                     Reason
-	CeilingUnmet, SnapshotFailure, PassFailure string
-	SnapshotRequests, Passes, FreedBytes       uint64
-	NoSpace                                    bool
+	KeptBy, CeilingUnmet, SnapshotFailure, PassFailure string
+	SnapshotRequests, Passes, FreedBytes               uint64
+	NoSpace                                            bool
 }
 
 // Status waits for no I/O.
@@ -134,18 +140,12 @@ func (k *Keeper) Status() Status {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	status := Status{
-		SnapshotFailure: q.failure, SnapshotRequests: q.count,
+		CeilingUnmet: q.unmet, SnapshotFailure: q.failure, SnapshotRequests: q.count,
 		Passes: k.passes.Load(), FreedBytes: k.freedBytes.Load(), NoSpace: k.noSpace.Load(),
-	}
-	status.PassFailure, _ = k.passFailure.Load().(string)
-	if status.PassFailure == "" {
-		status.PassFailure, _ = k.chore.failure.Load().(string)
-	}
-	if q.obstacle.Cause != "" {
-		status.CeilingUnmet = string(q.ceiling) + ": " + q.obstacle.String()
+		PassFailure: cmp.Or(k.passFailure.Load(), k.chore.failure.Load()),
 	}
 	if marks := k.journal.Visible().Marks; marks.Effective < marks.Requested {
-		status.KeptBy = *k.keptBy.Load()
+		status.KeptBy = k.keptBy.Load()
 	}
 	return status
 }

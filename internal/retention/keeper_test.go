@@ -2,6 +2,7 @@ package retention
 
 import (
 	"bytes"
+	"math"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -36,7 +37,7 @@ func newWorld(t *testing.T, p Policy) *world {
 	w := &world{log: journaltest.Open(t, simdisk.New())}
 	w.log.Add(1, 20)
 	logger := hclog.New(&hclog.LoggerOptions{Output: &w.lines})
-	w.Keeper = New(around(w.log, logger), w, nil)
+	w.Keeper = New(around(w.log, logger), w, newPool(1, math.MaxInt64))
 	p.Snapshots = w
 	require.NoError(t, w.SetPolicy(p))
 	return w
@@ -155,7 +156,7 @@ func TestAFollowerKeepsTheEntryThatItHasAndIsNamed(t *testing.T) {
 	w.follower, w.needs = "slow", 7
 	require.NoError(t, w.DeleteRange(1, 15))
 	require.Equal(t, [2]uint64{7, 20}, w.log.Bounds())
-	require.Equal(t, `follower "slow"`, w.Status().KeptBy.String())
+	require.Equal(t, `follower "slow"`, w.Status().KeptBy)
 
 	w.follower = ""
 	g, err := w.moveMark()

@@ -140,17 +140,19 @@ func (k *Keeper) decideLocked(s *logstate.State, marks format.Marks, out outside
 	out.Log, out.Marks, out.Clock = &s.Log, marks, k.journal.Now()
 	out.Holds, out.OldestSnapshot = k.journal.Meta().Holds(), k.snapshots.oldest
 	decision := Decide(*k.policy.Load(), out.State)
-	k.reportKept(*k.keptBy.Swap(&decision.KeptBy), decision.KeptBy, marks.Requested-decision.Mark)
+	k.reportKeptLocked(decision.KeptBy, marks.Requested-decision.Mark)
 	return decision
 }
 
-// reportKept says how many entries a floor or a hold keeps, and that the one before it keeps none.
-func (k *Keeper) reportKept(before, now Reason, entries uint64) {
-	if before.Rule != "" && before != now {
-		k.config.Metrics.By(before.String()).Gauge("keptEntries", 0)
+// reportKeptLocked says how many entries a floor or a hold keeps, and that the one before it keeps none.
+func (k *Keeper) reportKeptLocked(by Rule, entries uint64) {
+	before := Rule(k.keptBy.Load())
+	k.keptBy.Store(string(by))
+	if before != "" && before != by {
+		k.config.Metrics.By(string(before)).Gauge("keptEntries", 0)
 	}
-	if now.Rule != "" {
-		k.config.Metrics.By(now.String()).Gauge("keptEntries", float32(entries))
+	if by != "" {
+		k.config.Metrics.By(string(by)).Gauge("keptEntries", float32(entries))
 	}
 }
 

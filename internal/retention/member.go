@@ -13,84 +13,90 @@ const (
 	patience = 4 << 10
 )
 
-// job is a store as the pool sees it.
-type job struct {
-	// Reclaimable is the bytes that a pass could free. It does no I/O.
-	Reclaimable func() int64
-	// Clean runs one pass.
-	Clean func(Permit) result
-	// Extra marks a second job of a store, which counts neither as a store nor, unless it fails, as a pass.
-	Extra bool
-}
-
-// member is a store's place in a pool. A nil member does nothing.
+// member is a store's place in a pool. The pool runs it only between Join and Leave.
 type member struct {
-	pool    *Pool
-	job     job
+	pool        *Pool
+	clean       func(Permit) result // runs one pass
+	reclaimable func() int64        // what a pass could free; it does no I/O
+	// isChore marks a second job of a store, which counts neither as a store nor, unless it fails, as a pass.
+	isChore bool
 	changed atomic.Bool // the store has changed since the last pass began
 
 	// The pool's lock guards the rest.
-	interval    time.Duration
-	timer       *time.Timer
-	ticking     bool
-	failures    int
-	reclaimable int64
-	passedOver  int64
-	waiting     bool
-	periodic    bool // the interval has passed since the last periodic pass
-	paced       bool // waiting only for the pace
-	running     bool
-	left        bool
+	joined     bool
+	interval   time.Duration
+	timer      *time.Timer
+	ticking    bool
+	failures   int
+	bytes      int64 // reclaimable, when it was last woken
+	passedOver int64
+	waiting    bool
+	periodic   bool // the interval has passed since the last periodic pass
+	paced      bool // waiting only for the pace
+	running    bool
 }
 
-// join adds a store, whose first pass is due after interval.
-func (p *Pool) join(work job, interval time.Duration) *member {
-	m := &member{pool: p, job: work, interval: interval, ticking: true}
+// Join makes the first pass due after the interval.
+func (m *member) Join() {
+	m.pool.mu.Lock()
+	defer m.pool.mu.Unlock()
+	if !m.isChore {
+		m.pool.stats.Stores++
+	}
+	m.joined, m.ticking = true, true
+	m.timer = time.AfterFunc(m.interval, func() { m.wake(true) })
+}
+
+// Leave waits for the store's pass in progress and prevents any other.
+func (m *member) Leave() {
+	p := m.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !work.Extra {
-		p.stats.Stores++
+	if !m.joined {
+		return
 	}
-	m.timer = time.AfterFunc(interval, func() { m.wake(true) })
-	return m
+	m.joined = false
+	m.timer.Stop()
+	if !m.isChore {
+		p.stats.Stores--
+	}
+	p.waiting = slices.DeleteFunc(p.waiting, func(other *member) bool { return other == m })
+	for m.running {
+		p.passEnded.Wait()
+	}
 }
 
 // Wake asks for a pass now.
-func (m *member) Wake() {
-	if m != nil {
-		m.wake(false)
-	}
-}
+func (m *member) Wake() { m.wake(false) }
 
 func (m *member) wake(tick bool) {
-	reclaimable := m.job.Reclaimable()
+	bytes := m.reclaimable()
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
 	m.ticking, m.periodic = m.ticking && !tick, m.periodic || tick
-	m.enqueueLocked(reclaimable)
+	m.enqueueLocked(bytes)
 	m.pool.dispatchLocked()
 }
 
-func (m *member) enqueueLocked(reclaimable int64) {
-	m.reclaimable, m.paced = reclaimable, false
-	if !m.waiting && !m.left {
+func (m *member) enqueueLocked(bytes int64) {
+	m.bytes, m.paced = bytes, false
+	if m.joined && !m.waiting {
 		m.waiting = true
 		m.pool.waiting = append(m.pool.waiting, m)
 	}
 }
 
-func (m *member) priority() int64 { return m.reclaimable + m.passedOver*patience }
+func (m *member) priority() int64 { return m.bytes + m.passedOver*patience }
 
 // scheduleLocked sets the timer after a pass. A quiet store has none, so that it costs
 // nothing, and a failing one backs off.
 func (m *member) scheduleLocked(outcome result) {
-	if outcome.Failed {
-		m.failures = min(m.failures+1, maxBackOff)
-	} else {
+	m.failures = min(m.failures+1, maxBackOff)
+	if !outcome.Failed {
 		m.failures = 0
 	}
 	switch {
-	case outcome.After > 0 && !m.left:
+	case outcome.After > 0 && m.joined:
 		m.ticking = true
 		m.timer.Reset(outcome.After)
 	case !outcome.Quiet || m.changed.Load():
@@ -99,7 +105,7 @@ func (m *member) scheduleLocked(outcome result) {
 }
 
 func (m *member) tickLocked() {
-	if !m.ticking && !m.left {
+	if m.joined && !m.ticking {
 		m.ticking = true
 		m.timer.Reset(max(m.interval, m.interval<<m.failures))
 	}
@@ -108,7 +114,7 @@ func (m *member) tickLocked() {
 // Changed says that the store has changed, so that periodic passes resume. It is
 // cheap enough for every append.
 func (m *member) Changed() {
-	if m == nil || m.changed.Load() {
+	if m.changed.Load() {
 		return
 	}
 	m.pool.mu.Lock()
@@ -119,30 +125,8 @@ func (m *member) Changed() {
 
 // SetInterval changes the time between periodic passes, counted from now.
 func (m *member) SetInterval(interval time.Duration) {
-	if m == nil {
-		return
-	}
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
 	m.interval, m.ticking = interval, false
 	m.tickLocked()
-}
-
-// Leave waits for the store's pass in progress and prevents any other.
-func (m *member) Leave() {
-	if m == nil {
-		return
-	}
-	p := m.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	m.left = true
-	m.timer.Stop()
-	if !m.job.Extra {
-		p.stats.Stores--
-	}
-	p.waiting = slices.DeleteFunc(p.waiting, func(other *member) bool { return other == m })
-	for m.running {
-		p.passEnded.Wait()
-	}
 }

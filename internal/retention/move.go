@@ -2,6 +2,7 @@ package retention
 
 import (
 	"context"
+	"math"
 
 	"github.com/hashicorp/raft"
 
@@ -72,12 +73,12 @@ func (k *Keeper) moveLive(ctx context.Context, need spaceNeed) (bool, error) {
 	if need.Idle {
 		k.journal.Allocator.Resize(bytes + bytes/8 + journal.ReserveRoom)
 	}
-	emptying := emptying{sources: sources}
-	for !emptying.done && err == nil {
-		if ctx.Err() != nil {
-			return true, ctx.Err()
+	w := sweep{sources: sources, last: math.MaxUint64}
+	for !w.done && err == nil {
+		err = ctx.Err()
+		if err == nil {
+			err = w.advance(k.journal, moveBytes, moveFrames)
 		}
-		err = k.journal.WriteAndAwait(func(tx journal.Tx) error { return emptying.movePiece(tx, moveBytes, moveFrames) })
 	}
 	return true, err
 }
@@ -113,91 +114,124 @@ func worthMoving(s *logstate.State, need spaceNeed) (sources map[*index.Table]bo
 	return sources, bytes, nil
 }
 
-// emptying is the moving of all live entries out of some segments.
-type emptying struct {
+// sweep moves live entries to the end of the log, in the order of their indexes. They keep
+// their ages, and the marks and the holds are not touched. It has either sources or change.
+type sweep struct {
+	// sources are the segments that it empties.
 	sources map[*index.Table]bool
-	from    uint64 // they have no live entry below this index
-	done    bool
+	// change gives an entry another stored form, and reports whether it did. Only then is the
+	// entry moved. An error means that it is damaged.
+	change func(*raft.Log) (bool, error)
+
+	from, last uint64 // the entries that it has yet to see
+	done       bool
 }
 
-// movePiece moves some of the entries that are still in the sources. The write lock
-// keeps them from being deleted or overwritten between the read and the write.
-func (m *emptying) movePiece(tx journal.Tx, budget int64, frames int) error {
-	for ; budget > 0 && frames > 0; frames-- {
-		s := tx.State()
-		op, err := m.nextMove(s, budget)
-		switch {
-		case err != nil:
-			return err
-		case len(op.Entries) == 0 && m.sources[s.Active]:
-			err = tx.Roll(nil)
-		case m.sources[s.Active]:
-			err = tx.Roll(&op)
-		case len(op.Entries) > 0:
-			err = tx.Move(op)
-		}
-		if err != nil {
-			return err
-		}
-		if len(op.Entries) == 0 {
-			m.done = true
-			return nil
-		}
-		m.from, budget = op.Entries[0].Index, budget-op.Size()
+// advance moves about budget bytes, in at most so many frames. It needs the pass lock, and
+// reads the entries before it takes the write lock.
+func (w *sweep) advance(j *journal.Journal, budget int64, frames int) error {
+	before := j.Head()
+	runs, next, done, err := w.gather(before, budget, frames)
+	if err != nil {
+		return err
 	}
-	return nil
+	if w.sources[before.Active] { // which can gain any entry until it is finished
+		next, done = w.from, false
+	}
+	err = j.WriteAndAwait(func(tx journal.Tx) error {
+		for _, r := range runs {
+			if !r.liveIn(tx.State()) {
+				next, done = min(next, r.op.Entries[0].Index), false
+				return nil
+			}
+			if err := w.move(tx, r.op); err != nil {
+				return err
+			}
+		}
+		if w.sources[tx.State().Active] {
+			return tx.Roll(nil)
+		}
+		return nil
+	})
+	if err == nil {
+		w.from, w.done = next, done
+	}
+	return err
 }
 
-// nextMove gathers the lowest entries in the sources.
-func (m *emptying) nextMove(s *logstate.State, budget int64) (segment.Op, error) {
-	for e := s.Log.Seek(m.from); e != nil; e = s.Log.Seek(e.Last + 1) {
-		if m.sources[e.Table] {
-			r, err := nextRun(s, e.First, e.Last, budget, func(*raft.Log) (bool, error) { return false, nil })
-			return r.op, err
-		}
-		if e.Last == s.Log.Last() {
-			break
-		}
+func (w *sweep) move(tx journal.Tx, op segment.Op) error {
+	op.Commit = tx.State().Commit
+	if w.sources[tx.State().Active] {
+		return tx.Roll(&op)
 	}
-	return segment.Op{}, nil
+	return tx.Move(op)
+}
+
+// gather reads the next runs to move, and returns where to go on.
+func (w *sweep) gather(s *logstate.State, budget int64, frames int) (runs []run, next uint64, done bool, err error) {
+	for next = w.from; !done && budget > 0 && len(runs) < frames; {
+		e := s.Log.Seek(next)
+		if e == nil {
+			return runs, next, true, nil
+		}
+		seen := e.Last
+		if w.change != nil || w.sources[e.Table] {
+			r, err := w.read(e, next, budget)
+			if err != nil || len(r.op.Entries) == 0 {
+				return runs, next, true, err
+			}
+			if r.moves {
+				runs = append(runs, r)
+			}
+			seen, budget = r.last(), budget-r.op.Size()
+		}
+		next, done = max(seen, seen+1), seen >= w.last // the sum may overflow
+	}
+	return runs, next, done, nil
 }
 
 // run is the entries of one move. They come from one extent, and were stored at one
 // time, because a frame has one clock for all of its entries.
 type run struct {
-	op      segment.Op
-	table   *index.Table
-	slot    uint32 // of the first
-	changed bool
+	op    segment.Op
+	table *index.Table
+	slot  uint32 // of the first
+	moves bool
 }
 
-// nextRun gathers the lowest entries from from to last, up to about budget bytes,
-// and passes each through change.
-func nextRun(s *logstate.State, from, last uint64, budget int64, change Change) (r run, err error) {
-	e := s.Log.Seek(from)
-	if e == nil {
-		return r, nil
-	}
+func (r run) last() uint64 { return r.op.Entries[len(r.op.Entries)-1].Index }
+
+// liveIn reports whether none of the run's entries has been deleted or overwritten in s.
+func (r run) liveIn(s *logstate.State) bool {
+	e := s.Log.Seek(r.last())
+	return e != nil && e.Table == r.table && e.Slot <= r.slot && r.slot+uint32(len(r.op.Entries)) <= e.Slot+e.Count
+}
+
+// read returns the run that begins with the lowest entry of e at or above from, up to about budget bytes.
+func (w *sweep) read(e *index.Extent, from uint64, budget int64) (r run, err error) {
 	n, err := e.Below(from)
 	if err != nil {
 		return r, err
 	}
-	r = run{op: segment.Op{Kind: format.KindMove, Commit: s.Commit}, table: e.Table, slot: e.Slot + n}
+	r = run{op: segment.Op{Kind: format.KindMove}, table: e.Table, slot: e.Slot + n}
 	for ; n < e.Count && budget > 0; n++ {
 		slot, err := e.At(n)
-		if err != nil || slot.Index > last || len(r.op.Entries) > 0 && slot.Clock != r.op.Clock {
+		if err != nil || slot.Index > w.last || len(r.op.Entries) > 0 && slot.Clock != r.op.Clock {
 			return r, err
 		}
 		entry := new(raft.Log)
 		if _, err := e.Read(slot.Index, entry); err != nil {
 			return r, err
 		}
-		changed, err := change(entry)
+		moves := true
+		if w.change != nil {
+			moves, err = w.change(entry)
+		}
 		if err != nil {
 			damage := errs.Corrupt(e.Table.Segment.Path, int64(slot.Offset), err.Error())
 			return r, errs.Entries(damage, slot.Index, slot.Index)
 		}
-		r.op.Entries, r.op.Clock, r.changed = append(r.op.Entries, entry), slot.Clock, r.changed || changed
+		r.op.Entries, r.op.Clock, r.moves = append(r.op.Entries, entry), slot.Clock, r.moves || moves
 		budget -= int64(slot.Size)
 	}
 	return r, nil

@@ -23,12 +23,11 @@ var unlimited = Permit{Periodic: true, InWindow: true, Allow: func(int64) bool {
 // then brings everything under the newest data key, and removes the plain copies beside it.
 func (k *Keeper) Purge(ctx context.Context) error {
 	_, err := k.pass(ctx, unlimited, true)
-	store := k.store
-	if err != nil || store.Sealer() == nil {
+	if err != nil || k.store.Sealer() == nil {
 		return err
 	}
-	k.reseal.hurried.Store(store.Sealer().DataKeys() > 1)
-	if k.reseal.Due() {
+	k.chore.hurried.Store(k.store.Sealer().DataKeys() > 1)
+	if k.choreDue() {
 		if err := k.runChore(ctx, func() bool { return false }); err != nil {
 			return err
 		}
@@ -36,7 +35,7 @@ func (k *Keeper) Purge(ctx context.Context) error {
 			return err
 		}
 	}
-	return store.RemoveCopies(ctx, nil)
+	return k.store.RemoveCopies(ctx, nil)
 }
 
 // Tick runs a periodic pass now, and then one step of the chore, if that is due.
@@ -77,7 +76,6 @@ func (k *Keeper) pass(ctx context.Context, permit Permit, purge bool) (outcome r
 		}
 		k.passFailure.Store(failure)
 		k.passes.Add(1)
-		k.freedBytes.Add(uint64(outcome.Freed))
 		k.config.Metrics.Since("clean", start)
 	}(time.Now())
 
@@ -105,7 +103,7 @@ func (k *Keeper) pass(ctx context.Context, permit Permit, purge bool) (outcome r
 // mustWatch reports whether the rules may have work later though nothing is written. Entries
 // age, and an install can overrun a hold without any call on the store.
 func (k *Keeper) mustWatch(g goal) bool {
-	return g.KeptBy.Rule != "" || g.policy.hasCeiling() || k.anyHoldBinds() && k.raft.Load() != nil
+	return g.KeptBy != "" || g.policy.hasCeiling() || k.anyHoldBinds() && k.raft.Load() != nil
 }
 
 func (k *Keeper) shortOfRoom(g goal) bool {
@@ -115,27 +113,17 @@ func (k *Keeper) shortOfRoom(g goal) bool {
 // freeSpace recycles the dead segments, empties those that are worth it, and
 // removes the files that are not needed as spares.
 func (k *Keeper) freeSpace(ctx context.Context, permit Permit, g goal, idle bool) (freed int64, err error) {
-	files, refused := k.journal.Allocator, false
-	var stuck error // the files that cannot be removed, which stop nothing else
-	defer func() { err = cmp.Or(err, stuck) }()
-	trim := func(all bool) error {
-		if err := k.journal.Recycle(); err != nil {
-			return err
-		}
-		n, refusals := files.Trim(all, func(bytes int64) bool {
-			refused = ctx.Err() != nil || !permit.Allow(bytes)
-			return !refused
-		})
-		freed, stuck = freed+n, refusals
-		return ctx.Err()
-	}
 	if idle {
-		files.Resize(allocator.MinSize)
+		k.journal.Allocator.Resize(allocator.MinSize)
+	}
+	if err := k.journal.Recycle(); err != nil {
+		return 0, err
 	}
 	// Moves wait until the pace has let the large spares go. Entries that were
 	// moved into one of those would only have to be moved again.
-	if err := trim(idle || g.diskShort); err != nil || refused {
-		return freed, err
+	freed, refused, stuck := k.trim(ctx, permit, idle || g.diskShort)
+	if refused || ctx.Err() != nil {
+		return freed, cmp.Or(ctx.Err(), stuck)
 	}
 
 	need := spaceNeed{
@@ -143,7 +131,7 @@ func (k *Keeper) freeSpace(ctx context.Context, permit Permit, g goal, idle bool
 		Erase:   g.policy.Erase && permit.Periodic,
 		Idle:    idle,
 		Short:   k.shortOfRoom(g),
-		Sliding: g.KeptBy.Rule != "" && g.Ceiling == "",
+		Sliding: g.KeptBy != "" && g.Ceiling == "",
 		MinSize: allocator.LeastSize(k.journal.Head().CheckpointSize(0)),
 		MaxSize: g.policy.tighten(k.config.Limits).Size,
 	}
@@ -152,10 +140,26 @@ func (k *Keeper) freeSpace(ctx context.Context, permit Permit, g goal, idle bool
 		moveErr = nil // moving saves space, and nothing was promised
 	}
 	if moved {
-		err = trim(idle)
+		err = k.journal.Recycle()
+	}
+	if moved && err == nil {
+		var more int64
+		more, _, stuck = k.trim(ctx, permit, idle)
+		freed, err = freed+more, ctx.Err()
 	}
 	if err == nil && need.Erase {
 		err = k.journal.FlushRemovals()
 	}
-	return freed, cmp.Or(moveErr, err)
+	return freed, cmp.Or(moveErr, err, stuck)
+}
+
+// trim removes the files that are not needed as spares, or all spares, until permit refuses.
+// stuck is about the files that cannot be removed, which stop no other.
+func (k *Keeper) trim(ctx context.Context, permit Permit, all bool) (freed int64, refused bool, stuck error) {
+	freed, stuck = k.journal.Allocator.Trim(all, func(bytes int64) bool {
+		refused = ctx.Err() != nil || !permit.Allow(bytes)
+		return !refused
+	})
+	k.freedBytes.Add(uint64(freed))
+	return freed, refused, stuck
 }

@@ -2,6 +2,7 @@ package retention
 
 import (
 	"errors"
+	"math"
 	"testing"
 	"time"
 
@@ -19,7 +20,7 @@ func cleaning(t *testing.T) (*Keeper, *journaltest.Journal) {
 	j := journaltest.Open(t, simdisk.New())
 	j.Add(1, 10)
 	j.Delete(1, 5)
-	c := New(around(j, j.Config.Logger), nil, nil)
+	c := New(around(j, j.Config.Logger), nil, newPool(1, math.MaxInt64))
 	require.NoError(t, c.SetPolicy(Policy{CheckInterval: time.Hour}))
 	return c, j
 }

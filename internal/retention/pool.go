@@ -5,15 +5,14 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/time/rate"
 )
 
 // PoolConfig sets a pool's limits.
 type PoolConfig struct {
 	Workers int
-	// BytesPerSecond paces the removal of files. Zero does not.
+	// BytesPerSecond paces the removal of files.
 	BytesPerSecond int64
 	// InWindow reports whether space may be freed at the given time.
 	InWindow func(time.Time) bool
@@ -54,14 +53,13 @@ type PoolStats struct {
 // Pool schedules the passes of many stores on a few workers, which are goroutines
 // that exist only while a pass is due.
 type Pool struct {
-	config    PoolConfig
-	snapshots chan struct{} // holds a token for each request in flight
+	config           PoolConfig
+	snapshots        chan struct{} // holds a token for each request in flight
+	snapshotRequests atomic.Uint64
 
 	mu        sync.Mutex
 	passEnded sync.Cond
 	waiting   []*member
-	workers   int
-	pace      *rate.Limiter
 	pause     *time.Timer // not nil until the pace permits the next removal
 	closed    bool
 	stats     PoolStats
@@ -70,19 +68,18 @@ type Pool struct {
 // NewPool returns a pool with no member.
 func NewPool(config PoolConfig) *Pool {
 	p := &Pool{config: config, snapshots: make(chan struct{}, config.Snapshots)}
-	p.pace = rate.NewLimiter(rate.Limit(config.BytesPerSecond), 0)
 	p.passEnded.L = &p.mu
 	return p
 }
 
 // dispatchLocked starts a worker for each pass that can start now.
 func (p *Pool) dispatchLocked() {
-	for p.workers < p.config.Workers || p.closed {
+	for p.stats.Running < p.config.Workers || p.closed {
 		m := p.nextLocked()
 		if m == nil {
 			return
 		}
-		p.workers++
+		p.stats.Running++
 		go p.run(m, m.periodic)
 		m.periodic = false
 	}
@@ -112,7 +109,7 @@ func (p *Pool) nextLocked() *member {
 
 func (p *Pool) run(m *member, periodic bool) {
 	start, refused := time.Now(), false
-	outcome := m.job.Clean(Permit{
+	outcome := m.clean(Permit{
 		Periodic: periodic,
 		InWindow: p.Closed() || p.config.InWindow(start),
 		Allow: func(bytes int64) bool {
@@ -120,12 +117,12 @@ func (p *Pool) run(m *member, periodic bool) {
 			return !refused
 		},
 	})
-	reclaimable := m.job.Reclaimable()
+	reclaimable := m.reclaimable()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.workers--
-	if !m.job.Extra || outcome.Failed {
+	p.stats.Running--
+	if !m.isChore || outcome.Failed {
 		p.stats.Passes++
 	}
 	p.stats.FreedBytes += uint64(outcome.Freed)
@@ -149,18 +146,17 @@ func (p *Pool) run(m *member, periodic bool) {
 func (p *Pool) allow(bytes int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed || p.config.BytesPerSecond == 0 {
+	if p.closed {
 		return true
 	}
 	if p.pause != nil {
 		return false
 	}
-	// A file goes at once, and the pause after it pays for it. The limiter takes no charge above
-	// its burst, and a burst that stayed would let an idle pool remove that much with no pause.
-	now, charge := time.Now(), int(min(bytes, math.MaxInt32))
-	p.pace.SetBurstAt(now, charge)
-	delay := p.pace.ReserveN(now, charge).DelayFrom(now)
-	p.pace.SetBurstAt(now, 0)
+	// A file goes at once, and the pause after it pays for it. So an idle pool saves up nothing.
+	delay := time.Duration(float64(min(bytes, math.MaxInt32)) / float64(p.config.BytesPerSecond) * float64(time.Second))
+	if delay == 0 {
+		return true
+	}
 	p.pause = time.AfterFunc(delay, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -186,19 +182,12 @@ func (p *Pool) AcquireSnapshot(ctx context.Context) (release func(), err error) 
 	return func() { cancel(); end() }, nil
 }
 
-// CountSnapshot adds a request to the figures.
-func (p *Pool) CountSnapshot() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.stats.SnapshotRequests++
-}
-
 // Stats returns the pool's figures.
 func (p *Pool) Stats() PoolStats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	stats := p.stats
-	stats.Waiting, stats.Running = len(p.waiting), p.workers
+	stats.Waiting, stats.SnapshotRequests = len(p.waiting), p.snapshotRequests.Load()
 	return stats
 }
 

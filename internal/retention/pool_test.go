@@ -2,6 +2,7 @@ package retention
 
 import (
 	"context"
+	"math"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -39,14 +40,15 @@ func (d *diary) after(wait time.Duration) (names []string, seconds []int) {
 }
 
 func join(t *testing.T, p *Pool, reclaimable int64, interval time.Duration, clean func(Permit) result) *member {
-	m := p.join(job{Reclaimable: func() int64 { return reclaimable }, Clean: clean}, interval)
+	m := &member{pool: p, clean: clean, reclaimable: func() int64 { return reclaimable }, interval: interval}
+	m.Join()
 	t.Cleanup(m.Leave)
 	return m
 }
 
 func TestTheStoreWithTheMostToReclaimGoesFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, d := newPool(2, 0), newDiary()
+		p, d := newPool(2, math.MaxInt64), newDiary()
 		for _, store := range []struct {
 			name  string
 			bytes int64
@@ -70,7 +72,7 @@ func TestTheStoreWithTheMostToReclaimGoesFirst(t *testing.T) {
 
 func TestAStoreWithNothingToReclaimIsNotStarved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, d := newPool(1, 0), newDiary()
+		p, d := newPool(1, math.MaxInt64), newDiary()
 		var greedy *member
 		greedy = join(t, p, 10*patience, time.Hour, func(Permit) result {
 			time.Sleep(time.Second)
@@ -87,7 +89,7 @@ func TestAStoreWithNothingToReclaimIsNotStarved(t *testing.T) {
 func TestAQuietStoreRestsUntilItIsStirred(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDiary()
-		m := join(t, newPool(1, 0), 0, 10*time.Second, func(Permit) result { d.note(""); return result{Quiet: true} })
+		m := join(t, newPool(1, math.MaxInt64), 0, 10*time.Second, func(Permit) result { d.note(""); return result{Quiet: true} })
 		time.Sleep(100 * time.Second)
 		m.Changed()
 		_, seconds := d.after(time.Hour)
@@ -97,7 +99,7 @@ func TestAQuietStoreRestsUntilItIsStirred(t *testing.T) {
 
 func TestAFailingStoreBacksOffAndStopsNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, failing, healthy := newPool(1, 0), newDiary(), newDiary()
+		p, failing, healthy := newPool(1, math.MaxInt64), newDiary(), newDiary()
 		join(t, p, 0, time.Second, func(Permit) result { failing.note(""); return result{Failed: true} })
 		join(t, p, 0, 20*time.Second, func(Permit) result { healthy.note(""); return result{} })
 		_, seconds := failing.after(64 * time.Second)
@@ -140,12 +142,13 @@ func TestIdleTimeEarnsNoRemovals(t *testing.T) {
 
 func TestLeaveWaitsForThePassAndEndsAllOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, d := newPool(1, 0), newDiary()
-		m := p.join(job{Reclaimable: func() int64 { return 0 }, Clean: func(Permit) result {
+		p, d := newPool(1, math.MaxInt64), newDiary()
+		m := &member{pool: p, interval: time.Second, reclaimable: func() int64 { return 0 }, clean: func(Permit) result {
 			time.Sleep(5 * time.Second)
 			d.note("pass")
 			return result{}
-		}}, time.Second)
+		}}
+		m.Join()
 		m.Wake()
 		m.Leave()
 		d.note("left")
@@ -159,7 +162,7 @@ func TestLeaveWaitsForThePassAndEndsAllOthers(t *testing.T) {
 
 func TestSnapshotTurnsAreLimitedAndEndWithTheStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, d := newPool(1, 0), newDiary()
+		p, d := newPool(1, math.MaxInt64), newDiary()
 		release, err := p.AcquireSnapshot(t.Context())
 		require.NoError(t, err)
 		time.AfterFunc(3*time.Second, release)

@@ -2,37 +2,18 @@ package retention
 
 import "cmp"
 
-// Cause is why a ceiling stays unmet. Its text is what users are told.
-type Cause string
+// Obstacle is why a ceiling stays unmet. Its text is what users are told.
+type Obstacle string
 
-// The causes.
+// The obstacles, but for a hold and a snapshot's error.
 const (
-	Held           Cause = "keeps the entries"
-	NoRaft         Cause = "no raft is attached to take a snapshot"
-	SnapshotFailed Cause = "the snapshot failed"
-	Trailing       Cause = "raft keeps its trailing entries (TrailingLogs)"
-	NotApplied     Cause = "raft has not applied the entries yet"
-	NotCovered     Cause = "raft's snapshot does not cover the entries"
-	TooLittle      Cause = "a snapshot would free too little yet"
-	Queued         Cause = "other stores are taking snapshots (MaxSnapshots)"
+	NoRaft     Obstacle = "no raft is attached to take a snapshot"
+	Trailing   Obstacle = "raft keeps its trailing entries (TrailingLogs)"
+	NotApplied Obstacle = "raft has not applied the entries yet"
+	NotCovered Obstacle = "raft's snapshot does not cover the entries"
+	TooLittle  Obstacle = "a snapshot would free too little yet"
+	Queued     Obstacle = "other stores are taking snapshots (MaxSnapshots)"
 )
-
-// Obstacle is a Cause with its particulars.
-type Obstacle struct {
-	Cause Cause
-	// Detail is the hold's name, or the snapshot's error.
-	Detail string
-}
-
-func (o Obstacle) String() string {
-	switch o.Cause {
-	case Held:
-		return Reason{Hold, o.Detail}.String() + " " + string(o.Cause)
-	case SnapshotFailed:
-		return string(o.Cause) + ": " + o.Detail
-	}
-	return string(o.Cause)
-}
 
 // Situation is what decides whether a snapshot can help with a ceiling.
 type Situation struct {
@@ -77,7 +58,7 @@ func (d Decision) Remedy(s Situation) Remedy {
 	}
 	r := d.withSnapshot(s)
 	gain := r.Frees - min(r.Frees, max(s.Requested, s.First))
-	var delay Cause
+	var delay Obstacle
 	switch {
 	case r.Frees == 0:
 	case r.Frees == s.Expected:
@@ -88,9 +69,9 @@ func (d Decision) Remedy(s Situation) Remedy {
 	case s.Queued:
 		delay = Queued
 	}
-	r.Obstacle = cmp.Or(r.Obstacle, Obstacle{Cause: delay})
+	r.Obstacle = cmp.Or(r.Obstacle, delay)
 	if d.Ceiling != MaxAge && !s.Over {
-		r.Obstacle = Obstacle{} // the rules act early, and nothing is wrong yet
+		r.Obstacle = "" // the rules act early, and nothing is wrong yet
 	}
 	return r
 }
@@ -107,16 +88,16 @@ func (d Decision) withSnapshot(s Situation) (r Remedy) {
 	}
 	switch {
 	case held:
-		r.Obstacle = Obstacle{Held, d.Hold.Name}
+		r.Obstacle = Obstacle(named("hold", d.Hold.Name) + " keeps the entries")
 	case !s.Attached:
-		r.Obstacle.Cause = NoRaft
+		r.Obstacle = NoRaft
 	case r.Frees > 0 && s.Failure != "":
-		r.Obstacle = Obstacle{SnapshotFailed, s.Failure}
+		r.Obstacle = Obstacle("the snapshot failed: " + s.Failure)
 	case reach >= d.Want:
 	case s.Last-min(s.Last, s.TrailingLogs)+1 < d.Want:
-		r.Obstacle.Cause = Trailing
+		r.Obstacle = Trailing
 	default:
-		r.Obstacle.Cause = NotApplied
+		r.Obstacle = NotApplied
 	}
 	return r
 }

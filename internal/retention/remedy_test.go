@@ -49,7 +49,7 @@ func TestWhatAnUnmetCeilingCallsFor(t *testing.T) {
 			}
 			remedy := c.decision.Remedy(s)
 			require.Equal(t, c.frees, remedy.Frees)
-			require.Equal(t, c.obstacle, remedy.Obstacle.String())
+			require.Equal(t, c.obstacle, string(remedy.Obstacle))
 		})
 	}
 }

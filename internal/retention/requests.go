@@ -1,8 +1,10 @@
 package retention
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,13 +14,12 @@ const maxRequestBackOff = 5
 
 // requests are those that ceilings make of raft for a snapshot, one at a time.
 type requests struct {
-	mu       sync.Mutex
-	ceiling  Rule // the one that obstacle keeps unmet
-	obstacle Obstacle
+	mu    sync.Mutex
+	unmet string // a ceiling, and its obstacle
 
 	frees  uint64        // Remedy.Frees of the last pass; zero if no snapshot is wanted
 	hurry  chan struct{} // not nil while a request is under way; a send ends its wait
-	queued bool          // the request waits for its turn in the pool
+	queued atomic.Bool   // the request waits for its turn in the pool
 	count  uint64
 
 	expected uint64 // what the last snapshot that succeeded was to free
@@ -33,12 +34,6 @@ func (q *requests) forgetPast() {
 	q.expected, q.failures, q.failure = 0, 0, ""
 }
 
-func (q *requests) setQueued(queued bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.queued = queued
-}
-
 // pursueCeiling asks for a snapshot if the rules call for one, and logs what stands
 // in the way each time that changes. An urgent request does not wait.
 func (k *Keeper) pursueCeiling(d Decision, over, urgent bool) {
@@ -47,7 +42,7 @@ func (k *Keeper) pursueCeiling(d Decision, over, urgent bool) {
 	defer q.mu.Unlock()
 	situation := Situation{
 		Requested: s.Marks.Requested, First: s.Log.First(), Last: s.Log.Last(), Entries: s.Log.Entries(), Over: over,
-		Failure: q.failure, Expected: q.expected, Queued: q.queued,
+		Failure: q.failure, Expected: q.expected, Queued: q.queued.Load(),
 		Recent: !urgent && time.Duration(k.journal.Now()-q.lastAt)>>maxRequestBackOff < interval,
 	}
 	if r := k.raft.Load(); r != nil {
@@ -55,10 +50,14 @@ func (k *Keeper) pursueCeiling(d Decision, over, urgent bool) {
 		situation.TrailingLogs = r.ReloadableConfig().TrailingLogs
 	}
 	remedy := d.Remedy(situation)
-	if remedy.Obstacle.Cause != "" && (remedy.Obstacle != q.obstacle || d.Ceiling != q.ceiling) {
-		k.config.Logger.Warn("a retention ceiling cannot be met", "ceiling", d.Ceiling, "reason", remedy.Obstacle.String())
+	var unmet string
+	if remedy.Obstacle != "" {
+		unmet = fmt.Sprintf("%s: %s", d.Ceiling, remedy.Obstacle)
 	}
-	q.ceiling, q.obstacle, q.frees = d.Ceiling, remedy.Obstacle, remedy.Frees
+	if unmet != "" && unmet != q.unmet {
+		k.config.Logger.Warn("a retention ceiling cannot be met", "ceiling", d.Ceiling, "reason", string(remedy.Obstacle))
+	}
+	q.unmet, q.frees = unmet, remedy.Frees
 	if q.frees == 0 {
 		return
 	}
@@ -76,15 +75,15 @@ func (k *Keeper) pursueCeiling(d Decision, over, urgent bool) {
 // because raft's Snapshot blocks, takes no context and calls DeleteRange. Close does
 // not wait for it.
 func (k *Keeper) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
-	q, pool := &k.requests, k.pool
+	q := &k.requests
 	select {
 	case <-time.After(wait):
 	case <-hurry:
 	case <-k.config.Life.Done():
 	}
-	q.setQueued(true)
-	release, err := pool.AcquireSnapshot(k.config.Life)
-	q.setQueued(false)
+	q.queued.Store(true)
+	release, err := k.pool.AcquireSnapshot(k.config.Life)
+	q.queued.Store(false)
 	if err != nil {
 		return
 	}
@@ -97,7 +96,7 @@ func (k *Keeper) requestSnapshot(wait time.Duration, hurry <-chan struct{}) {
 	if frees > k.journal.Visible().Marks.Requested && k.journal.Writable() == nil {
 		q.count++
 		q.mu.Unlock()
-		pool.CountSnapshot()
+		k.pool.snapshotRequests.Add(1)
 		// Raft counts an entry as applied once it is queued for the FSM, so with a
 		// queue the snapshot may cover less than was expected of it.
 		if r.Stats()["fsm_pending"] != "0" {

@@ -24,30 +24,18 @@ type Log interface {
 // Rule is a floor, a ceiling or a hold. Its text is the name that users know it by.
 type Rule string
 
-// The rules.
+// The rules, but for those that named makes.
 const (
 	KeepForSnapshots Rule = "KeepForSnapshots"
 	MinEntries       Rule = "MinEntries"
 	MinAge           Rule = "MinAge"
-	Follower         Rule = "follower"
 	MaxAge           Rule = "MaxAge"
 	MaxBytes         Rule = "MaxBytes"
 	MinFreeDisk      Rule = "MinFreeDisk"
-	Hold             Rule = "hold"
 )
 
-// Reason is a rule, with the name of the one that is meant if there can be many.
-type Reason struct {
-	Rule Rule
-	Name string
-}
-
-func (r Reason) String() string {
-	if r.Name == "" {
-		return string(r.Rule)
-	}
-	return fmt.Sprintf("%s %q", r.Rule, r.Name)
-}
+// named returns the rule of one hold or follower.
+func named(kind, name string) Rule { return Rule(fmt.Sprintf("%s %q", kind, name)) }
 
 // State is the store at one moment.
 type State struct {
@@ -73,7 +61,7 @@ type Decision struct {
 	// Mark is never below the effective mark or above the requested one.
 	Mark uint64
 	// KeptBy is what keeps Mark below the requested mark.
-	KeptBy Reason
+	KeptBy Rule
 	// Ceiling is the ceiling that wants the log to start at Want. It is empty if
 	// Mark satisfies them all.
 	Ceiling Rule
@@ -85,16 +73,16 @@ type Decision struct {
 // bound is a limit on the mark, and what sets it.
 type bound struct {
 	index uint64
-	Reason
+	why   Rule
 }
 
-func (b *bound) lower(index uint64, why Reason) {
+func (b *bound) lower(index uint64, why Rule) {
 	if index < b.index {
 		*b = bound{index, why}
 	}
 }
 
-func (b *bound) raise(index uint64, why Reason) {
+func (b *bound) raise(index uint64, why Rule) {
 	if index > b.index {
 		*b = bound{index, why}
 	}
@@ -106,24 +94,24 @@ func (b *bound) raise(index uint64, why Reason) {
 func Decide(p Policy, s State) Decision {
 	requested := s.Marks.Requested
 	mark := floor(p, s)
-	mark.lower(requested, Reason{})
+	mark.lower(requested, "")
 	want := ceiling(p, s)
-	mark.raise(min(want.index, requested), mark.Reason)
+	mark.raise(min(want.index, requested), mark.why)
 	hold := lowestHold(s.Holds)
 	if hold != nil {
-		mark.lower(hold.Index, Reason{Hold, hold.Name})
+		mark.lower(hold.Index, named("hold", hold.Name))
 	}
-	mark.raise(min(max(s.Marks.Barrier, s.Marks.Effective), requested), mark.Reason)
+	mark.raise(min(max(s.Marks.Barrier, s.Marks.Effective), requested), mark.why)
 
 	d := Decision{Mark: mark.index}
 	if d.Mark < requested {
-		d.KeptBy = mark.Reason
+		d.KeptBy = mark.why
 	}
 	if hold != nil && hold.Index >= d.Mark {
 		d.Hold = hold
 	}
 	if want.index > max(d.Mark, s.Log.First()) {
-		d.Ceiling, d.Want = want.Rule, want.index
+		d.Ceiling, d.Want = want.why, want.index
 	}
 	return d
 }
@@ -132,21 +120,21 @@ func Decide(p Policy, s State) Decision {
 func floor(p Policy, s State) bound {
 	keep := bound{index: math.MaxUint64}
 	if p.KeepForSnapshots {
-		keep.lower(s.OldestSnapshot, Reason{Rule: KeepForSnapshots})
+		keep.lower(s.OldestSnapshot, KeepForSnapshots)
 	}
 	if p.MinEntries > 0 {
 		entries := s.Log.Entries()
-		keep.lower(s.Log.AfterEntries(entries-min(entries, p.MinEntries)), Reason{Rule: MinEntries})
+		keep.lower(s.Log.AfterEntries(entries-min(entries, p.MinEntries)), MinEntries)
 	}
 	if p.MinAge > 0 {
-		keep.lower(s.Log.FirstAfter(s.Clock-int64(p.MinAge)), Reason{Rule: MinAge})
+		keep.lower(s.Log.FirstAfter(s.Clock-int64(p.MinAge)), MinAge)
 	}
 	if p.KeepForFollowers > 0 && s.Follower != "" {
-		keep.lower(s.Needs, Reason{Follower, s.Follower})
+		keep.lower(s.Needs, named("follower", s.Follower))
 	}
 	// A leader that has entry 1 never sends a snapshot, and some followers can be
 	// brought back in no other way.
-	keep.raise(2, keep.Reason)
+	keep.raise(2, keep.why)
 	return keep
 }
 
@@ -156,14 +144,14 @@ func ceiling(p Policy, s State) (want bound) {
 		return want
 	}
 	if p.MaxAge > 0 {
-		want.raise(s.Log.FirstAfter(s.Clock-int64(p.MaxAge)), Reason{Rule: MaxAge})
+		want.raise(s.Log.FirstAfter(s.Clock-int64(p.MaxAge)), MaxAge)
 	}
 	excess := s.Log.Weight() + s.Overhead - p.MaxBytes
 	if p.MaxBytes > 0 && excess > 0 {
-		want.raise(s.Log.AfterWeight(excess), Reason{Rule: MaxBytes})
+		want.raise(s.Log.AfterWeight(excess), MaxBytes)
 	}
 	if p.MinFreeDisk > s.FreeDisk {
-		want.raise(s.Log.AfterWeight(p.MinFreeDisk-s.FreeDisk), Reason{Rule: MinFreeDisk})
+		want.raise(s.Log.AfterWeight(p.MinFreeDisk-s.FreeDisk), MinFreeDisk)
 	}
 	return want
 }

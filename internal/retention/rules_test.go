@@ -70,8 +70,8 @@ func TestWhereTheMarkGoes(t *testing.T) {
 				c.change(&state)
 			}
 			d := Decide(c.policy, state)
-			require.Equal(t, c.keptBy, d.KeptBy.String())
-			d.Hold, d.KeptBy = nil, Reason{}
+			require.Equal(t, c.keptBy, string(d.KeptBy))
+			d.Hold, d.KeptBy = nil, ""
 			require.Equal(t, Decision{Mark: c.mark, Ceiling: c.ceiling, Want: c.want}, d)
 		})
 	}
@@ -109,7 +109,7 @@ func TestTheEffectiveMarkNeverPassesTheRequestedOne(t *testing.T) {
 				require.LessOrEqual(t, d.Mark, max(hold.Index, forced, marks.Effective), "a hold is overrun")
 			}
 		}
-		require.Equal(t, d.Mark < marks.Requested, d.KeptBy != Reason{})
+		require.Equal(t, d.Mark < marks.Requested, d.KeptBy != "")
 
 		state.Holds = nil
 		require.Equal(t, marks.Requested, Decide(Policy{}, state).Mark)

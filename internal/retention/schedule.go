@@ -11,13 +11,9 @@ import (
 
 // Start makes passes run in the background. Until then only Purge and Tick run one.
 func (k *Keeper) Start() {
-	k.passMu.Lock() // so that the first pass finds the member set
-	defer k.passMu.Unlock()
-	reclaimable := func() int64 { return k.journal.Space().Reclaimable() }
-	k.member = k.pool.join(job{Reclaimable: reclaimable, Clean: k.pooledPass}, k.policy.Load().interval())
+	k.member.Join()
 	if k.store.Sealer() != nil {
-		steps := job{Reclaimable: func() int64 { return 0 }, Clean: k.pooledStep, Extra: true}
-		k.chore.member = k.pool.join(steps, k.policy.Load().interval())
+		k.chore.member.Join()
 		k.wakeChore()
 	}
 }
