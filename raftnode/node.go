@@ -24,9 +24,9 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/backup"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/replication"
-	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/snapstore"
 )
 
@@ -75,8 +75,7 @@ func (n *Node) start(dir string, config *raft.Config, fsm raft.FSM, opts Options
 		return err
 	}
 	env := ondisk.EnvOf(opts.Store.Logger)
-	path := findLog(env.FS, dir)
-	err = checkBeforeOpen(env.FS, path)
+	files, err := offline.FindNode(env.FS, dir)
 	if err != nil {
 		return err
 	}
@@ -86,26 +85,10 @@ func (n *Node) start(dir string, config *raft.Config, fsm raft.FSM, opts Options
 	started := make(chan struct{})
 	defer close(started)
 	opts.Store.OnFailure = n.shutDownThen(opts.Store.OnFailure, started)
-
-	n.Snapshots, err = openSnapshots(env.FS, path, opts)
+	err = n.open(files, opts)
 	if err != nil {
 		return err
 	}
-	resumeEncryption := snapdir.Behind(n.Snapshots).Pause() // until the log has accepted the key
-	opts.Store.Retention.Snapshots = n.Snapshots
-	n.Store, err = openStore(env.FS, path, opts)
-	if err != nil {
-		return err
-	}
-	err = checkAfterOpen(env.FS, path, n.Store)
-	if err != nil {
-		return err
-	}
-	err = n.checkTerm(path)
-	if err != nil {
-		return err
-	}
-	resumeEncryption()
 
 	// The wrapper holds back what other nodes send until AttachRaft.
 	n.transport = n.Store.Transport(n.transport, opts.Transport)

@@ -3,61 +3,63 @@ package raftnode
 import (
 	"context"
 	"errors"
-	"io"
 	"path/filepath"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/migrate"
 	"github.com/lowtide/lowtide/snapstore"
 )
 
-const logName = "raft.db"
+// open opens the node's stores, and refuses those that raft must not run on.
+func (n *Node) open(files offline.Files, opts Options) (err error) {
+	n.Snapshots, err = openSnapshots(files, opts)
+	if err != nil {
+		return err
+	}
+	resumeEncryption := snapdir.Behind(n.Snapshots).Pause() // until the log has accepted the key
+	opts.Store.Retention.Snapshots = n.Snapshots
+	n.Store, err = openStore(files, opts)
+	if err == nil {
+		err = n.checkStores(files)
+	}
+	if err == nil {
+		resumeEncryption()
+	}
+	return err
+}
 
 // openSnapshots opens the snapshots under the log's lock. They have none of their own, and
 // opening them would remove the one that a running node is writing.
-func openSnapshots(fsys vfs.FS, path string, opts Options) (*snapstore.Store, error) {
-	var lock io.Closer
-	err := storedir.Await(context.Background(), opts.Store.LockTimeout, func() (err error) {
-		lock, err = fsys.Lock(lockOf(fsys, path), true)
-		return err
-	})
+func openSnapshots(files offline.Files, opts Options) (*snapstore.Store, error) {
+	lock, err := files.KeepNodeOut(opts.Store.LockTimeout)
 	if errors.Is(err, lowtide.ErrLocked) {
 		return nil, err
 	}
 	if err == nil { // otherwise there is no log yet, or openStore will say what is wrong with it
 		defer lock.Close()
 	}
-	return snapstore.Open(filepath.Dir(path), opts.Snapshots)
-}
-
-// lockOf returns what a node that runs on the log at path has locked.
-func lockOf(fsys vfs.FS, path string) string {
-	if storedir.IsWAL(fsys, path) {
-		return filepath.Join(path, storedir.WALMetaName)
-	}
-	return path
+	return snapstore.Open(filepath.Dir(files.Path), opts.Snapshots)
 }
 
 // openStore opens the log, which it first migrates if it is raft-boltdb's or raft-wal's.
-func openStore(fsys vfs.FS, path string, opts Options) (*lowtide.Store, error) {
-	store, err := lowtide.Open(path, opts.Store)
+func openStore(files offline.Files, opts Options) (*lowtide.Store, error) {
+	store, err := lowtide.Open(files.Path, opts.Store)
 	if !errors.Is(err, lowtide.ErrNotStore) {
 		return store, err
 	}
-	from := migrate.FromBolt
-	if storedir.IsWAL(fsys, path) {
-		from = migrate.FromWAL
-	} else if !storedir.IsBolt(fsys, path) {
-		return nil, err
-	}
-	err = from(context.Background(), path, migrate.Options{
+	migration := migrate.Options{
 		LockTimeout: opts.Store.LockTimeout, SegmentSize: opts.Store.SegmentSize, KeyWrapper: opts.Keys,
 		Logger: opts.Store.Logger, LeaveBuckets: opts.LeaveBuckets,
-	})
+	}
+	if files.IsWAL() {
+		err = migrate.FromWAL(context.Background(), files.Path, migration)
+	} else if files.IsBolt() {
+		err = migrate.FromBolt(context.Background(), files.Path, migration)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return lowtide.Open(path, opts.Store)
+	return lowtide.Open(files.Path, opts.Store)
 }

@@ -12,18 +12,28 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
+	"github.com/lowtide/lowtide/internal/offline"
 	"github.com/lowtide/lowtide/internal/ondisk"
 )
 
 // lowtide.Open has judged the term, the log and the snapshots together. Start knows two things
 // that it cannot: that there is no other stable store, and which snapshot raft restores.
 
-// checkTerm refuses a store whose term is behind its log or its snapshots. Such a node has
-// lost its stable store, and could vote twice in one term.
-func (n *Node) checkTerm(path string) error {
+// checkStores refuses a store that another log beside it may outrank, and one whose term is behind
+// its log or its snapshots. Such a node has lost its stable store, and could vote twice in one term.
+func (n *Node) checkStores(files offline.Files) error {
+	term, _ := n.Store.GetUint64([]byte(format.TermKey)) // zero if there is none
+	stats := n.Store.Stats()
+	history, _ := n.Store.ConfigurationHistory() // which outlives a wipe of the log
+	hadEntries := stats.LastIndex > 0 || stats.RequestedMark > 0 || len(history) > 0
+	if term == 0 || !hadEntries {
+		if err := files.CheckNoOtherLog(); err != nil {
+			return err
+		}
+	}
 	var last raft.Log
-	if index := n.Store.Stats().LastIndex; index > 0 {
-		if err := n.Store.GetLog(index, &last); err != nil {
+	if stats.LastIndex > 0 {
+		if err := n.Store.GetLog(stats.LastIndex, &last); err != nil {
 			return err
 		}
 	}
@@ -31,7 +41,7 @@ func (n *Node) checkTerm(path string) error {
 	if err != nil {
 		return err
 	}
-	node := logstate.Node{Term: termOf(n.Store), TermAt: func(uint64) (uint64, bool) { return last.Term, true }}
+	node := logstate.Node{Term: term, TermAt: func(uint64) (uint64, bool) { return last.Term, true }}
 	for _, snapshot := range listed {
 		node.Snapshots = append(node.Snapshots, logstate.SnapshotOf(snapshot))
 	}
@@ -41,13 +51,7 @@ func (n *Node) checkTerm(path string) error {
 	}
 	return fmt.Errorf("%s: %w. "+
 		`If its term is in a separate stable store, merge them: "lowtide migrate %s --stable STORE". If not: %s`,
-		path, refusal, errs.ShellWord(path), errs.Rejoin)
-}
-
-// termOf is zero for a store that has no term.
-func termOf(store *lowtide.Store) uint64 {
-	term, _ := store.GetUint64([]byte(format.TermKey))
-	return term
+		files.Path, refusal, errs.ShellWord(files.Path), errs.Rejoin)
 }
 
 // guardedSnapshots are the snapshots as raft sees them. When the state machine cannot restore
