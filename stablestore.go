@@ -10,8 +10,8 @@ import (
 )
 
 // The stable keys have files of their own (internal/meta), so a vote never queues
-// behind the log's flushes. Raft's term and vote are kept in two images that are
-// written one after the other: neither a torn write nor a bad block rolls them back.
+// behind the log's flushes. Raft's term and vote are kept in several images:
+// neither a torn write nor a bad block rolls them back.
 
 // Set stores value under key, durably under every sync policy. It does not wait
 // for appends, though raft's term and vote can wait briefly while the store

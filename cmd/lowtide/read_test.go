@@ -116,8 +116,8 @@ func TestReadingADamagedStore(t *testing.T) {
 		"the active header":  {flipActive(20), 300, 0},
 		"the checkpoint":     {flipActive(130), 300, 285},
 		"the active segment": {removeSegment(300), 285, 285},
-		"the meta file":      {flipBothImages("meta"), 300, 0},
-		"the keys file":      {flipBothImages("keys"), 300, 0},
+		"the meta file":      {flipEveryImage("meta"), 300, 0},
+		"the keys file":      {flipEveryImage("keys"), 300, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -30,8 +30,8 @@ func flipActive(offset int64) func(node) {
 	return func(n node) { n.flip(n.segmentOf(lastIndex), offset) }
 }
 
-func flipBothImages(name string) func(node) {
-	return func(n node) { n.flip(n.file(name), 30, format.BlockSize+30) }
+func flipEveryImage(name string) func(node) {
+	return func(n node) { n.flip(n.file(name), 30, format.BlockSize+30, 2*format.BlockSize+30, 3*format.BlockSize+30) }
 }
 
 func removeSegment(index uint64) func(node) {
@@ -71,9 +71,9 @@ func TestDamageVerifyRepairAndStartRaft(t *testing.T) {
 		"its frame's header, after a crash":  {crashed: true, harm: flipEntry(291, toFrameHeader), says: "costs entries 291-295", lossy: true, reaches: 100},
 		"it is cut in a frame":               {crashed: true, harm: cutAt(298, 0), says: "cut short", lossy: true, reaches: 100},
 		"it is cut after its frames":         {crashed: true, harm: cutAt(300, 5000), says: "cut short\n    costs no entry", reaches: lastIndex},
-		"the meta file":                      {harm: flipBothImages("meta"), says: "costs the term and the vote", lossy: true, reaches: lastIndex},
+		"the meta file":                      {harm: flipEveryImage("meta"), says: "costs the term and the vote", lossy: true, reaches: lastIndex},
 		"the meta file is gone, and a crash": {crashed: true, harm: func(n node) { require.NoError(n.t, os.Remove(n.file("meta"))) }, says: "missing", lossy: true, reaches: lastIndex},
-		"the keys file":                      {harm: flipBothImages("keys"), says: "costs the holds", lossy: true, reaches: lastIndex},
+		"the keys file":                      {harm: flipEveryImage("keys"), says: "costs the holds", lossy: true, reaches: lastIndex},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

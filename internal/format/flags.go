@@ -20,13 +20,16 @@ const (
 	// FlagLittleEndian is required: the stable keys came from raft-wal, so a number under any key
 	// but raft's own has its bytes in that order.
 	FlagLittleEndian Flags = 1 << 3
+	// flagDoubled is required. It tells of one small file and not of the store, and so
+	// is shown as ImageHeader.Doubled.
+	flagDoubled Flags = 1 << 4
 	// FlagNewTimeFormat is optional: the program that uses this store had a bolt
 	// file in msgpack's new time format, so an export should write that.
 	FlagNewTimeFormat Flags = 1 << 32
 	// FlagRafts is optional: the log is raft's, though nothing else in the store may show it.
 	FlagRafts Flags = 1 << 33
 
-	knownFlags    = FlagValues | FlagSealed | FlagDataKeys | FlagLittleEndian | FlagNewTimeFormat | FlagRafts
+	knownFlags    = FlagValues | FlagSealed | FlagDataKeys | FlagLittleEndian | flagDoubled | FlagNewTimeFormat | FlagRafts
 	requiredFlags = Flags(1<<32 - 1)
 )
 

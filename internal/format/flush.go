@@ -15,14 +15,14 @@ const (
 	FlushNewPair vfs.Flush = "new small file"
 	// FlushPairName keeps the name of a new or replaced small file.
 	FlushPairName vfs.Flush = "name of a small file"
-	// FlushFirstImage completes one image before the other is overwritten.
+	// FlushFirstImage completes one side of a small file before the other is overwritten.
 	FlushFirstImage vfs.Flush = "first image"
-	// FlushSecondImage completes the other before the next update starts.
+	// FlushSecondImage completes the other before the update returns, unless the file is doubled.
 	FlushSecondImage vfs.Flush = "second image"
 	// FlushNewestImage keeps the image that Open read, which may be only in
 	// the cache.
 	FlushNewestImage vfs.Flush = "newest image at open"
-	// FlushOlderImage brings the other image level before an update starts.
+	// FlushOlderImage brings the other side level before an update starts.
 	FlushOlderImage vfs.Flush = "older image at open"
 	// FlushValues keeps the records added to the values file before the keys
 	// file counts them.

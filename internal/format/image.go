@@ -14,18 +14,33 @@ const (
 	ClockMagic   Magic = "lowtideT"
 )
 
-// ImageHeader starts each of the two images in a small file.
+// ImageHeader starts each of the images in a small file.
 type ImageHeader struct {
 	Flags      Flags
 	Store      uint64 // the store's ID
 	Generation uint64
-	Capacity   int64 // half the size of the file
+	Doubled    bool  // the file has four images, and not two
+	Capacity   int64 // the room of each
 	Length     int64 // of the payload
 	Sum        uint32
 }
 
+// Images is how many the file has.
+func (h ImageHeader) Images() int {
+	if h.Doubled {
+		return 4
+	}
+	return 2
+}
+
+// FileSize is the size that the file should have.
+func (h ImageHeader) FileSize() int64 { return int64(h.Images()) * h.Capacity }
+
 // AppendImage encodes a whole image. It sets h's Length and Sum itself.
 func AppendImage(b []byte, magic Magic, h ImageHeader, payload []byte) []byte {
+	if h.Doubled {
+		h.Flags |= flagDoubled
+	}
 	start := len(b)
 	b = appendPreamble(b, string(magic), h.Flags)
 	b = le.AppendUint32(b, uint32(h.Capacity))
@@ -47,8 +62,8 @@ func DecodeImageHeader(b []byte, magic Magic) (ImageHeader, error) {
 		return ImageHeader{}, err
 	}
 	h := ImageHeader{
-		Flags: flags, Capacity: int64(c.u32()), Store: c.u64(), Generation: c.u64(),
-		Length: int64(c.u32()), Sum: c.u32(),
+		Flags: flags &^ flagDoubled, Doubled: flags.Has(flagDoubled),
+		Capacity: int64(c.u32()), Store: c.u64(), Generation: c.u64(), Length: int64(c.u32()), Sum: c.u32(),
 	}
 	if h.Capacity%BlockSize != 0 || ImageHeaderSize+h.Length > h.Capacity {
 		return ImageHeader{}, ErrInvalid

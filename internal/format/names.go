@@ -58,14 +58,8 @@ func ParseIndexName(name string) (FileNumber, bool) {
 	return n, n != 0 && n.IndexName() == name
 }
 
+// parseNumber gives any number for a name that has none, whose own name then differs.
 func parseNumber(name, suffix string) FileNumber {
-	digits, ok := strings.CutSuffix(name, suffix)
-	if !ok {
-		return 0
-	}
-	n, err := strconv.ParseUint(digits, 10, 32)
-	if err != nil {
-		return 0
-	}
+	n, _ := strconv.ParseUint(strings.TrimSuffix(name, suffix), 10, 32)
 	return FileNumber(n)
 }

@@ -17,6 +17,7 @@ func Open(config Config, files *meta.Files, limits allocator.Limits) (*Journal, 
 	j := &Journal{nonce: config.Random()}
 	j.init(config)
 	j.meta.Store(files)
+	files.MapWith(j.dir.Mappings)
 	j.write.mu, j.flusher.done.L = vfs.NewFairMutex(), &j.flusher.mu
 	j.indexer = vfs.NewTask(j.SaveIndexes)
 

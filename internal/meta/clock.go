@@ -24,14 +24,10 @@ func ReadCorrections(fs vfs.FS, dir string, store uint64) (format.Corrections, e
 
 // Corrections reads the store's clock file.
 func (f *Files) Corrections() (format.Corrections, error) {
-	return ReadCorrections(f.meta.spec.FS, f.dir, f.id)
+	return ReadCorrections(f.fs, f.dir, f.id)
 }
 
 // SetCorrections replaces the store's clock file.
 func (f *Files) SetCorrections(corrections format.Corrections) error {
-	file, err := CreatePair(SpecOf(f.meta.spec.FS, f.dir, format.ClockName), f.id, format.BlockSize, corrections.Append(nil))
-	if err != nil {
-		return err
-	}
-	return file.Close()
+	return writeSmall(SpecOf(f.fs, f.dir, format.ClockName), f.id, corrections.Append(nil))
 }

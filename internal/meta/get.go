@@ -5,94 +5,91 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 
 	"github.com/lowtide/lowtide/internal/errs"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // tornLooks is how often a small file must look damaged to a reader, because an
-// update in flight can tear first one image and then the other under it.
+// update in flight can tear first one side and then the other under it.
 const tornLooks = 4
 
+// inline returns the keys in the meta file, which hide any others.
+func (f *Files) inline() map[string][]byte { return f.meta.value.Load().Keys }
+
 // Get returns a copy of key's value, or errs.ErrKeyNotFound.
-func (f *Files) Get(key string) ([]byte, error) {
-	value, found := f.meta.value.Load().Keys[key]
+func (f *Files) Get(key string) (value []byte, err error) {
+	value, found := f.inline()[key]
 	if found {
 		return bytes.Clone(value), nil
 	}
-	err := f.consult(func() (err error) {
-		value, found = f.recent[key]
+	err = f.consult(func(t *table) error {
+		value, found = t.quickGet(key)
 		if found {
-			value = bytes.Clone(value)
-		} else {
-			value, found, err = f.table.Get(key)
+			return nil
 		}
+		value, err = t.reader(0).get(key, f.inline()) // a rewrite drops a key that has just moved there
 		return err
 	})
-	if err == nil && !found {
-		// A Scrub drops the copy of a key that has just moved to the meta file.
-		value, found = f.meta.value.Load().Keys[key]
-		if !found {
-			return nil, errs.ErrKeyNotFound
-		}
-		value = bytes.Clone(value)
-	}
 	return value, err
 }
 
-// EachKey visits every key in order, with a copy of its value. It has few values in memory at a time.
+// EachKey visits every key in order, with a copy of its value. It has a few megabytes of values
+// in memory at a time, and holds no lock during a visit.
 func (f *Files) EachKey(visit func(key string, value []byte) error) error {
+	const turnBytes = 4 << 20
 	keys, err := f.Names()
-	if err != nil {
-		return err
-	}
-	return inTurns(keys, func(keys []string) (values map[string][]byte, n int, err error) {
-		err = f.consult(func() error {
-			values, n, err = f.table.some(keys, f.recent)
-			return err
+	for err == nil && len(keys) > 0 {
+		var values [][]byte
+		err = f.consult(func(t *table) error {
+			r := t.reader(nearAhead)
+			for size := 0; size < turnBytes && len(values) < len(keys); {
+				value, err := r.get(keys[len(values)], f.inline())
+				if err != nil {
+					return err
+				}
+				values, size = append(values, bytes.Clone(value)), size+len(value)
+			}
+			return nil
 		})
-		return withCopies(values, f.meta.value.Load().Keys), n, err
-	}, visit)
+		for i := 0; err == nil && i < len(values); i++ {
+			err = visit(keys[i], values[i])
+		}
+		keys = keys[len(values):]
+	}
+	return err
 }
 
 // Names returns every key, sorted.
 func (f *Files) Names() (names []string, err error) {
-	err = f.consult(func() error {
-		names = slices.AppendSeq(f.table.Keys(), maps.Keys(f.recent))
+	err = f.consult(func(t *table) error {
+		names = t.names(f.inline())
 		return nil
 	})
-	names = slices.AppendSeq(names, maps.Keys(f.meta.value.Load().Keys))
-	slices.Sort(names)
-	return slices.Compact(names), err
+	return names, err
 }
 
-// Verify reads the files again from the disk, with every key and every live value.
-// It runs beside other calls and blocks none.
-func (f *Files) Verify(ctx context.Context) error {
-	return f.VerifyEach(ctx, func(string, []byte) error { return nil })
-}
-
-// VerifyEach is Verify, and also gives check a copy of each value outside the meta file.
+// VerifyEach reads the files again from the disk, and gives check a copy of each value outside the
+// meta file. It runs beside other calls and blocks none.
 func (f *Files) VerifyEach(ctx context.Context, check func(key string, value []byte) error) error {
 	fresh, err := f.reread()
 	if err != nil {
 		return err
 	}
-	return fresh.consult(func() error {
-		visit := func(key string, value []byte) error { return cmp.Or(ctx.Err(), check(key, bytes.Clone(value))) }
-		for key, value := range fresh.recent {
+	visit := func(key string, value []byte) error { return cmp.Or(ctx.Err(), check(key, bytes.Clone(value))) }
+	return fresh.consult(func(t *table) error {
+		for key, value := range t.recent {
 			if err := visit(key, value); err != nil {
 				return err
 			}
 		}
-		return fresh.table.each(everyKey, visit)
+		return t.eachRecord(nil, visit)
 	})
 }
 
 func (f *Files) reread() (fresh *Files, err error) {
 	for range tornLooks {
-		fresh, err = Read(f.meta.spec.FS, f.dir)
+		fresh, err = Read(f.fs, f.dir)
 		if !errors.Is(err, errs.ErrCorrupt) {
 			break
 		}
@@ -100,61 +97,41 @@ func (f *Files) reread() (fresh *Files, err error) {
 	return fresh, err
 }
 
-// consult runs read, perhaps more than once, while f.recent and f.table stay as
-// they are.
+// consult runs read, perhaps more than once, while the table stays as it is.
 //
 // A reader loads its table only here, so that Read is quick however many keys
 // there are. A writer in another process may replace the values file at any time.
 // That looks like damage, and the reader then moves on to the writer's keys.
-func (f *Files) consult(read func() error) error {
-	if f.keys.file != nil {
+func (f *Files) consult(read func(*table) error) error {
+	if f.writable {
 		f.showing.RLock()
 		defer f.showing.RUnlock()
-		return read()
+		return read(f.table)
 	}
 	f.showing.Lock()
 	defer f.showing.Unlock()
 	for {
-		err := f.loadLocked()
-		if err == nil {
-			err = read()
-		}
+		err := f.table.opened(read)
 		if !errors.Is(err, errs.ErrCorrupt) {
 			return err
 		}
 		fresh, freshErr := f.reread()
-		if freshErr != nil {
-			return freshErr
+		if freshErr != nil || fresh.table.Generation == f.table.Generation {
+			return cmp.Or(freshErr, err)
 		}
-		if fresh.named.Generation == f.named.Generation {
-			return err
-		}
-		f.recent, f.named, f.table = withCopies(fresh.recent, fresh.meta.value.Load().Keys), fresh.named, nil
+		f.table = fresh.table
+		f.table.recent = merged(f.table.recent, fresh.inline())
 	}
 }
 
-// loadLocked reads the keys of the values file, unless it has already.
-func (f *Files) loadLocked() error {
-	if f.table != nil {
-		return nil
+// opened runs read with the table open for reading, and loaded.
+func (t *table) opened(read func(*table) error) error {
+	if err := t.open(vfs.Read); err != nil {
+		return err
 	}
-	table, err := loadTable(f.named)
-	if err == nil {
-		f.showLocked(f.recent, table)
+	defer t.close() //nolint:errcheck // nothing was written
+	if err := t.load(); err != nil {
+		return err
 	}
-	return err
-}
-
-func (f *Files) show(recent map[string][]byte, table *valueTable) {
-	f.showing.Lock()
-	defer f.showing.Unlock()
-	f.showLocked(recent, table)
-}
-
-// showLocked makes recent and table what Get finds.
-func (f *Files) showLocked(recent map[string][]byte, table *valueTable) {
-	f.recent, f.table = recent, table
-	for key := range recent {
-		table.forget(key)
-	}
+	return read(t)
 }

@@ -22,13 +22,13 @@ func (f *Files) CurrentKeyRing() ([]byte, error) {
 	return fresh.KeyRing(), nil
 }
 
-// SetKeyRing makes ring durable, together with the flags that it needs.
+// SetKeyRing makes ring durable, together with the flags that it needs. No image has an earlier ring afterwards.
 func (f *Files) SetKeyRing(ring []byte) error {
 	flags := format.FlagSealed | format.RingFlags(ring)
-	if err := f.meta.updateUnder(flags, func(m *format.Meta) bool { m.KeyRing = ring; return true }); err != nil {
+	if err := f.meta.updateAll(flags, func(m *format.Meta) { m.KeyRing = ring }); err != nil {
 		return err
 	}
-	return f.keys.updateUnder(flags, func(k *format.Keys) bool { k.KeyRing = ring; return true })
+	return f.keys.updateAll(flags, func(k *format.Keys) { k.KeyRing = ring })
 }
 
 // OnlyRaftKeys reports whether no key has ever been stored outside the meta file.

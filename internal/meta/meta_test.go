@@ -185,32 +185,61 @@ func TestDamageNamesTheFile(t *testing.T) {
 	}
 }
 
-func TestSetThatChangesNothingStillSurvivesABadBlock(t *testing.T) {
-	for key, name := range map[string]string{"CurrentTerm": format.MetaName, "other": format.KeysName} {
-		disk, f := create(t, id)
-		require.NoError(t, f.UpdateEnd(func(end *format.LogEnd) { end.Clean = true }))
-		disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == format.FlushSecondImage} })
-		require.Error(t, f.Set(key, []byte("new")))
+// interruptedSet returns what is left of a store when its process ends at the given step of a Set.
+func interruptedSet(t *testing.T, doubled bool, key string, step int) *simdisk.Disk {
+	disk := simdisk.New()
+	meta := format.Meta{Ready: true, End: format.LogEnd{Clean: true}}
+	for name, payload := range map[string][]byte{format.MetaName: meta.Append(nil), format.KeysName: format.Keys{}.Append(nil)} {
+		spec := SpecOf(disk, root, name)
+		spec.Doubled = doubled
+		require.NoError(t, writeSmall(spec, id, payload))
+	}
+	f := open(t, disk)
+	require.NoError(t, f.SetAll(pairs{key: []byte("old"), "CurrentTerm": []byte("old")}))
+	failNth(disk, step, simdisk.Fault{Crash: true})
+	require.Error(t, f.Set(key, []byte("new")))
+	return disk.Crash()
+}
 
-		disk = disk.Crash()
-		require.NoError(t, open(t, disk).Set(key, []byte("new")))
+func requireSurvivesABadBlock(t *testing.T, disk *simdisk.Disk, name, key string, want []byte) {
+	for offset := int64(0); offset < 2*format.BlockSize; offset += format.BlockSize {
 		after := disk.PowerCutKeeping(func(int) bool { return false })
-		require.NoError(t, after.Damage(root+name, 0, make([]byte, format.BlockSize)))
-		require.Equal(t, []byte("new"), get(t, open(t, after), key))
+		require.NoError(t, after.Damage(root+name, offset, make([]byte, format.BlockSize)))
+		require.Equal(t, want, get(t, open(t, after), key))
 	}
 }
 
-func TestAKeyThatOpenFoundSurvivesABadBlock(t *testing.T) {
-	disk, f := create(t, id)
-	require.NoError(t, f.UpdateEnd(func(end *format.LogEnd) { end.Clean = true }))
-	disk.SetHook(func(op simdisk.Op) simdisk.Fault { return simdisk.Fault{Crash: op.Why == format.FlushSecondImage} })
-	require.Error(t, f.Set("key", []byte("new")))
+func TestSetThatChangesNothingStillSurvivesABadBlock(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		for key, name := range map[string]string{"CurrentTerm": format.MetaName, "other": format.KeysName} {
+			for step := range updateSteps[doubled] {
+				disk := interruptedSet(t, doubled, key, step)
+				require.NoError(t, open(t, disk).Set(key, []byte("new")))
+				requireSurvivesABadBlock(t, disk, name, key, []byte("new"))
+			}
+		}
+	})
+}
 
-	disk = disk.Crash()
-	require.Equal(t, []byte("new"), get(t, open(t, disk), "key"))
+func TestAKeyThatOpenFoundSurvivesABadBlock(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		for step := range updateSteps[doubled] {
+			disk := interruptedSet(t, doubled, "key", step)
+			requireSurvivesABadBlock(t, disk, format.KeysName, "key", get(t, open(t, disk), "key"))
+		}
+	})
+}
+
+func TestNoImageKeepsAnEarlierKeyRing(t *testing.T) {
+	disk, f := create(t, id)
+	require.NoError(t, f.SetKeyRing(bytes.Repeat([]byte("earlier "), 100)))
+	require.NoError(t, f.SetKeyRing([]byte("later")))
 	after := disk.PowerCutKeeping(func(int) bool { return false })
-	require.NoError(t, after.Damage("/"+format.KeysName, 0, make([]byte, format.BlockSize)))
-	require.Equal(t, []byte("new"), get(t, open(t, after), "key"))
+	for _, name := range after.Files(root) {
+		data, err := after.ReadFile(name)
+		require.NoError(t, err)
+		require.False(t, bytes.Contains(data, []byte("earlier")), name)
+	}
 }
 
 func TestOpenAfterACleanCloseLeavesTheMetaFileAlone(t *testing.T) {

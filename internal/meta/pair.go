@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,8 +13,22 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
+// A Pair has two sides, and its images belong to them in turn. A side is one image, or in a
+// doubled file two.
+//
+// Invariants:
+//
+//  1. A side is written only once the other is durable. So one is always whole, and if
+//     the two are the same, one of them is safe, though nothing says which.
+//  2. When an update returns, two images of it are durable, so one bad block cannot roll it back.
+//     That takes a flush of each side, or in a doubled file of the first only. The second is
+//     then written for the sake of 1, and is the first side of the next update.
+
 // maxPayload keeps every length inside 32 bits and a 32-bit address space.
 const maxPayload = 512 << 20
+
+// noFlush stands for the purpose of a flush that is left out.
+const noFlush vfs.Flush = ""
 
 // PairSpec says which file is meant.
 type PairSpec struct {
@@ -22,11 +37,14 @@ type PairSpec struct {
 	Magic format.Magic
 	// HoldsKey says that the payload has a wrapped key. So does format.FlagSealed.
 	HoldsKey bool
+	// Doubled is for CreatePair. A file stays as it was made.
+	Doubled bool
 }
 
 // SpecOf returns the PairSpec of a store's small file: format.MetaName, KeysName, HistoryName or ClockName.
 func SpecOf(fs vfs.FS, dir, name string) PairSpec {
-	return PairSpec{FS: fs, Path: filepath.Join(dir, name), Magic: magics[name]}
+	doubled := name == format.MetaName || name == format.KeysName
+	return PairSpec{FS: fs, Path: filepath.Join(dir, name), Magic: magics[name], Doubled: doubled}
 }
 
 var magics = map[string]format.Magic{
@@ -34,43 +52,44 @@ var magics = map[string]format.Magic{
 	format.ClockName: format.ClockMagic,
 }
 
-// Pair is a small file of two whole images of one payload, open for updates. It is written
+// Pair is a small file of whole images of one payload, open for updates. It is written
 // out in advance, so an update that fits needs no space. Only Size may run beside another call.
 type Pair struct {
 	spec    PairSpec
 	file    vfs.File
-	header  format.ImageHeader
+	now     Image
+	leveled bool // the side that the next update writes last is known to be durable
 	size    atomic.Int64
-	failure error
-	// unleveled is the image that ResumePair found, until both are known to be durable.
-	unleveled *Image
+	failure error // what every update gives from now on
+}
+
+// readOnlyPair returns the Pair that found came from, with no file open.
+func readOnlyPair(spec PairSpec, found Image) *Pair {
+	f := &Pair{spec: spec, now: found, failure: errs.ErrReadOnly}
+	f.size.Store(found.FileSize())
+	return f
 }
 
 // CreatePair makes the file, or replaces it, atomically. Each image has room for
 // at least capacity bytes, its header included.
 func CreatePair(spec PairSpec, store uint64, capacity int64, payload []byte) (*Pair, error) {
-	f := &Pair{spec: spec, header: format.ImageHeader{Store: store}}
-	if err := f.replace(capacity, payload); err != nil {
+	f := &Pair{spec: spec, now: Image{ImageHeader: format.ImageHeader{Store: store, Doubled: spec.Doubled}}}
+	if err := f.replace(0, capacity, payload); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
 
 // ResumePair opens the file that found came from, and makes sure that found is durable.
-//
-// An image is only ever written once the other is durable. So if both are the same, one
-// of them is safe already, and nothing need be flushed until Level or the next update.
+// If the sides are the same, nothing need be flushed until Level or the next update.
 func ResumePair(spec PairSpec, found Image) (*Pair, error) {
-	file, err := spec.FS.Open(spec.Path, vfs.Write)
-	if err != nil {
-		return nil, err
-	}
-	f := &Pair{spec: spec, file: file, header: found.ImageHeader, unleveled: &found}
-	f.size.Store(2 * found.Capacity)
-	if found.fileSize != 2*found.Capacity {
-		f.unleveled, err = nil, f.replace(found.Capacity, found.Payload)
-	} else if !found.twin {
-		err = f.Level()
+	f := readOnlyPair(spec, found)
+	f.file, f.failure = spec.FS.Open(spec.Path, vfs.Write)
+	err := f.failure
+	if found.wrongSize {
+		err = f.replace(found.Flags, found.Capacity, found.Payload)
+	} else if found.uneven {
+		err = f.rewrite()
 	}
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
@@ -87,96 +106,111 @@ func UpdatePair(spec PairSpec, found Image, payload []byte) error {
 	return errors.Join(f.Update(payload), f.Close())
 }
 
-// Level makes both images durable, as they are after an update. It writes what ResumePair
-// found over itself first, since after a failed flush that may be only in the cache, and
-// then over the other image.
+// Level makes the payload as safe as it is after an update, or returns the error that one would start with.
 func (f *Pair) Level() error {
-	found := f.unleveled
-	if found == nil || f.failure != nil {
+	if f.leveled || f.now.Doubled {
 		return f.failure
 	}
-	f.unleveled = nil
-	image := f.image(found.ImageHeader, found.Payload)
-	if found.twin { // one flush does for the two
-		_, err := f.file.WriteAt(image, found.offset)
-		f.failure = errs.Failed(err)
-	} else {
-		f.failure = f.write(image, found.offset, format.FlushNewestImage)
+	return f.rewrite()
+}
+
+// rewrite makes every image durable. It writes the newest over itself first, since after a
+// failed flush that may be only in the cache.
+func (f *Pair) rewrite() error {
+	if f.now.uneven {
+		return f.write(f.now, format.FlushNewestImage, format.FlushOlderImage)
 	}
+	return f.write(f.now, noFlush, format.FlushOlderImage)
+}
+
+// Update makes payload durable, and needs no space if it fits. One that does not gets a
+// larger file, which can fail with the old payload intact. Any other error is errs.ErrFailed,
+// and is returned from then on.
+func (f *Pair) Update(payload []byte) error { return f.update(f.now.Flags, payload) }
+
+func (f *Pair) update(flags format.Flags, payload []byte) error {
+	if flags == f.now.Flags && bytes.Equal(payload, f.now.Payload) {
+		return f.Level() // the caller counts on it as if it had been written
+	}
+	need := int64(format.ImageHeaderSize + len(payload))
+	if need > f.now.Capacity || len(payload) > maxPayload {
+		return f.replace(flags, need+need/2, payload)
+	}
+	if !f.leveled {
+		_ = f.rewrite() // the next write gives its error
+	}
+	next := f.now.next(flags, payload)
+	if next.Doubled {
+		return f.write(next, format.FlushFirstImage, noFlush)
+	}
+	return f.write(next, format.FlushFirstImage, format.FlushSecondImage)
+}
+
+// write makes image the file's, with a flush after each side.
+func (f *Pair) write(image Image, first, second vfs.Flush) error {
 	if f.failure != nil {
 		return f.failure
 	}
-	return f.write(image, found.Capacity-found.offset, format.FlushOlderImage)
+	// A wrapped key lies in the first block, which is then written whole, so that a shorter
+	// key leaves nothing of the one that it replaces.
+	var padTo int64
+	if f.spec.HoldsKey || image.Flags.Has(format.FlagSealed) {
+		padTo = format.BlockSize
+	}
+	f.failure = errs.Failed(f.writeSides(f.file, image, padTo, first, second))
+	image.uneven = false
+	f.now, f.leveled = image, true
+	return f.failure
 }
 
-// SetFlags sets the flags that images have from the next update on.
-func (f *Pair) SetFlags(flags format.Flags) { f.header.Flags = flags }
+// writeSides writes image, with zeros up to padTo bytes, to its own side and then to the other.
+// It flushes after each, for the purposes given.
+func (f *Pair) writeSides(file vfs.File, image Image, padTo int64, flushes ...vfs.Flush) error {
+	encoded := format.AppendImage(nil, f.spec.Magic, image.ImageHeader, image.Payload)
+	encoded = append(encoded, make([]byte, max(0, padTo-int64(len(encoded))))...)
+	for turn, why := range flushes {
+		side := image.side ^ int64(turn)
+		for offset := side * image.Capacity; offset < image.FileSize(); offset += 2 * image.Capacity {
+			if _, err := file.WriteAt(encoded, offset); err != nil {
+				return err
+			}
+		}
+		if why == noFlush {
+			continue
+		}
+		if err := file.Sync(why); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
-// Replace makes payload durable in a new file, which so has no byte of an earlier
-// one. Each image has room for at least capacity bytes. It can fail with the old
-// payload intact. Any other error is errs.ErrFailed, and is returned from then on.
-func (f *Pair) Replace(capacity int64, payload []byte) error {
-	if err := f.Level(); err != nil {
-		return err
+// replace makes payload durable in a new file, which so has no byte of an earlier one. Each
+// image has room for at least capacity bytes. It fails as Update does.
+func (f *Pair) replace(flags format.Flags, capacity int64, payload []byte) error {
+	if f.failure != nil {
+		return f.failure
 	}
 	if len(payload) > maxPayload {
 		return fmt.Errorf("%w: %s would hold %d bytes, and its limit is %d",
 			errs.ErrTooLarge, f.spec.Path, len(payload), maxPayload)
 	}
-	return f.replace(max(capacity, int64(format.ImageHeaderSize+len(payload))), payload)
-}
-
-// Update makes payload durable, and needs no space if it fits. One that does not
-// gets a larger file, as by Replace. Any other error is errs.ErrFailed, and is
-// returned from then on.
-func (f *Pair) Update(payload []byte) error {
-	if err := f.Level(); err != nil {
-		return err
-	}
-	if need := int64(format.ImageHeaderSize + len(payload)); need > f.header.Capacity || len(payload) > maxPayload {
-		return f.Replace(need+need/2, payload)
-	}
-	f.header.Generation++
-	image := f.image(f.header, payload)
-	if err := f.write(image, 0, format.FlushFirstImage); err != nil {
-		return err
-	}
-	return f.write(image, f.header.Capacity, format.FlushSecondImage)
-}
-
-// image returns what is written over an older image. A wrapped key lies in the first block,
-// which is then written whole, so that a shorter key leaves nothing of the one that it replaces.
-func (f *Pair) image(header format.ImageHeader, payload []byte) []byte {
-	image := format.AppendImage(nil, f.spec.Magic, header, payload)
-	if f.spec.HoldsKey || header.Flags.Has(format.FlagSealed) {
-		image = append(image, make([]byte, max(0, format.BlockSize-len(image)))...)
-	}
-	return image
-}
-
-func (f *Pair) write(image []byte, offset int64, why vfs.Flush) error {
-	_, err := f.file.WriteAt(image, offset)
-	if err == nil {
-		err = f.file.Sync(why)
-	}
-	f.failure = errs.Failed(err)
-	return f.failure
-}
-
-func (f *Pair) replace(capacity int64, payload []byte) error {
 	fsys := f.spec.FS
 	target := vfs.Follow(fsys, f.spec.Path) // a link stays a link
 	temp := target + format.TempSuffix
-	header := f.header
-	header.Generation++
-	header.Capacity = format.RoundUp(capacity, format.BlockSize)
-	if err := fill(fsys, temp, header.Capacity, format.AppendImage(nil, f.spec.Magic, header, payload)); err != nil {
+	next := f.now.next(flags, payload)
+	next.Capacity = format.RoundUp(max(capacity, int64(format.ImageHeaderSize+len(payload))), format.BlockSize)
+	file, err := vfs.Recreate(fsys, temp)
+	if err == nil {
+		err = errors.Join(f.writeSides(file, next, next.Capacity, noFlush, format.FlushNewPair), file.Close())
+	}
+	if err != nil {
 		return errors.Join(err, vfs.Discard(fsys, temp))
 	}
 
 	// Windows does not replace a file that is open, here or in another process.
 	wasOpen := f.file != nil
-	err := f.closeFile()
+	err = f.Close()
 	if err == nil {
 		err = fsys.Rename(temp, target)
 	}
@@ -194,52 +228,32 @@ func (f *Pair) replace(capacity int64, payload []byte) error {
 		})
 	}
 	if err == nil && inUse {
-		header.Capacity, err = f.overwrite(header, payload)
+		next, err = f.overwrite(next)
 	}
-	f.header, f.failure = header, errs.Failed(err)
-	f.size.Store(2 * header.Capacity)
+	f.now, f.leveled, f.failure = next, true, errs.Failed(err)
+	f.size.Store(next.FileSize())
 	return f.failure
 }
 
-// overwrite does the work of replace within the old file, and returns the capacity
-// that it then has.
+// overwrite does the work of replace within the old file, and returns next as it was written.
 //
-// The second image goes first. If the file grows, that lies beyond both old images,
-// where ReadPair looks for it only once the first image is no longer whole.
-func (f *Pair) overwrite(header format.ImageHeader, payload []byte) (capacity int64, err error) {
+// The second side goes first. If the file grows, that lies beyond all the old images, where
+// ReadPair looks for it only once the first image is no longer whole. So that must be whole until then.
+func (f *Pair) overwrite(next Image) (Image, error) {
 	size, err := f.file.Size()
 	if err != nil {
-		return 0, err
+		return next, err
 	}
-	if old := f.header.Capacity; header.Capacity <= old && size == 2*old {
-		header.Capacity = old
+	if next.Capacity <= f.now.Capacity && size == f.now.FileSize() {
+		next.Capacity = f.now.Capacity
 	} else {
-		header.Capacity = max(header.Capacity, format.RoundUp(size, format.BlockSize))
+		next.Capacity = max(next.Capacity, format.RoundUp(size, format.BlockSize))
 	}
-	image := make([]byte, header.Capacity) // with zeros over what an earlier payload left
-	copy(image, format.AppendImage(nil, f.spec.Magic, header, payload))
-	if err := f.write(image, header.Capacity, format.FlushFirstImage); err != nil {
-		return 0, err
+	if err := f.writeSides(f.file, f.now, 0, format.FlushNewestImage, format.FlushOlderImage); err != nil {
+		return next, err
 	}
-	return header.Capacity, f.write(image, 0, format.FlushSecondImage)
-}
-
-// fill makes a file of two images with every block written.
-func fill(fsys vfs.FS, path string, capacity int64, image []byte) (err error) {
-	file, err := vfs.Recreate(fsys, path)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	for _, offset := range []int64{0, capacity} {
-		if _, err := file.WriteAt(image, offset); err != nil {
-			return err
-		}
-		if err := vfs.Zero(file, offset+int64(len(image)), offset+capacity); err != nil {
-			return err
-		}
-	}
-	return file.Sync(format.FlushNewPair)
+	next.side = 1
+	return next, f.writeSides(f.file, next, next.Capacity, format.FlushFirstImage, format.FlushSecondImage)
 }
 
 // Size is the size of the file.
@@ -247,13 +261,8 @@ func (f *Pair) Size() int64 { return f.size.Load() }
 
 // Close makes later updates fail with errs.ErrClosed.
 func (f *Pair) Close() error {
-	f.failure = errs.ErrClosed
-	return f.closeFile()
-}
-
-func (f *Pair) closeFile() error {
 	file := f.file
-	f.file = nil
+	f.file, f.failure = nil, errs.ErrClosed
 	if file == nil {
 		return nil
 	}

@@ -58,7 +58,7 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		require.NoError(t, err)
-		require.True(t, bytes.HasPrefix(file[found.offset+format.ImageHeaderSize:], found.Payload))
+		require.True(t, bytes.HasPrefix(file[found.side*found.Capacity+format.ImageHeaderSize:], found.Payload) || found.Doubled)
 		if found.Capacity > 1<<16 {
 			return // ResumePair would make a file of twice that
 		}

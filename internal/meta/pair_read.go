@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
@@ -15,59 +16,70 @@ import (
 type Image struct {
 	format.ImageHeader
 	Payload []byte
-	// Alone is true if the other image does not check out.
+	// Alone is true if another image does not check out.
 	Alone bool
 
-	offset, fileSize int64
-	twin             bool // the other image is the same
+	side      int64 // 0 or 1: where it was found, or was written first
+	uneven    bool  // not every image is the same
+	wrongSize bool  // of the file
+}
+
+// next returns the image that follows im, which is first written to the other side.
+func (im Image) next(flags format.Flags, payload []byte) Image {
+	next := Image{ImageHeader: im.ImageHeader, Payload: payload, side: 1 - im.side}
+	next.Flags = flags
+	next.Generation++
+	return next
 }
 
 // ReadPair returns the newest valid image. A file that is missing or has none is
 // an errs.CorruptError.
 func ReadPair(spec PairSpec) (Image, error) {
-	file, err := spec.FS.Open(spec.Path, vfs.Read)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Image{}, errs.Corrupt(spec.Path, 0, "the file is missing")
-	}
+	file, size, err := openStored(spec.FS, spec.Path, vfs.Read)
 	if err != nil {
 		return Image{}, err
 	}
 	defer file.Close()
-	size, err := file.Size()
-	if err != nil {
-		return Image{}, err
-	}
 
-	first, firstErr := readImage(file, spec.Magic, 0, size)
-	secondOffset := size / 2
-	if firstErr == nil {
-		secondOffset = first.Capacity
+	newest, err := readImage(file, spec.Magic, 0, size)
+	found, failures := err == nil, []error{err}
+	others := []int64{size / 4, size / 2, size / 4 * 3} // wherever one can be, if the first does not tell
+	if found {
+		others = []int64{newest.Capacity, 2 * newest.Capacity, 3 * newest.Capacity}[:newest.Images()-1]
 	}
-	second, secondErr := readImage(file, spec.Magic, secondOffset, size)
-	both := errors.Join(firstErr, secondErr)
-	first.Alone, second.Alone = both != nil, both != nil
+	same := 0 // as the newest
+	for _, offset := range others {
+		image, err := readImage(file, spec.Magic, offset, size)
+		switch {
+		case err != nil:
+			failures = append(failures, err)
+		case found && image.Store != newest.Store:
+			return Image{}, errs.Corrupt(spec.Path, offset, "its images belong to different stores")
+		case !found || image.Generation > newest.Generation:
+			newest, found = image, true
+		case image.ImageHeader == newest.ImageHeader:
+			same++
+		}
+	}
+	failure := errors.Join(failures...)
 	switch {
-	case errors.Is(both, errs.ErrNewerFormat):
+	case errors.Is(failure, errs.ErrNewerFormat):
 		return Image{}, fmt.Errorf("%s was %w", spec.Path, errs.ErrNewerFormat)
-	case both == nil && first.Store != second.Store:
-		return Image{}, errs.Corrupt(spec.Path, secondOffset, "its images belong to different stores")
-	case secondErr == nil && (firstErr != nil || second.Generation > first.Generation):
-		return second, nil
-	case firstErr == nil:
-		first.twin = secondErr == nil && second.ImageHeader == first.ImageHeader
-		return first, nil
-	case errors.Is(firstErr, format.ErrInvalid) && errors.Is(secondErr, format.ErrInvalid):
-		return Image{}, errs.Corrupt(spec.Path, 0, "neither image checks out")
+	case found:
+		newest.Alone, newest.uneven, newest.wrongSize = failure != nil, same < newest.Images()-1, size != newest.FileSize()
+		return newest, nil
+	case slices.ContainsFunc(failures, func(err error) bool { return !errors.Is(err, format.ErrInvalid) }):
+		return Image{}, fmt.Errorf("read %s: %w", spec.Path, failure)
 	}
-	return Image{}, fmt.Errorf("read %s: %w", spec.Path, both)
+	return Image{}, errs.Corrupt(spec.Path, 0, "none of its images checks out")
 }
 
 func readImage(file vfs.File, magic format.Magic, offset, size int64) (Image, error) {
-	r := io.NewSectionReader(file, offset, max(0, size-offset))
-	head := make([]byte, format.ImageHeaderSize)
-	if r.Size() < int64(len(head)) {
+	room := size - offset - format.ImageHeaderSize
+	if room < 0 {
 		return Image{}, format.ErrInvalid
 	}
+	r, head := io.NewSectionReader(file, offset, size-offset), make([]byte, format.ImageHeaderSize)
 	if _, err := io.ReadFull(r, head); err != nil {
 		return Image{}, err
 	}
@@ -75,7 +87,9 @@ func readImage(file vfs.File, magic format.Magic, offset, size int64) (Image, er
 	if err != nil {
 		return Image{}, err
 	}
-	if offset != 0 && offset != header.Capacity || header.Length > min(maxPayload, r.Size()-int64(len(head))) {
+	// A doubled file that is cut to less than half may have lost the only side with the last update.
+	oneSided := header.Doubled && size < 2*header.Capacity
+	if offset%header.Capacity != 0 || offset >= header.FileSize() || oneSided || header.Length > min(maxPayload, room) {
 		return Image{}, format.ErrInvalid
 	}
 	payload := make([]byte, header.Length)
@@ -85,5 +99,21 @@ func readImage(file vfs.File, magic format.Magic, offset, size int64) (Image, er
 	if format.Sum(0, payload) != header.Sum {
 		return Image{}, format.ErrInvalid
 	}
-	return Image{ImageHeader: header, Payload: payload, offset: offset, fileSize: size}, nil
+	return Image{ImageHeader: header, Payload: payload, side: offset / header.Capacity % 2}, nil
+}
+
+// openStored opens a file that must exist, and returns its size too.
+func openStored(fsys vfs.FS, path string, mode vfs.Mode) (vfs.File, int64, error) {
+	file, err := fsys.Open(path, mode)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, errs.Corrupt(path, 0, "the file is missing")
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	size, err := file.Size()
+	if err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	return file, size, nil
 }

@@ -23,10 +23,21 @@ func specOn(disk *simdisk.Disk) PairSpec {
 // version is a payload that spans two sectors, so that it can be torn.
 func version(n byte) []byte { return bytes.Repeat([]byte{n}, 600) }
 
-func newPair(t *testing.T) (*simdisk.Disk, *Pair) {
+// inBothLayouts runs test for a file of two images and for one of four.
+func inBothLayouts(t *testing.T, test func(t *testing.T, doubled bool)) {
+	t.Run("two images", func(t *testing.T) { test(t, false) })
+	t.Run("doubled", func(t *testing.T) { test(t, true) })
+}
+
+// updateSteps is how many writes and flushes an update makes.
+var updateSteps = map[bool]int{false: 4, true: 5}
+
+func newPair(t *testing.T, doubled bool) (*simdisk.Disk, *Pair) {
 	disk := simdisk.New()
 	disk.SetStrict(true)
-	f, err := CreatePair(specOn(disk), 1, format.BlockSize, version(1))
+	spec := specOn(disk)
+	spec.Doubled = doubled
+	f, err := CreatePair(spec, 1, format.BlockSize, version(1))
 	require.NoError(t, err)
 	return disk, f
 }
@@ -51,16 +62,18 @@ func requireOneOf(t *testing.T, disk *simdisk.Disk, payloads ...[]byte) {
 	}
 }
 
-// requireBothImages checks that payload survives a power cut and then the loss
+// requireSafe checks that payload survives a power cut and then the loss
 // of any one block.
-func requireBothImages(t *testing.T, disk *simdisk.Disk, payload []byte) {
+func requireSafe(t *testing.T, disk *simdisk.Disk, payload []byte) {
 	t.Helper()
 	info, err := disk.Stat(path)
 	require.NoError(t, err)
 	for offset := int64(0); offset < info.Size; offset += format.BlockSize {
-		after := disk.PowerCutKeeping(func(int) bool { return false })
-		require.NoError(t, after.Damage(path, offset, make([]byte, format.BlockSize)))
-		requireOneOf(t, after, payload)
+		for seed := range uint64(8) { // the first loses all that is not flushed, and the others tear it
+			after := disk.PowerCutKeeping(func(change int) bool { return seed>>(change%3)&1 != 0 })
+			require.NoError(t, after.Damage(path, offset, make([]byte, format.BlockSize)))
+			requireOneOf(t, after, payload)
+		}
 	}
 }
 
@@ -83,135 +96,152 @@ func failNth(disk *simdisk.Disk, n int, fault simdisk.Fault) (came func() bool) 
 }
 
 func TestAPowerCutLeavesTheOldPayloadOrTheNew(t *testing.T) {
-	disk, f := newPair(t)
-	old := version(1)
-	requireBothImages(t, disk, old)
-	large := bytes.Repeat(version(3), 8)
-	for _, next := range [][]byte{version(2), large, version(4), {}} {
-		beforeEachOp(disk, func() { requireOneOf(t, disk, old, next) }, func() { require.NoError(t, f.Update(next)) })
-		requireBothImages(t, disk, next)
-		old = next
-	}
-	require.Equal(t, disk.Used(), f.Size())
-	require.Equal(t, []string{path}, disk.Files("/"))
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		disk, f := newPair(t, doubled)
+		old := version(1)
+		requireSafe(t, disk, old)
+		large := bytes.Repeat(version(3), 8)
+		for _, next := range [][]byte{version(2), large, version(4), {}} {
+			beforeEachOp(disk, func() { requireOneOf(t, disk, old, next) }, func() { require.NoError(t, f.Update(next)) })
+			requireSafe(t, disk, next)
+			old = next
+		}
+		require.Equal(t, disk.Used(), f.Size())
+		require.Equal(t, []string{path}, disk.Files("/"))
+	})
 }
 
 func TestAFileThatIsOpenElsewhereIsReplacedFromWithin(t *testing.T) {
-	disk, f := newPair(t)
-	reader, err := disk.Open(path, vfs.Read)
-	require.NoError(t, err)
-	defer reader.Close()
-	old := version(1)
-	for _, next := range [][]byte{version(2), bytes.Repeat(version(3), 8), version(4)} {
-		beforeEachOp(disk, func() { requireOneOf(t, disk, old, next) }, func() { require.NoError(t, f.Replace(0, next)) })
-		requireBothImages(t, disk, next)
-		whole, err := disk.ReadFile(path)
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		disk, f := newPair(t, doubled)
+		reader, err := disk.Open(path, vfs.Read)
 		require.NoError(t, err)
-		require.False(t, bytes.Contains(whole, old[:32]), "some of the old payload is left")
-		old = next
-	}
-	require.Equal(t, disk.Used(), f.Size())
-	require.Equal(t, []string{path}, disk.Files("/"))
+		defer reader.Close()
+		old := version(1)
+		for _, next := range [][]byte{version(2), bytes.Repeat(version(3), 8), version(4)} {
+			beforeEachOp(disk, func() { requireOneOf(t, disk, old, next) }, func() { require.NoError(t, f.replace(0, 0, next)) })
+			requireSafe(t, disk, next)
+			whole, err := disk.ReadFile(path)
+			require.NoError(t, err)
+			require.False(t, bytes.Contains(whole, old[:32]), "some of the old payload is left")
+			old = next
+		}
+		require.Equal(t, disk.Used(), f.Size())
+		require.Equal(t, []string{path}, disk.Files("/"))
+	})
 }
 
 func TestWhatResumeFoundIsNeverRolledBack(t *testing.T) {
-	for _, fault := range []simdisk.Fault{{Crash: true}, {Crash: true, Partial: 1}, {Err: simdisk.ErrIO}, {Err: simdisk.ErrIO, Partial: 1}} {
-		for step := range 4 { // a write and a flush of each image
-			disk, f := newPair(t)
-			failNth(disk, step, fault)
-			require.ErrorIs(t, f.Update(version(2)), errs.ErrFailed)
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		for _, fault := range []simdisk.Fault{{Crash: true}, {Crash: true, Partial: 1}, {Err: simdisk.ErrIO}, {Err: simdisk.ErrIO, Partial: 1}} {
+			for step := range updateSteps[doubled] {
+				disk, f := newPair(t, doubled)
+				failNth(disk, step, fault)
+				require.ErrorIs(t, f.Update(version(2)), errs.ErrFailed)
 
-			disk = disk.Crash()
-			var found []byte
-			beforeEachOp(disk, func() { requireOneOf(t, disk, version(1), version(2)) }, func() { f, found = resume(t, disk) })
-			requireOneOf(t, disk, found)
-			beforeEachOp(disk, func() { requireOneOf(t, disk, found, version(3)) }, func() { require.NoError(t, f.Update(version(3))) })
+				disk = disk.Crash()
+				var found []byte
+				beforeEachOp(disk, func() { requireOneOf(t, disk, version(1), version(2)) }, func() { f, found = resume(t, disk) })
+				requireOneOf(t, disk, found)
+				beforeEachOp(disk, func() { requireOneOf(t, disk, found, version(3)) }, func() { require.NoError(t, f.Update(version(3))) })
+			}
 		}
-	}
+	})
 }
 
 func TestLevelMakesBothImagesDurable(t *testing.T) {
-	for _, fault := range []simdisk.Fault{{Crash: true}, {Crash: true, Partial: 1}, {Err: simdisk.ErrIO}, {Err: simdisk.ErrIO, Partial: 1}} {
-		for step := range 4 {
-			disk, f := newPair(t)
-			failNth(disk, step, fault)
-			require.ErrorIs(t, f.Update(version(2)), errs.ErrFailed)
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		for _, fault := range []simdisk.Fault{{Crash: true}, {Crash: true, Partial: 1}, {Err: simdisk.ErrIO}, {Err: simdisk.ErrIO, Partial: 1}} {
+			for step := range updateSteps[doubled] {
+				disk, f := newPair(t, doubled)
+				failNth(disk, step, fault)
+				require.ErrorIs(t, f.Update(version(2)), errs.ErrFailed)
 
-			disk = disk.Crash()
-			f, found := resume(t, disk)
-			beforeEachOp(disk, func() { requireOneOf(t, disk, found) }, func() { require.NoError(t, f.Level()) })
-			requireBothImages(t, disk, found)
+				disk = disk.Crash()
+				f, found := resume(t, disk)
+				beforeEachOp(disk, func() { requireOneOf(t, disk, found) }, func() { require.NoError(t, f.Level()) })
+				requireSafe(t, disk, found)
+			}
 		}
-	}
+	})
 }
 
 func TestAFailedUpdateIsSticky(t *testing.T) {
-	disk, f := newPair(t)
-	failNth(disk, 1, simdisk.Fault{Err: simdisk.ErrIO})
-	require.ErrorIs(t, f.Update(version(2)), simdisk.ErrIO)
-	require.ErrorIs(t, f.Update(version(3)), errs.ErrFailed)
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		disk, f := newPair(t, doubled)
+		failNth(disk, 1, simdisk.Fault{Err: simdisk.ErrIO})
+		require.ErrorIs(t, f.Update(version(2)), simdisk.ErrIO)
+		require.ErrorIs(t, f.Update(version(3)), errs.ErrFailed)
 
-	require.NoError(t, f.Close())
-	require.NoError(t, f.Close())
-	require.ErrorIs(t, f.Update(version(3)), errs.ErrClosed)
-	require.Zero(t, disk.Handles())
+		require.NoError(t, f.Close())
+		require.NoError(t, f.Close())
+		require.ErrorIs(t, f.Update(version(3)), errs.ErrClosed)
+		require.Zero(t, disk.Handles())
+	})
 }
 
 func TestAFailureToGrowLosesNothing(t *testing.T) {
-	large := bytes.Repeat(version(2), 8)
-	for step := 0; ; step++ {
-		disk, f := newPair(t)
-		came := failNth(disk, step, simdisk.Fault{Err: simdisk.ErrIO})
-		err := f.Update(large)
-		if !came() {
-			require.Greater(t, step, 5)
-			return
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		large := bytes.Repeat(version(2), 8)
+		for step := 0; ; step++ {
+			disk, f := newPair(t, doubled)
+			came := failNth(disk, step, simdisk.Fault{Err: simdisk.ErrIO})
+			err := f.Update(large)
+			if !came() {
+				require.Greater(t, step, 5)
+				return
+			}
+			require.ErrorIs(t, err, simdisk.ErrIO)
+			requireOneOf(t, disk, version(1), large)
+			if err := f.Update(version(3)); err != nil {
+				require.ErrorIs(t, err, errs.ErrFailed)
+			} else {
+				requireSafe(t, disk, version(3))
+			}
+			require.NoError(t, f.Close())
+			require.Zero(t, disk.Handles())
 		}
-		require.ErrorIs(t, err, simdisk.ErrIO)
-		requireOneOf(t, disk, version(1), large)
-		if err := f.Update(version(3)); err != nil {
-			require.ErrorIs(t, err, errs.ErrFailed)
-		} else {
-			requireBothImages(t, disk, version(3))
-		}
-		require.NoError(t, f.Close())
-		require.Zero(t, disk.Handles())
-	}
+	})
 }
 
 func TestAFullDiskRefusesOnlyGrowth(t *testing.T) {
-	disk, f := newPair(t)
-	disk.SetCapacity(disk.Used())
-	fits := make([]byte, format.BlockSize-format.ImageHeaderSize)
-	require.ErrorIs(t, f.Update(append(fits, 0)), vfs.ErrNoSpace)
-	require.Equal(t, []string{path}, disk.Files("/"))
-	require.NoError(t, f.Update(fits))
-	_, found := resume(t, disk.Crash())
-	require.Equal(t, fits, found)
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		disk, f := newPair(t, doubled)
+		disk.SetCapacity(disk.Used())
+		fits := make([]byte, format.BlockSize-format.ImageHeaderSize)
+		require.ErrorIs(t, f.Update(append(fits, 0)), vfs.ErrNoSpace)
+		require.Equal(t, []string{path}, disk.Files("/"))
+		require.NoError(t, f.Update(fits))
+		_, found := resume(t, disk.Crash())
+		require.Equal(t, fits, found)
+	})
 }
 
 func TestResumeMendsAFileThatHasOneGoodImage(t *testing.T) {
-	for name, harm := range map[string]func(*simdisk.Disk) error{
-		"first header":   func(disk *simdisk.Disk) error { return disk.Flip(path, 8) },
-		"first payload":  func(disk *simdisk.Disk) error { return disk.Flip(path, 100) },
-		"second header":  func(disk *simdisk.Disk) error { return disk.Flip(path, format.BlockSize+8) },
-		"second payload": func(disk *simdisk.Disk) error { return disk.Flip(path, format.BlockSize+100) },
-		"cut short":      func(disk *simdisk.Disk) error { return disk.Truncate(path, 1000) },
-		"grown":          func(disk *simdisk.Disk) error { return disk.Truncate(path, 3*format.BlockSize) },
-		"unreadable first block": func(disk *simdisk.Disk) error {
-			failNth(disk, 2, simdisk.Fault{Err: simdisk.ErrIO}) // after the open and the size
-			return nil
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			disk, f := newPair(t)
-			require.NoError(t, f.Close())
-			require.NoError(t, harm(disk))
-			_, found := resume(t, disk)
-			require.Equal(t, version(1), found)
-			requireBothImages(t, disk, found)
-		})
-	}
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		size := format.ImageHeader{Doubled: doubled, Capacity: format.BlockSize}.FileSize()
+		for name, harm := range map[string]func(*simdisk.Disk) error{
+			"first header":   func(disk *simdisk.Disk) error { return disk.Flip(path, 8) },
+			"first payload":  func(disk *simdisk.Disk) error { return disk.Flip(path, 100) },
+			"second header":  func(disk *simdisk.Disk) error { return disk.Flip(path, format.BlockSize+8) },
+			"second payload": func(disk *simdisk.Disk) error { return disk.Flip(path, format.BlockSize+100) },
+			"cut short":      func(disk *simdisk.Disk) error { return disk.Truncate(path, size/2) },
+			"grown":          func(disk *simdisk.Disk) error { return disk.Truncate(path, size+format.BlockSize) },
+			"unreadable first block": func(disk *simdisk.Disk) error {
+				failNth(disk, 2, simdisk.Fault{Err: simdisk.ErrIO}) // after the open and the size
+				return nil
+			},
+		} {
+			t.Run(name, func(t *testing.T) {
+				disk, f := newPair(t, doubled)
+				require.NoError(t, f.Close())
+				require.NoError(t, harm(disk))
+				_, found := resume(t, disk)
+				require.Equal(t, version(1), found)
+				requireSafe(t, disk, found)
+			})
+		}
+	})
 }
 
 func TestReadRefusesWhatItCannotTrust(t *testing.T) {
@@ -247,12 +277,43 @@ func TestReadRefusesWhatItCannotTrust(t *testing.T) {
 }
 
 func TestTheNewerImageWinsWhereverItLies(t *testing.T) {
-	for _, stale := range []int64{0, format.BlockSize} {
-		disk, f := newPair(t)
-		old, err := disk.ReadFile(path)
-		require.NoError(t, err)
-		require.NoError(t, f.Update(version(2)))
-		require.NoError(t, disk.Damage(path, stale, old[:format.BlockSize])) // a write that the disk lost
-		requireOneOf(t, disk, version(2))
+	inBothLayouts(t, func(t *testing.T, doubled bool) {
+		for _, stale := range []int64{0, format.BlockSize} {
+			disk, f := newPair(t, doubled)
+			old, err := disk.ReadFile(path)
+			require.NoError(t, err)
+			require.NoError(t, f.Update(version(2)))
+			require.NoError(t, disk.Damage(path, stale, old[:format.BlockSize])) // a write that the disk lost
+			requireOneOf(t, disk, version(2))
+		}
+	})
+}
+
+func TestADoubledFileTakesOneFlushForAnUpdate(t *testing.T) {
+	disk, f := newPair(t, true)
+	_, flushes := tally(disk)
+	for n := range byte(4) {
+		require.NoError(t, f.Update(version(2+n)))
+	}
+	require.EqualValues(t, 4, *flushes)
+}
+
+// After a power cut, the side that was written second may still have the update before.
+func TestDamageToNeighbouringImagesNeverRollsAnUpdateBack(t *testing.T) {
+	for _, last := range []byte{2, 3} { // on either side
+		disk, f := newPair(t, true)
+		for n := byte(2); n <= last; n++ {
+			require.NoError(t, f.Update(version(n)))
+		}
+		cut := func() *simdisk.Disk { return disk.PowerCutKeeping(func(int) bool { return false }) }
+		for block := range int64(3) {
+			after := cut()
+			require.NoError(t, after.Damage(path, block*format.BlockSize, make([]byte, 2*format.BlockSize)))
+			requireOneOf(t, after, version(last))
+		}
+		after := cut()
+		require.NoError(t, after.Truncate(path, format.BlockSize))
+		_, err := ReadPair(specOn(after))
+		require.ErrorIs(t, err, errs.ErrCorrupt)
 	}
 }

@@ -1,7 +1,6 @@
 package meta
 
 import (
-	"bytes"
 	"errors"
 	"maps"
 
@@ -31,7 +30,7 @@ func (f *Files) SetAll(pairs map[string][]byte) error {
 	inline, others := map[string][]byte{}, map[string][]byte{}
 	for key, value := range pairs {
 		if format.IsRaftKey(key) && len(value) <= maxInline {
-			inline[key] = value
+			inline[key] = append([]byte{}, value...)
 		} else {
 			others[key] = value
 		}
@@ -40,69 +39,50 @@ func (f *Files) SetAll(pairs map[string][]byte) error {
 		inline[format.VoteCandidateKey] = []byte{}
 	}
 	if len(others) > 0 {
-		if err := f.setOthers(others); err != nil || len(inline) == 0 {
+		f.setting.Lock()
+		defer f.setting.Unlock()
+		if err := f.storeLocked(others); err != nil {
 			return err
 		}
 	}
-	return f.meta.update(func(m *format.Meta) bool {
-		if hasAll(m.Keys, inline) {
-			return false
-		}
-		m.Keys = withCopies(m.Keys, inline)
-		return true
-	})
-}
-
-// setOthers sets keys that do not go to the meta file.
-func (f *Files) setOthers(pairs map[string][]byte) error {
-	f.setting.Lock()
-	defer f.setting.Unlock()
-	// Where the meta file has one of them, the new value stays hidden until that
-	// file gives the key up.
-	var hidden []string
-	for key := range f.meta.value.Load().Keys {
-		if _, ok := pairs[key]; ok {
-			hidden = append(hidden, key)
-		}
-	}
-	if err := f.storeLocked(pairs); err != nil || len(hidden) == 0 {
-		return err
-	}
-	return f.meta.update(func(m *format.Meta) bool {
-		m.Keys = maps.Clone(m.Keys)
-		for _, key := range hidden {
-			delete(m.Keys, key)
-		}
-		return true
-	})
+	// Where the meta file has one of the others, the new value stays hidden until that file gives the key up.
+	return f.meta.update(0, func(m *format.Meta) { m.Keys = without(merged(m.Keys, inline), others) })
 }
 
 // storeLocked makes pairs durable in the cheapest way that keeps the keys file
 // small and the values file at most half dead.
 func (f *Files) storeLocked(pairs map[string][]byte) error {
 	// After a failed update, the keys file may name bytes that f takes for unused.
-	if err := f.keys.level(); err != nil || hasAll(f.recent, pairs) {
+	if err := f.keys.do((*Pair).Level); err != nil || len(pairs) == 0 {
 		return err
 	}
-	recent := make(map[string][]byte, len(f.recent)+len(pairs))
-	maps.Copy(recent, f.recent)
-	maps.Copy(recent, pairs)
-
+	recent := merged(f.table.recent, pairs)
 	if f.table.wasteful(recent) {
 		// Reclaiming can wait for a later call, as it must on a full disk.
-		err := f.rewriteLocked(recent, everyKey)
+		err := f.rewriteLocked(recent, false)
 		if err == nil || errors.Is(err, errs.ErrFailed) || errors.Is(err, errs.ErrCorrupt) {
 			return err
 		}
 	}
+	change := f.table.sequel()
 	switch {
 	case fitsKeysFile(recent):
-		return f.keepLocked(withCopies(f.recent, pairs))
-	case f.table.Generation == 0:
-		return f.rewriteLocked(recent, everyKey)
+		for key, value := range pairs {
+			recent[key] = append([]byte{}, value...)
+		}
+		change.recent = recent
+	case f.table.Length == 0:
+		return f.rewriteLocked(recent, true)
 	default:
-		return f.spillLocked(recent)
+		if err := change.append(recent); err != nil {
+			return err
+		}
 	}
+	if err := f.keys.update(0, change.describe); err != nil {
+		return err
+	}
+	f.show(func() { f.table.merge(change) })
+	return nil
 }
 
 func fitsKeysFile(keys map[string][]byte) bool {
@@ -116,57 +96,45 @@ func fitsKeysFile(keys map[string][]byte) bool {
 	return len(keys) <= maxRecentKeys
 }
 
-// keepLocked makes recent the keys in the keys file.
-func (f *Files) keepLocked(recent map[string][]byte) error {
-	if err := f.keys.update(func(k *format.Keys) bool { k.Keys = recent; return true }); err != nil {
-		return err
-	}
-	f.show(recent, f.table)
-	return nil
-}
+// describe makes k the keys file that leads to t.
+func (t *table) describe(k *format.Keys) { k.Keys, k.Values = t.recent, t.ValuesRef }
 
-// spillLocked appends recent to the values file, and empties the keys file of keys.
-func (f *Files) spillLocked(recent map[string][]byte) error {
-	added, err := f.table.Append(recent)
-	if err != nil {
-		return err
-	}
-	err = f.keys.update(func(k *format.Keys) bool { k.Keys, k.Values = nil, added.ValuesRef; return true })
-	if err != nil {
-		return err
-	}
-	f.showing.Lock()
-	defer f.showing.Unlock()
-	f.table.merge(added)
-	f.showLocked(nil, f.table)
-	return nil
-}
-
-// rewriteLocked replaces the keys file and the values file. The new values file
-// has recent, and those of the old one's live keys that are wanted.
-func (f *Files) rewriteLocked(recent map[string][]byte, wanted func(key string) bool) error {
+// rewriteLocked replaces the values file with one that has recent, and those of the old one's
+// keys that nothing hides. If fresh is set, it replaces the keys file too.
+func (f *Files) rewriteLocked(recent map[string][]byte, fresh bool) error {
 	if err := f.RaiseFlags(format.FlagValues); err != nil {
 		return err
 	}
-	next, err := f.table.rewrite(recent, wanted)
+	next, err := f.table.rewrite(recent, merged(recent, f.inline()))
 	if err != nil {
 		return err
 	}
-	// The keys file gets room for all the recent keys that it can come to hold.
-	err = f.keys.replace(format.FlagValues, maxRecentBytes+format.BlockSize, func(k *format.Keys) {
-		k.Keys, k.Values = nil, next.ValuesRef
-	})
-	if errors.Is(err, errs.ErrFailed) {
-		return err // the keys file may name either
+	if fresh { // with room for all the recent keys that it can come to hold
+		err = f.keys.replace(format.FlagValues, maxRecentBytes+format.BlockSize, next.describe)
+	} else {
+		err = f.keys.update(0, next.describe)
 	}
+	unused := next
 	if err == nil {
-		f.show(nil, next)
+		f.show(func() { f.table, unused = next, f.table })
 	}
-	_ = f.discardOtherLocked() // it only takes room, and the next rewrite or Open tries again
+	_ = unused.close()                   // it has been flushed
+	if !errors.Is(err, errs.ErrFailed) { // after that, the keys file may name either
+		_ = f.discardOtherLocked() // it only takes room, and the next rewrite or Open tries again
+	}
 	return err
 }
 
-func (f *Files) discardOtherLocked() error { return vfs.Discard(f.table.FS, f.table.other().Path()) }
+// show lets change alter what Get finds.
+func (f *Files) show(change func()) {
+	f.showing.Lock()
+	defer f.showing.Unlock()
+	change()
+	f.table.remap(f.mappings)
+	f.valuesSize.Store(f.table.size)
+}
+
+func (f *Files) discardOtherLocked() error { return vfs.Discard(f.fs, f.table.other().Path()) }
 
 // Scrub writes the keys file and the values file afresh. Once it has returned
 // nil, no file has a byte of a value that they held and that was overwritten. It
@@ -174,47 +142,42 @@ func (f *Files) discardOtherLocked() error { return vfs.Discard(f.table.FS, f.ta
 func (f *Files) Scrub() error {
 	f.setting.Lock()
 	defer f.setting.Unlock()
-	if err := f.keys.level(); err != nil {
+	if err := f.keys.do((*Pair).Level); err != nil {
 		return err
 	}
-	inline := f.meta.value.Load().Keys
-	visible := func(key string) bool { _, hidden := inline[key]; return !hidden }
-	recent := maps.Clone(f.recent)
-	maps.DeleteFunc(recent, func(key string, _ []byte) bool { return !visible(key) })
-
-	var err error
-	if f.table.Generation != 0 {
-		err = f.rewriteLocked(recent, visible)
-	} else if err = f.keys.replace(0, format.BlockSize, func(k *format.Keys) { k.Keys = recent }); err == nil {
-		f.show(recent, f.table)
-	}
-	if err != nil || !f.Flags().Has(format.FlagValues) {
+	next := f.table.sequel()
+	next.recent = without(f.table.recent, f.inline())
+	if f.table.Generation == 0 {
+		if err := f.keys.replace(0, format.BlockSize, next.describe); err != nil {
+			return err
+		}
+		f.show(func() { f.table = next })
+	} else if err := f.rewriteLocked(next.recent, true); err != nil {
 		return err
+	}
+	if !f.Flags().Has(format.FlagValues) {
+		return nil
 	}
 	if err := f.discardOtherLocked(); err != nil {
 		return err
 	}
-	return errs.Failed(f.table.FS.SyncDir(f.table.Dir, format.FlushErase))
+	return errs.Failed(f.fs.SyncDir(f.dir, format.FlushErase))
 }
 
-func everyKey(string) bool { return true }
-
-// hasAll reports whether keys has each of pairs.
-func hasAll(keys, pairs map[string][]byte) bool {
-	for key, value := range pairs {
-		if old, ok := keys[key]; !ok || !bytes.Equal(old, value) {
-			return false
-		}
-	}
-	return true
+// merged returns a map with keys and with pairs, which win.
+func merged(keys, pairs map[string][]byte) map[string][]byte {
+	all := make(map[string][]byte, len(keys)+len(pairs))
+	maps.Copy(all, keys)
+	maps.Copy(all, pairs)
+	return all
 }
 
-// withCopies returns a map with keys and with a copy of each of pairs.
-func withCopies(keys, pairs map[string][]byte) map[string][]byte {
-	next := make(map[string][]byte, len(keys)+len(pairs))
-	maps.Copy(next, keys)
-	for key, value := range pairs {
-		next[key] = append([]byte{}, value...)
-	}
-	return next
+// without returns a map with those of keys that are not in drop.
+func without(keys, drop map[string][]byte) map[string][]byte {
+	keys = maps.Clone(keys)
+	maps.DeleteFunc(keys, func(key string, _ []byte) bool {
+		_, dropped := drop[key]
+		return dropped
+	})
+	return keys
 }

@@ -86,8 +86,8 @@ func TestTheWorkOfASetDoesNotGrowWithTheKeys(t *testing.T) {
 		for i := range sets {
 			require.NoError(t, f.Set(fmt.Sprintf("key %06d", i*7%n), fmt.Appendf(nil, "new%097d", i)))
 		}
-		require.Less(t, *written, int64(sets*2*maxRecentBytes))
-		require.Less(t, *flushes, int64(sets*2.1))
+		require.Less(t, *written, int64(sets*4*maxRecentBytes))
+		require.Less(t, *flushes, int64(sets*1.1))
 	}
 }
 
@@ -123,7 +123,7 @@ func TestOverwrittenValuesAreReclaimed(t *testing.T) {
 		for _, value := range want {
 			live += len(value)
 		}
-		require.Less(t, disk.Used(), int64(2*live+400<<10))
+		require.Less(t, disk.Used(), int64(2*live+maxZeros+400<<10))
 		if i%100 == 0 {
 			require.NoError(t, f.Close())
 			f = open(t, disk)
@@ -137,7 +137,7 @@ func TestOverwrittenValuesAreReclaimed(t *testing.T) {
 func TestAKeysFileWithManyKeysOpensAndShrinksAtTheFirstSet(t *testing.T) {
 	disk, f := create(t, id)
 	want := numbered(2000, 100, "")
-	require.NoError(t, f.keys.update(func(k *format.Keys) bool { k.Keys = maps.Clone(want); return true }))
+	require.NoError(t, f.keys.update(0, func(k *format.Keys) { k.Keys = maps.Clone(want) }))
 	f = open(t, disk)
 	require.Equal(t, want, all(t, f))
 	require.NoError(t, f.Set("CurrentTerm", []byte{1}))
@@ -146,7 +146,7 @@ func TestAKeysFileWithManyKeysOpensAndShrinksAtTheFirstSet(t *testing.T) {
 	require.NoError(t, f.Set("one more", []byte{2}))
 	want["CurrentTerm"], want["one more"] = []byte{1}, []byte{2}
 	require.Equal(t, want, all(t, open(t, disk.PowerCut(0))))
-	require.Less(t, f.keys.size(), int64(64<<10))
+	require.Less(t, f.keys.file.Size(), int64(128<<10))
 }
 
 func TestScrubLeavesNoByteOfAnOldValue(t *testing.T) {
@@ -186,7 +186,7 @@ func TestNoValueIsWrittenAfterAFailedCommit(t *testing.T) {
 	disk, f := create(t, id)
 	require.NoError(t, f.SetAll(numbered(200, 10, "a")))
 	disk.SetHook(func(op simdisk.Op) (fault simdisk.Fault) {
-		if op.Why == format.FlushSecondImage {
+		if op.Why == format.FlushFirstImage {
 			fault.Err = simdisk.ErrIO
 		}
 		return fault
@@ -246,7 +246,7 @@ func TestReadsBesideWritesSeeNoDamageAndNeverGoBack(t *testing.T) {
 			for last := byte(0); ; runtime.Gosched() {
 				got, err := r.Get("key")
 				if err == nil {
-					err = r.Verify(t.Context())
+					err = r.VerifyEach(t.Context(), func(string, []byte) error { return nil })
 				}
 				if err != nil || got[0] < last || !bytes.Equal(got, value(int(got[0]))) {
 					t.Errorf("after round %d, read %.4x and %v", last, got, err)

@@ -22,25 +22,22 @@ const recordSize = format.ValueHeaderSize + 1 + 3
 
 var newest = pairs{"a": []byte("new"), "b": []byte("bbb"), "c": []byte("ccc"), "d": []byte("ddd")}
 
-func sample(t testing.TB) (*simdisk.Disk, *valueTable) {
+func sample(t testing.TB) (*simdisk.Disk, *table) {
 	disk := simdisk.New()
-	table, err := newTable(ValuesFile{FS: disk, Dir: "/", Store: 7}).rewrite(pairs{"a": []byte("old"), "b": newest["b"], "c": newest["c"]}, everyKey)
+	none := table{ValuesFile: ValuesFile{FS: disk, Dir: "/", Store: 7}}
+	table, err := none.rewrite(pairs{"a": []byte("old"), "b": newest["b"], "c": newest["c"]}, nil)
 	require.NoError(t, err)
-	added, err := table.Append(pairs{"a": newest["a"], "d": newest["d"]})
-	require.NoError(t, err)
-	table.merge(added)
+	require.NoError(t, table.append(pairs{"a": newest["a"], "d": newest["d"]}))
 	return disk, table
 }
 
 func readAll(f ValuesFile) (pairs, error) {
-	table, err := loadTable(f)
-	if err != nil {
-		return nil, err
-	}
 	found := pairs{}
-	return found, table.each(everyKey, func(key string, value []byte) error {
-		found[key] = bytes.Clone(value)
-		return nil
+	return found, (&table{ValuesFile: f}).opened(func(t *table) error {
+		return t.eachRecord(nil, func(key string, value []byte) error {
+			found[key] = bytes.Clone(value)
+			return nil
+		})
 	})
 }
 
@@ -62,7 +59,7 @@ func TestAFlippedByteIsAnErrorAndNeverAnOlderValue(t *testing.T) {
 		harmless := record == 0 && !inHead // a dead value
 
 		for key, want := range newest {
-			if value, _, err := table.Get(key); table.places[key].offset == record*recordSize {
+			if value, err := table.reader(0).get(key, nil); table.places[key].offset == record*recordSize {
 				requireDamage(t, err, table.ValuesFile, record*recordSize)
 			} else {
 				require.Equal(t, want, value)
@@ -73,7 +70,7 @@ func TestAFlippedByteIsAnErrorAndNeverAnOlderValue(t *testing.T) {
 			require.Equal(t, newest, found)
 		} else {
 			requireDamage(t, err, table.ValuesFile, record*recordSize)
-			_, err = table.rewrite(nil, everyKey)
+			_, err = table.rewrite(nil, nil)
 			requireDamage(t, err, table.ValuesFile, record*recordSize)
 			require.Len(t, disk.Files("/"), 1)
 		}
@@ -87,11 +84,16 @@ func TestAFlippedByteIsAnErrorAndNeverAnOlderValue(t *testing.T) {
 		require.Equal(t, want, kept, "byte %d", at)
 		require.Equal(t, harmless, len(damage) == 0)
 		require.True(t, harmless || len(damage) == 1 && damage[0].Offset == record*recordSize, "%v", damage)
+		require.NoError(t, table.close())
 		require.Zero(t, disk.Handles())
 	}
 }
 
 func TestAnotherFileInItsPlaceIsDamage(t *testing.T) {
+	getB := func(t *table) error {
+		_, err := t.reader(0).get("b", nil)
+		return err
+	}
 	for name, harm := range map[string]func(*simdisk.Disk, *ValuesFile) error{
 		"none":            func(disk *simdisk.Disk, f *ValuesFile) error { return disk.Delete(f.Path()) },
 		"an empty one":    func(disk *simdisk.Disk, f *ValuesFile) error { return disk.Truncate(f.Path(), 0) },
@@ -100,10 +102,11 @@ func TestAnotherFileInItsPlaceIsDamage(t *testing.T) {
 		"an earlier one":  func(_ *simdisk.Disk, f *ValuesFile) error { f.Generation += 2; return nil },
 	} {
 		disk, table := sample(t)
+		require.NoError(t, table.close())
 		require.NoError(t, harm(disk, &table.ValuesFile))
-		_, err := loadTable(table.ValuesFile)
+		_, err := readAll(table.ValuesFile)
 		require.ErrorIs(t, err, errs.ErrCorrupt, name)
-		_, _, err = table.Get("b")
+		err = table.opened(getB)
 		require.ErrorIs(t, err, errs.ErrCorrupt, name)
 		kept, damage, err := salvage(table.ValuesFile, nil)
 		require.NoError(t, err)
@@ -114,8 +117,7 @@ func TestAnotherFileInItsPlaceIsDamage(t *testing.T) {
 
 func TestWhatLiesBeyondTheLengthMeansNothing(t *testing.T) {
 	_, table := sample(t)
-	_, err := table.Append(pairs{"a": []byte("never committed")})
-	require.NoError(t, err)
+	require.NoError(t, table.sequel().append(pairs{"a": []byte("never committed")}))
 	found, err := readAll(table.ValuesFile)
 	require.NoError(t, err)
 	require.Equal(t, newest, found)
@@ -129,7 +131,7 @@ func TestADamagedValueThatIsReplacedCostsNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.Empty(t, damage)
 	require.Equal(t, []string{"a", "b", "c"}, slices.Sorted(maps.Keys(kept)))
-	_, err = table.rewrite(replaced, everyKey)
+	_, err = table.rewrite(replaced, replaced)
 	require.NoError(t, err)
 }
 
@@ -137,6 +139,7 @@ func FuzzFile(f *testing.F) {
 	disk, table := sample(f)
 	seed, err := disk.ReadFile(table.Path())
 	require.NoError(f, err)
+	seed = seed[:table.Length]
 	f.Add(seed)
 	f.Add(seed[:len(seed)-1])
 	f.Add(format.ValueHead{Key: "claims much", Length: format.MaxStoredValue}.Append(nil, table.Seed(table.Store, 0)))
@@ -165,10 +168,8 @@ func FuzzFile(f *testing.F) {
 func salvage(f ValuesFile, newer pairs) (pairs, []*errs.CorruptError, error) {
 	salvaged, damage, err := SalvageValues(f, newer)
 	kept := pairs{}
-	for _, key := range salvaged.Keys() {
-		if err == nil {
-			kept[key], _, err = salvaged.Get(key)
-		}
-	}
-	return kept, damage, err
+	return kept, damage, errors.Join(err, salvaged.EachKey(nil, func(key string, value []byte) error {
+		kept[key] = value
+		return nil
+	}))
 }

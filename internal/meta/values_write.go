@@ -12,102 +12,130 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// Append writes pairs after the file's length and flushes them. It returns a
-// table of just those records. They count once the keys file has that table's
-// length, and t shows them after merge.
-func (t *valueTable) Append(pairs map[string][]byte) (added *valueTable, err error) {
-	file, err := t.open(vfs.Write)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	w := newWriter(t.ValuesFile, file)
-	if err := w.addAll(pairs); err != nil {
-		return nil, err
-	}
-	return w.finish(format.FlushValues)
+const (
+	// minWaste spares a small file from being written afresh every few calls.
+	minWaste = 256 << 10
+
+	// A flush that grows a file takes about three times as long as one that does not. So records that
+	// grow it carry zeros for those after them, unless the zeros would cost as much as they save.
+	zerosFor   = 32 // appends of the same size
+	maxZeros   = 1 << 20
+	maxCarrier = maxZeros / 4
+)
+
+// wasteful reports whether, with pairs set, the file would have more dead bytes
+// than live ones. Writing it afresh only then costs at most one more write of
+// each byte that is set.
+func (t *table) wasteful(pairs map[string][]byte) bool {
+	kept, added := t.sizesWith(pairs)
+	return t.Length-kept > max(kept+added, minWaste)
 }
 
-// rewrite makes the file of the next generation durable, with pairs and with the
-// live records that are wanted and that pairs do not replace. It counts once the
-// keys file names it. After an error no such file is left.
-func (t *valueTable) rewrite(pairs map[string][]byte, wanted func(key string) bool) (*valueTable, error) {
-	other := t.other()
-	file, err := vfs.Recreate(t.FS, other.Path())
+// sizesWith returns the size of the live records that pairs do not replace, and
+// the size of the records for pairs.
+func (t *table) sizesWith(pairs map[string][]byte) (kept, added int64) {
+	kept = t.live
+	for key, value := range pairs {
+		kept -= t.places[key].size
+		added += format.ValueHeaderSize + int64(len(key)+len(value))
+	}
+	return kept, added
+}
+
+// sequel returns a table of the same file with no key, to collect a change in.
+func (t *table) sequel() *table {
+	return &table{ValuesFile: t.ValuesFile, file: t.file, size: t.size, places: map[string]place{}}
+}
+
+// merge takes in the change that a sequel has collected.
+func (t *table) merge(sequel *table) {
+	t.ValuesFile, t.size, t.recent = sequel.ValuesFile, sequel.size, sequel.recent
+	for key, at := range sequel.places {
+		t.put(key, at)
+	}
+	for key := range t.recent {
+		t.forget(key)
+	}
+}
+
+// append makes pairs durable after the file's length. They count once the keys file has the new length.
+func (t *table) append(pairs map[string][]byte) error {
+	_, added := t.sizesWith(pairs)
+	if err := t.writer(added).addAll(pairs); err != nil {
+		return err
+	}
+	if t.size < t.Length && added <= maxCarrier {
+		t.size = t.Length + min(zerosFor*added, maxZeros)
+		_ = vfs.Zero(t.file, t.Length, t.size) // they are for speed, and a full disk goes without
+	}
+	t.size = max(t.size, t.Length)
+	// A failed write harms nothing that counts, but a failed flush is errs.ErrFailed as in every other file.
+	return errs.Failed(t.file.Sync(format.FlushValues))
+}
+
+// rewrite makes the file of the next generation durable, with pairs and with the live records of
+// the keys that are not in drop, which includes pairs. It counts once the keys file names it.
+// After an error no such file is left.
+func (t *table) rewrite(pairs, drop map[string][]byte) (next *table, err error) {
+	next = &table{ValuesFile: t.other(), places: make(map[string]place, len(t.places)+len(pairs))}
+	next.file, err = vfs.Recreate(t.FS, next.Path())
 	if err != nil {
 		return nil, err
 	}
-	next, err := t.copyTo(newWriter(other, file), pairs, wanted)
-	err = errors.Join(err, file.Close())
-	if err == nil {
-		err = errs.Failed(t.FS.SyncDir(t.Dir, format.FlushValuesName))
-	}
-	if err != nil {
-		return nil, errors.Join(err, vfs.Discard(t.FS, other.Path()))
+	if err := t.copyTo(next, pairs, drop); err != nil {
+		return nil, errors.Join(err, next.close(), vfs.Discard(t.FS, next.Path()))
 	}
 	return next, nil
 }
 
-func (t *valueTable) copyTo(w *writer, pairs map[string][]byte, wanted func(key string) bool) (*valueTable, error) {
-	// On a disk without the room, this fails before anything is copied.
-	if kept, added := t.sizesWith(pairs); kept > 0 {
-		if err := w.file.Allocate(kept + added); err != nil {
-			return nil, err
+func (t *table) copyTo(next *table, pairs, drop map[string][]byte) error {
+	kept, added := t.sizesWith(pairs)
+	next.size = kept + added
+	if kept > 0 { // on a disk without the room, this fails before anything is copied
+		if err := next.file.Allocate(next.size); err != nil {
+			return err
 		}
 	}
-	err := t.each(func(key string) bool {
-		_, replaced := pairs[key]
-		return !replaced && wanted(key)
-	}, w.add)
-	if err == nil {
-		err = w.addAll(pairs)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return w.finish(format.FlushNewValues)
-}
-
-// writer adds records to the end of a file, and notes their places.
-type writer struct {
-	table *valueTable
-	file  vfs.File
-	out   *bufio.Writer
-}
-
-func newWriter(f ValuesFile, file vfs.File) *writer {
-	return &writer{table: newTable(f), file: file, out: bufio.NewWriterSize(io.NewOffsetWriter(file, f.Length), 64<<10)}
-}
-
-func (w *writer) add(key string, value []byte) error {
-	t, head := w.table, format.HeadOf(key, value)
-	if _, err := w.out.Write(head.Append(w.out.AvailableBuffer(), t.Seed(t.Store, t.Length))); err != nil {
+	w := next.writer(next.size)
+	if err := t.eachRecord(drop, w.add); err != nil {
 		return err
 	}
-	t.put(key, place{t.Length, head.Size()})
-	t.Length += head.Size()
+	if err := w.addAll(pairs); err != nil {
+		return err
+	}
+	if err := next.file.Sync(format.FlushNewValues); err != nil {
+		return errs.Failed(err)
+	}
+	return errs.Failed(t.FS.SyncDir(t.Dir, format.FlushValuesName))
+}
+
+// writer adds records to the end of a table.
+type writer struct {
+	*table
+	out *bufio.Writer
+}
+
+// writer returns one for about size bytes.
+func (t *table) writer(size int64) writer {
+	return writer{t, bufio.NewWriterSize(io.NewOffsetWriter(t.file, t.Length), int(min(size, 64<<10)))}
+}
+
+func (w writer) add(key string, value []byte) error {
+	head := format.HeadOf(key, value)
+	_, _ = w.out.Write(head.Append(w.out.AvailableBuffer(), w.Seed(w.Store, w.Length))) // the next write gives its error
+	w.put(key, place{w.Length, head.Size()})
+	w.Length += head.Size()
 	_, err := w.out.Write(value)
 	return err
 }
 
-// addAll keeps to the order of the keys, so that the same calls make the same file.
-func (w *writer) addAll(pairs map[string][]byte) error {
+// addAll adds pairs and empties the buffer. It keeps to the order of the keys, so that the same
+// calls make the same file.
+func (w writer) addAll(pairs map[string][]byte) error {
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
 		if err := w.add(key, pairs[key]); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// finish flushes the records. A failed write harms nothing that counts, but a
-// failed flush is errs.ErrFailed here as in every other file.
-func (w *writer) finish(why vfs.Flush) (*valueTable, error) {
-	if err := w.out.Flush(); err != nil {
-		return nil, err
-	}
-	if err := w.file.Sync(why); err != nil {
-		return nil, errs.Failed(err)
-	}
-	return w.table, nil
+	return w.out.Flush()
 }

@@ -18,7 +18,7 @@ import (
 // outdatesCandidate reports whether pairs would leave a stored candidate under a later term.
 func (f *Files) outdatesCandidate(pairs map[string][]byte) bool {
 	_, hasCandidate := pairs[format.VoteCandidateKey]
-	if hasCandidate || !termRises(f.meta.value.Load().Keys[format.VoteTermKey], pairs[format.VoteTermKey]) {
+	if hasCandidate || !termRises(f.inline()[format.VoteTermKey], pairs[format.VoteTermKey]) {
 		return false
 	}
 	_, err := f.Get(format.VoteCandidateKey)

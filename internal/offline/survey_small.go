@@ -21,7 +21,7 @@ func (r *surveyor) readImage(name string) (newest meta.Image, problem string) {
 	if r.lacks(name) {
 		return newest, fileMissing
 	}
-	problem = "neither of its two images checks out"
+	problem = "none of its images checks out"
 	for range smallLooks {
 		image, err := meta.ReadPair(meta.SpecOf(r.dir.FS, r.dir.Path, name))
 		if r.failed(err) {
@@ -40,7 +40,7 @@ func readSmall[T any](r *surveyor, name string, decode func([]byte) (T, error)) 
 	var none T
 	image, problem := r.readImage(name)
 	value, err := decode(image.Payload)
-	note := name + ": one of its two images does not check out, and is rewritten at the next start"
+	note := name + ": one of its images does not check out, and is rewritten at the next start"
 	switch {
 	case problem != "":
 		return none, 0, problem

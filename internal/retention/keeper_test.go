@@ -85,7 +85,7 @@ func TestAppendsDoNotWaitForTheHoldsToBeWritten(t *testing.T) {
 				require.Zero(t, time.Since(start))
 				require.NoError(t, <-done)
 				require.NoError(t, <-done)
-				require.Equal(t, time.Second, time.Since(start), "the holds were written")
+				require.Equal(t, 500*time.Millisecond, time.Since(start), "the holds were written")
 			})
 		})
 	}

@@ -103,8 +103,8 @@ type FS interface {
 	Free(dir string) (int64, error)
 }
 
-// File is an open file. Sync may run beside WriteAt; other calls are made one
-// at a time.
+// File is an open file. Sync may run beside WriteAt, and ReadAt beside anything but
+// Close; other calls are made one at a time.
 type File interface {
 	io.ReaderAt
 	// WriteAt reaches the cache only. Until Sync returns, a power cut keeps any

@@ -1,7 +1,9 @@
 package faults
 
 import (
+	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // dieBeforeFlush returns the disk of a process that wrote entries and died.
@@ -28,6 +31,9 @@ func TestAnySubsetOfTheLastCommitLeavesItWholeOrAbsent(t *testing.T) {
 		disk, store := withBaseLog(t, opts)
 		batch := span(7, 9, 1, effort(1000, 500))
 		disk = dieBeforeFlush(t, disk, store, batch)
+		meta, err := disk.Open(filepath.Join(simPath, format.MetaName), vfs.Write)
+		require.NoError(t, err)
+		require.NoError(t, errors.Join(meta.Sync(format.FlushSecondImage), meta.Close())) // leaves only the commit's sectors
 		sectors := disk.Unflushed()
 		require.GreaterOrEqual(t, sectors, 4)
 

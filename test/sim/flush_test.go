@@ -28,7 +28,7 @@ var omissions = map[vfs.Flush]string{
 	format.FlushNewPair:     "create",
 	format.FlushPairName:    "create",
 	format.FlushFirstImage:  "keys",
-	format.FlushSecondImage: "keys",
+	format.FlushSecondImage: "keys-single",
 	format.FlushNewestImage: "half-an-update",
 	format.FlushOlderImage:  "half-an-update",
 	format.FlushValues:      "values",

@@ -154,7 +154,7 @@ func (w *world) randomSteps(a activity) []step {
 func (w *world) randomOpen() step {
 	s := step{verb: "open", args: args{
 		"lazy": w.maybe(2, 1+w.upTo(1)), "mmap": w.upTo(1), "kib": 64 + w.maybe(4, w.upTo(200)),
-		"spares": w.upTo(2), "fewmaps": w.maybe(4, 1), "strict": w.upTo(1),
+		"spares": w.upTo(2), "fewmaps": w.maybe(4, 1), "strict": w.upTo(1), "single": w.maybe(3, 1),
 	}}
 	if w.taste.keyOdds != 0 {
 		s.args["key"] = w.maybe(w.taste.keyOdds, w.key+1)

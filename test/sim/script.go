@@ -28,7 +28,7 @@ type verb struct {
 func lookUp(name string) (verb, bool) {
 	switch name {
 	case "open":
-		return verb{(*world).open, "lazy mmap kib spares fewmaps strict key service"}, true
+		return verb{(*world).open, "lazy mmap kib spares fewmaps strict key service single"}, true
 	case "append":
 		return verb{(*world).append, "at n size brim gap back member"}, true
 	case "stage":

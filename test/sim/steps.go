@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -13,16 +14,22 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 )
 
 // open closes the store if it is open, and opens it with new options. lazy is
 // the sync policy, kib the segment size, and strict makes the disk act as Windows.
 // key turns encryption on or changes the key, and without it the key stays. From service on,
-// the key has no fingerprint, as with a key management service.
+// the key has no fingerprint, as with a key management service. In the first step, single
+// starts from an empty store whose small files are not doubled, as earlier releases made them.
 func (w *world) open(s step) error {
 	if w.store != nil {
 		if err := w.close(); err != nil {
+			return err
+		}
+	} else if s.has("single") {
+		if err := w.createSingle(); err != nil {
 			return err
 		}
 	}
@@ -35,6 +42,24 @@ func (w *world) open(s step) error {
 	w.disk.SetStrict(s.has("strict"))
 	w.run.States-- // nothing has crashed
 	return w.restart(crash{})
+}
+
+func (w *world) createSingle() error {
+	create := func(name string, payload []byte) error {
+		spec := meta.SpecOf(w.disk, storePath, name)
+		spec.Doubled = false
+		file, err := meta.CreatePair(spec, 1, format.BlockSize, payload)
+		if err != nil {
+			return err
+		}
+		return file.Close()
+	}
+	w.created = true
+	return errors.Join(
+		w.disk.MkdirAll(storePath),
+		create(format.MetaName, format.Meta{Ready: true}.Append(nil)),
+		create(format.KeysName, format.Keys{}.Append(nil)),
+	)
 }
 
 // append stores n entries from at on, with gap indexes between them, and in

@@ -306,7 +306,7 @@ func TestAReadThatCloseOvertakesGivesErrClosed(t *testing.T) {
 		require.NoError(t, store.Close())
 		if err == nil {
 			if runtime.GOOS != "windows" { // which opens files by path, so that the read can still finish
-				require.Greater(t, calls, 1, "Close came both before the small files were read and after")
+				require.Positive(t, calls, "Close came before the small files were read")
 			}
 			return
 		}

@@ -1,0 +1,43 @@
+package meta
+
+import (
+	"bytes"
+
+	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/vfs"
+)
+
+// MapWith lets a writer's Get read the values file through one of mappings, which spares it a system call.
+func (f *Files) MapWith(mappings *vfs.MapCache) {
+	f.show(func() { f.mappings = mappings })
+}
+
+// remap gives up a mapping that the file has outgrown. The next is made at its first use, and
+// does not grow with the file, so up to a ninth of that is read by system calls.
+func (t *table) remap(mappings *vfs.MapCache) {
+	if mappings != nil && t.size > t.mayGrow {
+		t.unmap()
+		t.mayGrow = t.size + t.size/8
+		t.mapped = mappings.File(t.Path(), t.mayGrow)
+	}
+}
+
+func (t *table) unmap() {
+	if t.mapped != nil {
+		_ = t.mapped.Close() // fails only for an address that is not mapped
+	}
+}
+
+// quickGet returns a checked copy of key's value from the mapping. If it cannot, reader.get tells why.
+func (t *table) quickGet(key string) (value []byte, ok bool) {
+	at, found := t.places[key]
+	if !found || t.mapped == nil {
+		return nil, false
+	}
+	var head format.ValueHead
+	err := t.mapped.View(at.offset, int(at.size), func(record []byte) {
+		head, _ = format.DecodeValueHead(record, t.Seed(t.Store, at.offset))
+		value = bytes.Clone(record[head.ValueOffset():])
+	})
+	return value, err == nil && head.Key == key && head.Matches(value)
+}
