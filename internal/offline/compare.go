@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -8,7 +9,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash"
 	"iter"
 	"strings"
 
@@ -31,8 +31,14 @@ type Side struct {
 	NoData bool
 }
 
+// compared is an entry, and the size of its data. With NoData it has no data and no extensions.
+type compared struct {
+	*raft.Log
+	size int
+}
+
 // each visits the entries within a range.
-func (s Side) each(ctx context.Context, within Range, progress Progress, visit func(Compared) error) error {
+func (s Side) each(ctx context.Context, within Range, progress Progress, visit func(compared) error) error {
 	open, err := s.decrypter(s.Keys, !s.NoData)
 	if err == nil {
 		err = s.Walk(ctx, within, func(entry Entry) error {
@@ -41,12 +47,10 @@ func (s Side) each(ctx context.Context, within Range, progress Progress, visit f
 				return err
 			}
 			progress(int64((entry.Index-within.First)/2), int64((within.Last-within.First)/2+1))
-			c := Compared{Index: entry.Index, Term: entry.Term, Type: TypeName(entry.Type), Bytes: size,
-				kind: uint8(entry.Type)}
-			if !s.NoData {
-				c.data, c.extensions = entry.Data, entry.Extensions
+			if s.NoData {
+				entry.Data, entry.Extensions = nil, nil
 			}
-			return visit(c)
+			return visit(compared{entry.Log, size})
 		})
 	}
 	if errors.Is(err, seal.ErrWrongKey) {
@@ -55,14 +59,27 @@ func (s Side) each(ctx context.Context, within Range, progress Progress, visit f
 	return err
 }
 
-// Hash returns the SHA-256 of the entries within a range, and their number.
+// Hash returns the SHA-256 of the entries within a range, and their number. The digest must stay
+// the same in every release, as the manual defines it.
 func (s Side) Hash(ctx context.Context, within Range) (sum []byte, entries uint64, err error) {
 	digest := sha256.New()
-	err = s.each(ctx, within, s.stage("hashing"), func(entry Compared) error {
+	out := bufio.NewWriter(digest) // which never fails, and is faster with large pieces
+	var head []byte
+	err = s.each(ctx, within, s.stage("hashing"), func(entry compared) error {
 		entries++
-		entry.writeTo(digest, s.NoData)
+		head = head[:0]
+		for _, number := range [...]uint64{entry.Index, entry.Term, uint64(entry.Type), uint64(entry.size)} {
+			head = binary.BigEndian.AppendUint64(head, number)
+		}
+		if !s.NoData {
+			head = binary.BigEndian.AppendUint64(head, uint64(len(entry.Extensions)))
+		}
+		for _, part := range [...][]byte{head, entry.Data, entry.Extensions} {
+			_, _ = out.Write(part)
+		}
 		return nil
 	})
+	_ = out.Flush()
 	return digest.Sum(nil), entries, err
 }
 
@@ -84,8 +101,8 @@ func Diff(ctx context.Context, sides [2]Side, within Range) (a Agreement, err er
 		within = both
 	}
 	var secondErr error
-	next, stop := iter.Pull(func(yield func(Compared) bool) {
-		secondErr = sides[1].each(ctx, within, func(int64, int64) {}, func(entry Compared) error {
+	next, stop := iter.Pull(func(yield func(compared) bool) {
+		secondErr = sides[1].each(ctx, within, func(int64, int64) {}, func(entry compared) error {
 			if !yield(entry) {
 				return ErrEnough
 			}
@@ -93,7 +110,7 @@ func Diff(ctx context.Context, sides [2]Side, within Range) (a Agreement, err er
 		})
 	})
 	second, more := next()
-	err = sides[0].each(ctx, within, sides[0].stage("comparing"), func(first Compared) error {
+	err = sides[0].each(ctx, within, sides[0].stage("comparing"), func(first compared) error {
 		for more && second.Index < first.Index {
 			second, more = next()
 		}
@@ -105,7 +122,7 @@ func Diff(ctx context.Context, sides [2]Side, within Range) (a Agreement, err er
 		}
 		part := first.differsFrom(second)
 		if part != "" {
-			a.Difference = &Difference{Index: first.Index, In: part, Entries: [2]Compared{first, second}}
+			a.Difference = &Difference{Index: first.Index, In: part, Entries: [2]Compared{first.summary(), second.summary()}}
 			return ErrEnough
 		}
 		if a.Equal == 0 {
@@ -118,46 +135,28 @@ func Diff(ctx context.Context, sides [2]Side, within Range) (a Agreement, err er
 	return a, cmp.Or(err, secondErr)
 }
 
-// Compared is the part of an entry that counts.
-type Compared struct {
-	Index uint64 `json:"-"`
-	Term  uint64 `json:"term"`
-	Type  string `json:"type"`
-	Bytes int    `json:"bytes"`
-
-	kind             uint8
-	data, extensions []byte // nil with --no-data
-}
-
 // differsFrom names the first part in which two entries differ, if any.
-func (c Compared) differsFrom(other Compared) string {
+func (c compared) differsFrom(other compared) string {
 	switch {
 	case c.Term != other.Term:
 		return "term"
-	case c.kind != other.kind:
+	case c.Type != other.Type:
 		return "type"
-	case c.Bytes != other.Bytes || !bytes.Equal(c.data, other.data):
+	case c.size != other.size || !bytes.Equal(c.Data, other.Data):
 		return "data"
-	case !bytes.Equal(c.extensions, other.extensions):
+	case !bytes.Equal(c.Extensions, other.Extensions):
 		return "extensions"
 	}
 	return ""
 }
 
-// writeTo defines the digest, which must stay the same in every release. docs/reference.md
-// describes it.
-func (c Compared) writeTo(digest hash.Hash, noData bool) {
-	fields := []uint64{c.Index, c.Term, uint64(c.kind), uint64(c.Bytes), uint64(len(c.extensions))}
-	if noData {
-		fields = fields[:4]
-	}
-	head := make([]byte, 0, 8*5)
-	for _, field := range fields {
-		head = binary.BigEndian.AppendUint64(head, field)
-	}
-	digest.Write(head)
-	digest.Write(c.data)
-	digest.Write(c.extensions)
+func (c compared) summary() Compared { return Compared{c.Term, TypeName(c.Type), c.size} }
+
+// Compared describes one of two entries that differ.
+type Compared struct {
+	Term  uint64 `json:"term"`
+	Type  string `json:"type"`
+	Bytes int    `json:"bytes"`
 }
 
 // Difference is the first index at which two logs differ.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/lowtide/lowtide/internal/errs"
@@ -39,11 +38,8 @@ type Listing struct {
 
 	begun bool
 	next  uint64 // the first index that has not been read
-	// terms has the first index of each term that has been read, up to next.
-	terms []termStart
+	read  termRuns
 }
-
-type termStart struct{ index, term uint64 }
 
 const followPause = 200 * time.Millisecond
 
@@ -52,15 +48,12 @@ func (l *Listing) Run(ctx context.Context) (*Source, error) {
 	for {
 		start := time.Now()
 		log, err := l.Open(ctx)
-		if errors.Is(err, errs.ErrChanged) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
 		// Opening reads the active segment, which must not keep the node's machine busy.
 		pause := max(followPause, 10*time.Since(start))
-		err = l.pass(ctx, log)
-		_ = log.Close() // it was only read
+		if err == nil {
+			err = l.pass(ctx, log)
+			_ = log.Close() // it was only read
+		}
 		if errors.Is(err, errs.ErrChanged) {
 			continue
 		}
@@ -90,7 +83,7 @@ func (l *Listing) pass(ctx context.Context, log *Source) error {
 	if l.Follow && log.Format == BackupFormat {
 		return fmt.Errorf("%s is a backup, which does not grow: leave out --follow", l.Path)
 	}
-	read, err := log.decrypter(l.Keys, l.Decrypt)
+	open, err := log.decrypter(l.Keys, l.Decrypt)
 	if err != nil {
 		return err
 	}
@@ -103,14 +96,12 @@ func (l *Listing) pass(ctx context.Context, log *Source) error {
 		return err
 	}
 	return log.Walk(ctx, Range{First: l.next, Last: l.Within.Last}, func(entry Entry) error {
-		if n := len(l.terms); n == 0 || l.terms[n-1].term != entry.Term {
-			l.terms = append(l.terms, termStart{entry.Index, entry.Term})
-		}
+		l.read.add(entry)
 		l.next = entry.Index + 1
 		if !l.Selects(entry) {
 			return nil
 		}
-		size, err := read(entry.Log)
+		size, err := open(entry.Log)
 		if err != nil {
 			return err
 		}
@@ -120,12 +111,12 @@ func (l *Listing) pass(ctx context.Context, log *Source) error {
 
 // begin finds the index to start at.
 func (l *Listing) begin(ctx context.Context, log *Source) (err error) {
-	bounds, filled := log.Bounds, log.Entries > 0
 	if !l.Follow && log.Survey == nil { // a busy node must not keep it going
-		l.Within.Last = min(l.Within.Last, bounds.Last)
+		l.Within.Last = min(l.Within.Last, log.Bounds.Last)
 	}
-	l.next = max(l.Within.First, bounds.First)
-	if within, ok := Overlap(l.Within, bounds); filled && ok && l.Tail != nil {
+	within, some := Overlap(l.Within, log.Bounds)
+	l.next = within.First
+	if some && log.Entries > 0 && l.Tail != nil {
 		l.next, err = l.startOfTail(ctx, log, within)
 	}
 	l.begun = err == nil
@@ -135,55 +126,53 @@ func (l *Listing) begin(ctx context.Context, log *Source) (err error) {
 // startOfTail returns the index from which on the range has l.Tail selected entries, or
 // all that there are. It reads back from the end in steps that double.
 func (l *Listing) startOfTail(ctx context.Context, log *Source, within Range) (uint64, error) {
-	missing := *l.Tail
-	if missing == 0 {
-		return within.Last + 1, nil
-	}
-	for step := missing; ; step = min(step, math.MaxUint64/2) * 2 {
-		part := Range{First: within.Last - min(step-1, within.Last-within.First), Last: within.Last}
+	missing, start := *l.Tail, within.Last+1
+	for step := missing; missing > 0; step = min(step, math.MaxUint64/2) * 2 {
+		part := Range{First: start - min(step, start-within.First), Last: start - 1}
 		var found []uint64 // the last that are selected, and no more than are missing
 		err := log.Walk(ctx, part, func(entry Entry) error {
 			if l.Selects(entry) {
 				found = append(found, entry.Index)
-				if uint64(len(found)) > missing {
-					found = found[1:]
-				}
+			}
+			if uint64(len(found)) > missing {
+				found = found[1:]
 			}
 			return nil
 		})
-		missing -= uint64(len(found))
-		switch {
-		case err != nil || missing > 0 && part.First == within.First:
-			return within.First, err
-		case missing == 0:
-			return found[0], nil
+		missing, start = missing-uint64(len(found)), part.First
+		if missing == 0 {
+			return found[0], err
 		}
-		within.Last = part.First - 1
+		if err != nil || start == within.First {
+			return start, err
+		}
 	}
+	return start, nil
 }
 
 // resume moves next past the entries that the node has deleted since the last pass, or back
 // to the first that it has replaced.
 func (l *Listing) resume(ctx context.Context, log *Source) error {
-	bounds, filled := log.Bounds, log.Entries > 0
-	if !filled || l.next == 0 {
+	first := log.Bounds.First
+	if log.Entries == 0 || l.next == 0 {
 		return nil
 	}
-	if bounds.First >= l.next || len(l.terms) == 0 {
-		if lost, ok := Overlap(Range{First: l.next, Last: max(bounds.First, 1) - 1}, l.Within); ok {
+	if first >= l.next || len(l.read) == 0 {
+		lost, some := Overlap(Range{First: l.next, Last: max(first, 1) - 1}, l.Within)
+		if some {
 			l.Deleted(lost)
-			l.next, l.terms = bounds.First, nil
+			l.next, l.read = first, nil
 		}
 		return nil
 	}
 	// Raft replaces only a log's end, so the last entry that was read vouches for the rest.
 	changed, err := l.firstChange(ctx, log, l.next-1)
 	if err == nil && changed < l.next {
-		changed, err = l.firstChange(ctx, log, max(l.terms[0].index, bounds.First))
+		changed, err = l.firstChange(ctx, log, max(l.read[0].First, first))
 	}
 	if err == nil && changed < l.next {
 		l.Replaced(changed)
-		l.next, l.terms = changed, slices.DeleteFunc(l.terms, func(t termStart) bool { return t.index >= changed })
+		l.next, l.read = changed, l.read.before(changed)
 	}
 	return err
 }
@@ -191,12 +180,9 @@ func (l *Listing) resume(ctx context.Context, log *Source) error {
 // firstChange returns the index after the entries, from the given one on, that are still
 // as they were read.
 func (l *Listing) firstChange(ctx context.Context, log *Source, from uint64) (uint64, error) {
-	terms := l.terms
 	err := log.Walk(ctx, Range{First: from, Last: l.next - 1}, func(entry Entry) error {
-		for len(terms) > 1 && terms[1].index <= entry.Index {
-			terms = terms[1:]
-		}
-		if entry.Term != terms[0].term {
+		term, _ := l.read.termAt(entry.Index)
+		if term != entry.Term {
 			return ErrEnough
 		}
 		from = entry.Index + 1

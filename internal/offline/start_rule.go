@@ -86,6 +86,17 @@ func (t termRuns) termAt(index uint64) (uint64, bool) {
 	return t[at].term, true
 }
 
+// before returns the part of t below an index.
+func (t termRuns) before(index uint64) (part termRuns) {
+	for _, run := range t {
+		if run.First < index {
+			run.Last = min(run.Last, index-1)
+			part = append(part, run)
+		}
+	}
+	return part
+}
+
 // checkOrder refuses a term that falls after a snapshot. Up to there, a log may have entries of
 // any term that an installed snapshot has replaced.
 func (t termRuns) checkOrder(from logstate.Snapshot) *logstate.Refusal {
