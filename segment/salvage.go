@@ -16,6 +16,8 @@ type Piece struct {
 	// Frame has only Offset and End in a hole, which may have held any number of
 	// frames of any kind.
 	Frame
+	// Terms has an item for each slot of a whole frame.
+	Terms   []uint64
 	Damaged bool
 	// Bad has an item for each slot of a damaged frame. A bad slot's index is only
 	// what the record claims, or zero.
@@ -88,7 +90,7 @@ func (sv *salvager) nextPiece() (piece *Piece, more bool) {
 		err = sv.next()
 	}
 	if err == nil {
-		sv.piece = Piece{Frame: sv.frame}
+		sv.piece = Piece{Frame: sv.frame, Terms: sv.terms[:len(sv.frame.Slots)]}
 		return &sv.piece, true
 	}
 

@@ -28,6 +28,7 @@ type scanner struct {
 	offset  int64  // of the next frame
 	chain   uint32 // the checksum of the last good frame header
 	frame   Frame
+	terms   []uint64 // of its records
 	record  format.RecordHeader
 }
 
@@ -130,6 +131,7 @@ func (sc *scanner) readRecords(at int64) error {
 		}
 		digest = format.Sum(digest, sc.record[:format.RecordSumSize])
 		f.addSlot(index, at, size)
+		sc.terms = append(sc.terms[:i], sc.record.Term())
 		at += size
 	}
 	if at != end || digest != f.Digest {

@@ -92,7 +92,6 @@ func (w *Writer) Write(op Op) (*Frame, error) {
 	return &w.frame, w.out.finish()
 }
 
-
 func (w *Writer) encode(op Op) {
 	f, salt := &w.frame, w.segment.Salt
 	f.start(format.FrameHeader{

@@ -143,11 +143,8 @@ const verifyBackupText = `
 
 func (a *app) verifyBackup(ctx context.Context) error {
 	r := verifyBackupReport{File: a.files.Path}
-	if a.files.Snapshots != "" {
-		return offline.OwnSnapshotError(r.File)
-	}
-	if a.files.Stable != "" {
-		return offline.OwnTermError(r.File)
+	if err := a.files.CheckBackupIsAlone(); err != nil {
+		return err
 	}
 	var manifest offline.Manifest
 	err := a.readBackup(ctx, "reading the backup", func(in io.Reader) (err error) {

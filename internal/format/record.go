@@ -71,6 +71,9 @@ func (h *RecordHeader) Sum() uint32 { return le.Uint32(h[:]) }
 // Index is the entry's index.
 func (h *RecordHeader) Index() uint64 { return le.Uint64(h[atIndex:]) }
 
+// Term is the entry's term.
+func (h *RecordHeader) Term() uint64 { return le.Uint64(h[atTerm:]) }
+
 // Type is the entry's type.
 func (h *RecordHeader) Type() raft.LogType { return raft.LogType(h[atType]) }
 

@@ -69,8 +69,8 @@ func (f Files) useNewestSnapshot(use func(snapdir.File) error) error {
 }
 
 func (f Files) useSnapshotOfBackup(ctx context.Context, use func(snapdir.File) error) error {
-	if f.Snapshots != "" {
-		return OwnSnapshotError(f.Path)
+	if err := f.CheckBackupIsAlone(); err != nil {
+		return err
 	}
 	file, err := vfs.OpenRegular(f.FS, f.Path)
 	if err != nil {

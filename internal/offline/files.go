@@ -73,8 +73,9 @@ func (f Files) pointToStore(err error) error {
 	if f.IsBackup() {
 		return fmt.Errorf("%w. It is a backup: restore it first", err)
 	}
-	if what := f.recognize(); what != "" {
-		return fmt.Errorf("%w. Nor is it a backup: %s", err, what)
+	head := f.head()
+	if head != nil && recognize(head) != "" {
+		return fmt.Errorf("%w. Nor is it a backup: %s", err, recognize(head))
 	}
 	parent := filepath.Dir(f.Path)
 	if storedir.Check(f.FS, parent) == nil {

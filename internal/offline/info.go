@@ -31,25 +31,28 @@ func (s *Source) Info(ctx context.Context) (Info, error) {
 }
 
 func (s *Source) readInfo() (info Info, err error) {
-	if info.FirstTerm, err = s.termAt(s.Bounds.First); err != nil {
-		return info, err
+	info.FirstTerm, err = s.termAt(s.Bounds.First)
+	if err == nil {
+		info.LastTerm, err = s.termAt(s.Bounds.Last)
 	}
-	if info.LastTerm, err = s.termAt(s.Bounds.Last); err != nil {
-		return info, err
+	if err == nil {
+		info.Encryption, err = s.Encryption()
 	}
-	info.Encryption, err = s.Encryption()
+	if err == nil {
+		info.Space, info.Segments, err = s.space()
+	}
 	if err != nil {
 		return info, err
 	}
+	stable := s.StableStore()
+	ring := ringOf(stable.KeyRing)
 	if s.manifest != nil {
 		info.Term = s.manifest.Term
 	}
-	info.Keys = map[string]int{}
-	stable := s.StableStore()
-	ring := ringOf(stable.KeyRing)
-	if m := s.manifest; m != nil && m.Layout.Stable != "" {
-		ring = ringOf(m.StableRing)
+	if s.manifest != nil && s.manifest.Layout.Stable != "" {
+		ring = ringOf(s.manifest.StableRing)
 	}
+	info.Keys = map[string]int{}
 	err = stable.eachKey(func(key string, value []byte) error {
 		switch key {
 		case format.TermKey:
@@ -63,9 +66,5 @@ func (s *Source) readInfo() (info Info, err error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return info, err
-	}
-	info.Space, info.Segments, err = s.space()
 	return info, err
 }

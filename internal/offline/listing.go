@@ -172,7 +172,7 @@ func (l *Listing) resume(ctx context.Context, log *Source) error {
 	}
 	if err == nil && changed < l.next {
 		l.Replaced(changed)
-		l.next, l.read = changed, l.read.before(changed)
+		l.next, l.read = changed, l.read.within(Range{Last: max(changed, 1) - 1})
 	}
 	return err
 }

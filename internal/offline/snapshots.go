@@ -65,17 +65,10 @@ func (s *Source) FindSnapshots() (*Snapshots, error) {
 	switch {
 	case s.manifest == nil:
 		return s.Files.FindSnapshots()
-	case s.Snapshots != "":
-		return nil, OwnSnapshotError(s.Path)
 	case s.manifest.Snapshot == nil:
 		return new(Snapshots), nil
 	}
 	return &Snapshots{All: []snapdir.Snapshot{{Meta: *s.manifest.Snapshot}}}, nil
-}
-
-// OwnSnapshotError refuses a directory of snapshots for the backup in file.
-func OwnSnapshotError(file string) error {
-	return fmt.Errorf("%s is a backup, which has its own snapshot: leave --snapshots out", file)
 }
 
 // ListSnapshots is FindSnapshots with the usable ones told from the rest.
@@ -194,10 +187,9 @@ func (s *Snapshots) check(ctx context.Context, snapshot Snapshot, progress Progr
 // check, or the zero value.
 func (s *Snapshots) newestSound(ctx context.Context, progress Progress) (Snapshot, error) {
 	for _, snapshot := range s.Listed {
-		if sound, err := s.check(ctx, snapshot, progress); err != nil {
-			return Snapshot{}, err
-		} else if sound {
-			return snapshot, nil
+		sound, err := s.check(ctx, snapshot, progress)
+		if sound || err != nil {
+			return snapshot, err
 		}
 	}
 	return Snapshot{}, nil

@@ -63,6 +63,9 @@ type Source struct {
 	// is zero if only a walk can tell. diskBytes is set for a raft-wal.
 	size, largest, diskBytes int64
 
+	// terms is set once all of a log has been read, and has shown no damage.
+	terms termRuns
+
 	locked  bool // its node is kept out
 	closers []io.Closer
 }
@@ -154,7 +157,11 @@ func loadAroundDamage(ctx context.Context, s *Source) error {
 }
 
 func readThrough(ctx context.Context, s *Source) error {
-	if err := s.Walk(ctx, WholeLog, func(Entry) error { return nil }); err != nil {
+	err := s.Walk(ctx, WholeLog, func(entry Entry) error {
+		s.terms.add(entry)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	return s.eachKey(func(string, []byte) error { return nil })
@@ -223,7 +230,8 @@ func (s *Source) walk(within Range, visit func(Entry) error) error {
 			return ErrEnough
 		}
 		isLast := entry.Index == within.Last // what follows may be damaged
-		if err := visit(entry); err != nil || !isLast {
+		err := visit(entry)
+		if err != nil || !isLast {
 			return err
 		}
 		return ErrEnough
@@ -232,25 +240,6 @@ func (s *Source) walk(within Range, visit func(Entry) error) error {
 		return nil
 	}
 	return err
-}
-
-// termAt returns the term of an entry that s had when it was opened, or zero for an empty log.
-func (s *Source) termAt(index uint64) (term uint64, err error) {
-	found := s.Entries == 0
-	err = s.walk(Range{First: index, Last: index}, func(entry Entry) error {
-		term, found = entry.Term, true
-		return nil
-	})
-	if err == nil && !found {
-		err = errs.ErrChanged // a running node has deleted it
-	}
-	return term, err
-}
-
-// knownTerm is termAt for logstate.Node. Whoever needs an entry that cannot be read meets the damage again.
-func (s *Source) knownTerm(index uint64) (term uint64, ok bool) {
-	term, err := s.termAt(index)
-	return term, err == nil && s.Entries > 0
 }
 
 // eachOf returns the eachKey of keys that are all in memory.

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -98,65 +99,68 @@ func (s *Source) describe(m Manifest) {
 
 // IsBackup reports whether the path is a file that starts as a backup does, damaged or not.
 func (f Files) IsBackup() bool {
-	file, err := vfs.OpenRegular(f.FS, f.Path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	_, err = newArchiveReader(io.NewSectionReader(file, 0, 4096))
+	_, err := newArchiveReader(bytes.NewReader(f.head()))
 	return !errors.Is(err, ErrNotBackup)
 }
 
-// recognize describes the file at the path, if it is of a kind that is often given in a backup's place.
-func (f Files) recognize() string {
+// head returns as many of the first bytes of the file at the path as tell its kind, or nil if it cannot be read.
+func (f Files) head() []byte {
 	file, err := vfs.OpenRegular(f.FS, f.Path)
 	if err != nil {
-		return ""
+		return nil
 	}
 	defer file.Close()
 	head, err := io.ReadAll(io.NewSectionReader(file, 0, int64(archiveHeaderSize)))
 	if err != nil {
-		return ""
+		return nil
 	}
-	return recognize(head)
+	return head
 }
 
-// loadBackup checks all of the file first, since only its end shows which attempt counts. Each
-// walk then reads it from its start.
+// CheckBackupIsAlone refuses a stable store or snapshots beside the backup at the path.
+func (f Files) CheckBackupIsAlone() error {
+	switch {
+	case f.Snapshots != "":
+		return fmt.Errorf("%s is a backup, which has its own snapshot: leave --snapshots out", f.Path)
+	case f.Stable != "":
+		return fmt.Errorf("%s is a backup, which has its own term: leave --stable out", f.Path)
+	}
+	return nil
+}
+
+// loadBackup checks all of the file first, since only its end shows which attempt counts. On the way
+// it notes where that attempt's entries and keys start.
 func loadBackup(ctx context.Context, s *Source) error {
+	if err := s.CheckBackupIsAlone(); err != nil {
+		return err
+	}
 	file, err := vfs.OpenRegular(s.FS, s.Path)
 	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, file)
-	var counts int64 // how much has been read once the manifest that counts has
+	fork := func(r archiveReader) *archiveReader { // which goes on from where r is
+		r.in = cancellable{ctx, io.NewSectionReader(file, r.read, math.MaxInt64-r.read)}
+		r.buffer, r.unread = nil, bytes.Clone(r.unread)
+		return &r
+	}
+	var atEntries, atKeys *archiveReader
 	m, err := readBackup(ctx, io.NewSectionReader(file, 0, math.MaxInt64), func(r *archiveReader, _ Manifest) error {
-		counts = r.read
-		return skipAttempt(r)
+		atEntries = fork(*r)
+		terms, err := backupSource(r).termsWithin(WholeLog)
+		if err != nil {
+			return err
+		}
+		atKeys, s.terms = fork(*r), terms
+		return skipFromKeys(r)
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Path, err)
 	}
-	again := func(read func(*archiveReader) error) error {
-		_, err := readBackup(ctx, io.NewSectionReader(file, 0, math.MaxInt64), func(r *archiveReader, _ Manifest) error {
-			if r.read != counts {
-				return skipAttempt(r)
-			}
-			return read(r)
-		})
-		return err
-	}
 	s.describe(m)
+	s.eachKey = func(visit keyVisitor) error { return fork(*atKeys).Keys(visit) }
 	s.eachEntry = func(from uint64, visit func(Entry) error) error {
-		return again(func(r *archiveReader) error { return backupSource(r).eachEntry(from, visit) })
-	}
-	s.eachKey = func(visit keyVisitor) error {
-		return again(func(r *archiveReader) error {
-			if err := skipEntries(r); err != nil {
-				return err
-			}
-			return r.Keys(visit)
-		})
+		return backupSource(fork(*atEntries)).eachEntry(from, visit)
 	}
 	return nil
 }

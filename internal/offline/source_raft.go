@@ -2,6 +2,7 @@ package offline
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -34,10 +35,7 @@ func (s RaftStores) Open(ctx context.Context) (*Source, error) {
 	if s.List == nil {
 		s.Keys = slices.Concat([]string{format.VoteCandidateKey}, s.Keys)
 		s.Uint64Keys = slices.Concat([]string{format.TermKey, format.VoteTermKey}, s.Uint64Keys)
-		named := slices.Concat(s.Uint64Keys, s.Keys)
-		if flags, ok := s.byteOrder(named); ok { // then it does not matter which are numbers
-			s.Flags, s.List = flags, func() ([]string, error) { return named, nil }
-		}
+		s.findByteOrder(slices.Concat(s.Uint64Keys, s.Keys))
 	}
 	bounds, keys, err := s.look()
 	if err != nil {
@@ -57,9 +55,9 @@ func (s RaftStores) Open(ctx context.Context) (*Source, error) {
 	}, nil
 }
 
-// byteOrder returns the flags under which a store makes the same numbers of the same bytes as
-// the stable store does, if one of the keys shows that.
-func (s RaftStores) byteOrder(keys []string) (flags format.Flags, ok bool) {
+// findByteOrder looks among the keys for one that shows how the stable store makes numbers of bytes.
+// With the same order, it does not matter which of them are numbers.
+func (s *RaftStores) findByteOrder(keys []string) {
 	for _, key := range keys {
 		value, _ := s.Stable.Get([]byte(key)) // look reports an error
 		if bytes.Equal(value, format.Turned(value)) {
@@ -68,38 +66,36 @@ func (s RaftStores) byteOrder(keys []string) (flags format.Flags, ok bool) {
 		number, err := s.Stable.GetUint64([]byte(key))
 		for _, flags := range []format.Flags{0, format.FlagLittleEndian} {
 			if err == nil && flags.ByteOrder().Uint64(value) == number {
-				return flags, true
+				s.Flags, s.List = flags, func() ([]string, error) { return keys, nil }
+				return
 			}
 		}
 	}
-	return 0, false
 }
 
-func (s RaftStores) look() (bounds Range, keys map[string][]byte, err error) {
-	if bounds.First, err = s.Logs.FirstIndex(); err != nil {
-		return bounds, nil, err
-	}
-	if bounds.Last, err = s.Logs.LastIndex(); err != nil {
-		return bounds, nil, err
-	}
+// look returns the bounds of the log and the stable keys.
+func (s RaftStores) look() (Range, map[string][]byte, error) {
+	first, firstErr := s.Logs.FirstIndex()
+	last, err := s.Logs.LastIndex()
 	names, read := slices.Concat(s.Keys, s.Uint64Keys), s.bytesOrNumber
-	if s.List != nil {
+	if s.List != nil && err == nil {
+		names, err = s.List()
 		read = s.bytes
-		if names, err = s.List(); err != nil {
-			return bounds, nil, err
-		}
 	}
-	keys = map[string][]byte{}
+	if firstErr != nil || err != nil {
+		return Range{}, nil, cmp.Or(firstErr, err)
+	}
+	keys := map[string][]byte{}
 	for _, key := range names {
 		value, err := read(key)
 		if err != nil {
-			return bounds, nil, fmt.Errorf("reading key %q: %w", key, err)
+			return Range{}, nil, fmt.Errorf("reading key %q: %w", key, err)
 		}
 		if value != nil {
 			keys[key] = s.Flags.TurnTerm(key, value)
 		}
 	}
-	return bounds, keys, nil
+	return Range{First: first, Last: last}, keys, nil
 }
 
 // isMissing is for a key. Stores give an error with raft's text for that, or else a zero value.

@@ -39,19 +39,11 @@ func addStable(ctx context.Context, s *Source) error {
 	if !s.isApart() {
 		return nil
 	}
-	if s.Format == BackupFormat {
-		return OwnTermError(s.Path)
-	}
 	apart, err := s.openStable(ctx, s.locked)
 	if err == nil {
 		s.Apart, s.closers = apart, append(s.closers, apart)
 	}
 	return err
-}
-
-// OwnTermError refuses a stable store for the backup in file.
-func OwnTermError(file string) error {
-	return fmt.Errorf("%s is a backup, which has its own term: leave --stable out", file)
 }
 
 // openStable opens the stable store that lies apart, and reads all of it. With locked, it keeps its node out.
@@ -75,7 +67,8 @@ func checkStable(_ context.Context, s *Source) error {
 	if len(s.Damage()) == 0 {
 		return nil
 	}
-	return errs.Corruptf(s.Path, 0, `the stable store %s is damaged: run "lowtide verify %s"`, s.Path, errs.ShellWord(s.Path))
+	return errs.Corruptf(s.Path, 0, `the stable store %s is damaged: run "lowtide verify %s"`,
+		s.Path, errs.ShellWord(s.Path))
 }
 
 // checkIsLog refuses a stable store in the log's place. Beside the snapshots it would pass for a

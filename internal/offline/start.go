@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/lowtide/lowtide/internal/errs"
@@ -112,12 +113,14 @@ func (s *Source) runs() (runs []Range, err error) {
 	case s.Entries == s.Bounds.Last-s.Bounds.First+1:
 		return []Range{s.Bounds}, nil
 	}
-	var log termRuns
-	err = s.walk(WholeLog, func(entry Entry) error {
-		log.add(entry)
-		return nil
-	})
-	return log.ranges(), err
+	terms, err := s.termsWithin(WholeLog)
+	return terms.ranges(), err
+}
+
+// checkOrder refuses a term that falls between a snapshot and last.
+func (s *Source) checkOrder(from logstate.Snapshot, last uint64) (*logstate.Refusal, error) {
+	terms, err := s.termsWithin(Range{First: from.Index + 1, Last: last})
+	return terms.checkOrder(from), err
 }
 
 // VoteLost reports whether damage has cost the node its term and its vote.
@@ -142,4 +145,49 @@ func (s *Snapshots) traces() (traces []logstate.Snapshot) {
 		traces = append(traces, logstate.Snapshot{Index: name.Index, Term: name.Term})
 	}
 	return traces
+}
+
+// Footing is what a node starts on, besides its log.
+type Footing struct {
+	// From is the snapshot that raft would start from, and Snapshots are all that there is a trace of.
+	From      logstate.Snapshot
+	Snapshots []logstate.Snapshot
+	// Term is that of a stable store which lies apart, and otherwise zero.
+	Term uint64
+
+	termOnly bool // the log or the snapshots may be elsewhere
+}
+
+// check judges a Build's copy as raftnode.Start will. term is the copy's own.
+func (f Footing) check(copied *Source, log termRuns, term uint64) error {
+	node := copied.Node(log.ranges(), log.termAt)
+	node.Snapshots, node.Term, node.HasTerm = f.Snapshots, cmp.Or(f.Term, term), true
+	refusal := node.CheckTerm()
+	if !f.termOnly {
+		refusal = cmp.Or(refusal, node.CheckStart(f.From), log.checkOrder(f.From))
+	}
+	if refusal != nil {
+		return fmt.Errorf("the result is not put in place, since %w", refusal)
+	}
+	return nil
+}
+
+// checkHasTerm refuses a node whose term is not in the stores that were named.
+func (f Files) checkHasTerm(node logstate.Node) error {
+	switch {
+	case node.HasTerm || node.CheckTerm() == nil:
+		return nil
+	case f.isApart():
+		return fmt.Errorf("%s %w: give --stable the store that the node has as its StableStore", f.Stable, ErrNoTerm)
+	}
+	return fmt.Errorf("%s %w. If the node keeps that in another store, name it with --stable. If not: %s",
+		f.Path, ErrNoTerm, errs.Rejoin)
+}
+
+// cause is that of a refusal, with the way out if the wrong store may have been asked for the term.
+func cause(refusal *logstate.Refusal) string {
+	if refusal.Reason == logstate.TermLost {
+		return refusal.Cause() + " (if its term is in another store, name that with --stable)"
+	}
+	return refusal.Cause()
 }

@@ -134,7 +134,7 @@ func (r *surveyor) finish() {
 	corrections, err := meta.ReadCorrections(r.dir.FS, r.dir.Path, r.ID)
 	r.failed(err)
 	src.Format, src.Survey, src.store, src.state = StoreFormat, s, nil, nil
-	src.Bounds, src.Entries = Range{}, 0
+	src.Bounds, src.Entries, src.terms = Range{}, 0, s.spans.terms()
 	for sp := range s.spans.readable(WholeLog) {
 		if src.Entries == 0 {
 			src.Bounds.First = sp.First

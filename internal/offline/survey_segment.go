@@ -22,6 +22,7 @@ type scanned struct {
 	active   bool
 	// slots has each record by its number. That of a lost one has no size, and the offset of its damage.
 	slots []format.Slot
+	terms termRuns // by those numbers, unless there is damage
 
 	damage []*Damage // by offset
 	// whole is the damage that explains every hole: the file is missing, or is not
@@ -136,6 +137,9 @@ var kindNames = map[format.Kind]string{
 func (seg *scanned) add(p *segment.Piece, cause *Damage) {
 	first := len(seg.slots)
 	seg.slots = append(seg.slots, p.Slots...)
+	for i, term := range p.Terms {
+		seg.terms.addAt(uint64(first+i), term)
+	}
 	for i, bad := range p.Bad {
 		if bad {
 			seg.slots[first+i] = lostSlot(cause)

@@ -141,6 +141,20 @@ func (l *spans) doubt(cause *Damage, floor uint64) {
 	}
 }
 
+// terms returns those of the log, or nil if it has to do with any damage.
+func (l *spans) terms() (terms termRuns) {
+	for _, sp := range l.all {
+		if sp.cause != nil || len(sp.in.damage) > 0 {
+			return nil
+		}
+		shift := sp.First - uint64(sp.slot)
+		for _, run := range sp.in.terms.within(Range{First: sp.First - shift, Last: sp.Last - shift}) {
+			terms = append(terms, termRun{Range{First: run.First + shift, Last: run.Last + shift}, run.term})
+		}
+	}
+	return terms
+}
+
 // charge tells each cause which entries it costs.
 func (l *spans) charge() {
 	for _, sp := range l.all {
