@@ -51,7 +51,12 @@ type Backup struct {
 
 // Write writes a whole backup, or a stream that no reader accepts.
 func (b *Backup) Write(ctx context.Context, out io.Writer) error {
-	output := &watched{ctx: ctx, out: vfs.Eagerly(out), progress: b.files.stage("backing up")}
+	return vfs.Eagerly(out, func(out io.Writer) error {
+		return b.write(&watched{ctx: ctx, out: out, progress: b.files.stage("backing up")})
+	})
+}
+
+func (b *Backup) write(output *watched) error {
 	w := newArchiveWriter(output)
 	for attempt := 1; ; attempt++ {
 		err := b.attempt(w, output)

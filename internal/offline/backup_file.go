@@ -51,15 +51,15 @@ func writeWhole(fsys vfs.FS, path string, write func(io.Writer) error) error {
 
 // writeThrough makes a file under the name partial, and renames it to path once it is durable.
 func writeThrough(fsys vfs.FS, partial, path string, write func(io.Writer) error) error {
-	file, err := fsys.Open(partial, vfs.Create|vfs.Eager)
+	file, err := vfs.CreateStream(fsys, partial)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		return fmt.Errorf("no file can be made in %s: %w", filepath.Dir(path), failure.Err)
 	} else if err != nil {
 		return err
 	}
-	err = write(io.NewOffsetWriter(file, 0))
+	err = write(file)
 	if err == nil {
-		err = file.Sync(flushBackup)
+		err = file.Finish(flushBackup)
 	}
 	err = errors.Join(err, file.Close())
 	if err == nil {

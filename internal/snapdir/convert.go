@@ -3,7 +3,6 @@ package snapdir
 import (
 	"context"
 	"errors"
-	"io"
 	"path/filepath"
 	"slices"
 
@@ -70,16 +69,16 @@ func writeBeside(ctx context.Context, fsys vfs.FS, old Snapshot, opts Options, k
 		return next, err
 	}
 	next = Snapshot{Meta: writer.Meta, Path: old.Path, fs: fsys}
-	file, err := fsys.Open(next.copyPath(), vfs.Create|vfs.Eager)
+	file, err := vfs.CreateStream(fsys, next.copyPath())
 	if err != nil {
 		return next, err
 	}
-	err = writer.Encode(io.NewOffsetWriter(file, 0), from.Watched(ctx, progress), keys)
-	if err == nil {
-		err = file.Sync(flushState)
+	defer file.Close()
+	if err := writer.Encode(file, from.Watched(ctx, progress), keys); err != nil {
+		return next, err
 	}
 	next.Meta = writer.Meta
-	return next, errors.Join(err, file.Close())
+	return next, file.Finish(flushState)
 }
 
 // copyPath is where step 1 writes the state.

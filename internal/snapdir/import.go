@@ -2,7 +2,6 @@ package snapdir
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"path/filepath"
 
@@ -18,9 +17,10 @@ func Import(fsys vfs.FS, dir string, from File) error {
 	if err != nil {
 		return err
 	}
-	about, err := from.Copy(io.NewOffsetWriter(file, 0))
+	defer file.Close()
+	about, err := from.Copy(file)
 	if err != nil {
-		return errors.Join(err, file.Close())
+		return err
 	}
 	if err := complete(fsys, temporary, file, about); err != nil {
 		return err

@@ -3,7 +3,6 @@ package snapdir
 import (
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"sync"
 	"time"
@@ -29,7 +28,7 @@ type sink struct {
 	id    string
 
 	mu     sync.Mutex
-	file   vfs.File // nil once it is closed
+	file   *vfs.Stream
 	writer *Writer
 	ended  error // why no more can be written: errComplete, errCancelled or a failure
 }
@@ -71,7 +70,7 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 	if err != nil {
 		return nil, k.abandonLocked(err) // nobody else has k yet
 	}
-	writer.Start(io.NewOffsetWriter(k.file, 0))
+	writer.Start(k.file)
 	return k, nil
 }
 
@@ -132,14 +131,14 @@ func (s *Store) reserveID(term, index uint64) (string, error) {
 func (k *sink) path() string { return filepath.Join(k.store.dir, k.id+TempSuffix) }
 
 // create makes a snapshot's directory with its key file, and returns its empty state file.
-func create(fsys vfs.FS, path string, about Meta, envelope []byte) (vfs.File, error) {
+func create(fsys vfs.FS, path string, about Meta, envelope []byte) (*vfs.Stream, error) {
 	if err := fsys.Mkdir(path); err != nil {
 		return nil, err
 	}
 	if err := createKey(fsys, path, about, envelope); err != nil {
 		return nil, err
 	}
-	return fsys.Open(filepath.Join(path, about.stateName()), vfs.Create|vfs.Eager)
+	return vfs.CreateStream(fsys, filepath.Join(path, about.stateName()))
 }
 
 // createKey makes the key file, if the snapshot needs one.
@@ -186,7 +185,7 @@ func (k *sink) Close() error {
 	if err := k.finishLocked(); err != nil {
 		return k.abandonLocked(err)
 	}
-	k.ended, k.writer = errComplete, nil
+	k.ended, k.file, k.writer = errComplete, nil, nil
 	return nil
 }
 
@@ -194,17 +193,15 @@ func (k *sink) finishLocked() error {
 	if err := k.writer.Finish(); err != nil {
 		return err
 	}
-	file := k.file
-	k.file = nil
-	if err := complete(k.store.fs(), k.path(), file, k.writer.Meta); err != nil {
+	if err := complete(k.store.fs(), k.path(), k.file, k.writer.Meta); err != nil {
 		return err
 	}
 	return k.store.publish(k.id)
 }
 
 // complete closes the state file that create returned, and makes all in the directory durable.
-func complete(fsys vfs.FS, path string, state vfs.File, about Meta) error {
-	if err := errors.Join(state.Sync(flushState), state.Close()); err != nil {
+func complete(fsys vfs.FS, path string, state *vfs.Stream, about Meta) error {
+	if err := state.Finish(flushState); err != nil {
 		return err
 	}
 	if err := writeMeta(fsys, filepath.Join(path, MetaFile), about); err != nil {

@@ -44,7 +44,7 @@ func NewWriter(about raft.SnapshotMeta, opts Options) (w *Writer, err error) {
 			Version: containerVersion, Salt: rand.Uint64(), Compressed: opts.Compress, Sealed: key != nil,
 		}
 	} else {
-		w.sum = newPlainSum(math.MaxInt64)
+		w.sum, w.blockSize = newPlainSum(math.MaxInt64), min(w.blockSize, plainChunk)
 	}
 	w.codec, err = newCodec(w.Meta, key)
 	w.lanes = w.codec.newLanes()

@@ -2,7 +2,6 @@ package vfs
 
 import (
 	"errors"
-	"io"
 	"os"
 	"runtime"
 	"sync/atomic"
@@ -51,24 +50,6 @@ func (f *osFile) writeEagerly(p []byte, off int64) (written int, err error) {
 	}
 	n, err := f.file.WriteAt(p[written:], off+int64(written))
 	return written + n, classify(err)
-}
-
-// Eagerly returns w, or if that is a regular file, a writer that starts each write on its
-// way to the disk. The flush at the end of a long stream then has little left to do.
-func Eagerly(w io.Writer) io.Writer {
-	if file, ok := w.(*os.File); ok {
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-			return eagerFile{file}
-		}
-	}
-	return w
-}
-
-type eagerFile struct{ file *os.File }
-
-func (e eagerFile) Write(p []byte) (int, error) {
-	defer startFlush(e.file, 0, 0)
-	return e.file.Write(p)
 }
 
 // mapped maps the file on first use. It returns nothing where the file cannot
