@@ -126,10 +126,12 @@ func (f *fields) bigEndian(size uint64) (n uint64) {
 }
 
 // tag returns the byte after a name, which tells the type of its value.
-func (f *fields) tag(name string) uint64 {
-	found := f.take(uint64(len(name)))
-	f.ok = string(found) == name
-	return f.bigEndian(1)
+func (f *fields) tag(name string) (tag uint64) {
+	f.ok = f.ok && len(f.rest) > len(name) && string(f.rest[:len(name)]) == name
+	if f.ok {
+		tag, f.rest = uint64(f.rest[len(name)]), f.rest[len(name)+1:]
+	}
+	return tag
 }
 
 func (f *fields) number(name string) uint64 {

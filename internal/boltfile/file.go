@@ -49,6 +49,8 @@ type File struct {
 	// NewTimes is true if the last entry is in msgpack's new time format. A file
 	// can have both formats, and that entry's is the one that its program writes.
 	NewTimes bool
+	// LetGo is true once Alone has left the lock free for a while.
+	LetGo bool
 	// Reads counts the calls that have read the file.
 	Reads atomic.Int64
 
@@ -175,6 +177,7 @@ func (f *File) nobodyWaits() bool {
 	if relock == nil {
 		return true
 	}
+	f.LetGo = true
 	time.Sleep(6 * boltsPause)
 	if !eventually(relock) {
 		return false

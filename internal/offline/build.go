@@ -212,7 +212,7 @@ func (b *Build) copyTo(ctx context.Context, w writer) (err error) {
 				return err
 			}
 		}
-		b.written.addEntry(entry.Log)
+		b.written.addEntry(entry.Log) // here, since the writer is the busier of the two goroutines
 		return batches.add(entry, min(b.From.Commit, entry.Index))
 	})
 	if err == nil && b.Done != b.Entries {
@@ -298,14 +298,14 @@ func (b *Build) judge(src *Source, found tally) error {
 	return b.Footing.check(src, found.terms, found.term)
 }
 
-// read tallies all of src. It reads the two halves of the log at once if src is a store.
+// read tallies all of src. It reads the two halves of the log at once if src is a store or a bolt file.
 func (b *Build) read(ctx context.Context, src *Source) (found tally, err error) {
 	var upper tally
 	var upperErr error
 	var reading sync.WaitGroup
 	defer reading.Wait() // also if Report panics
 	lower := WholeLog
-	if src.store != nil {
+	if src.Format == StoreFormat || src.Format == BoltFormat {
 		lower.Last = src.Bounds.First + (src.Bounds.Last-src.Bounds.First)/2
 		rest := Range{First: lower.Last + 1, Last: Unknown}
 		reading.Go(func() { upperErr = new(Build).walk(ctx, src, rest, upper.addEntry) })

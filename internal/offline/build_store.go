@@ -60,8 +60,11 @@ func (o StoreOutput) create(fsys vfs.FS, path string, b *Build) (writer, error) 
 	inLog := func(item format.Membership) bool {
 		return b.Entries > 0 && item.Index >= max(b.Keep.First, b.From.Bounds.First)
 	}
-	earlier := confdb.History{Items: slices.DeleteFunc(slices.Clone(b.History), inLog)}
-	return &storeWriter{Store: store, fs: fsys, path: path, build: b, earlier: len(earlier.Items) > 0, history: earlier}, nil
+	w := &storeWriter{Store: store, fs: fsys, path: path, build: b}
+	if earlier := slices.DeleteFunc(slices.Clone(b.History), inLog); len(earlier) > 0 {
+		w.history = &confdb.History{Items: earlier}
+	}
+	return w, nil
 }
 
 func (o StoreOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, error) {
@@ -81,9 +84,8 @@ type storeWriter struct {
 	path  string
 	build *Build
 	frame []*raft.Log
-	// With memberships from earlier than the entries, history replaces the one that the store makes.
-	earlier bool
-	history confdb.History
+	// history, if it has memberships from before the entries, replaces the one that the store makes.
+	history *confdb.History
 }
 
 func (w *storeWriter) append(b *batch) error {
@@ -93,7 +95,9 @@ func (w *storeWriter) append(b *batch) error {
 		w.frame = w.frame[:0]
 		for i := range n {
 			w.frame = append(w.frame, &rest[i].Log)
-			w.history = w.history.With(&rest[i].Log)
+			if w.history != nil {
+				*w.history = w.history.With(&rest[i].Log)
+			}
 		}
 		w.Journal.StageCommitIndex(rest[n-1].commit)
 		if err := w.AppendAt(w.frame, stored); err != nil {
@@ -130,10 +134,10 @@ func (w *storeWriter) finish() (err error) {
 		err = w.Journal.Meta().SetHolds(b.Holds)
 	}
 	err = errors.Join(err, w.Close())
-	if err != nil || !w.earlier {
+	if err != nil || w.history == nil {
 		return err
 	}
-	return saveHistory(w.fs, w.path, w.history)
+	return saveHistory(w.fs, w.path, *w.history)
 }
 
 // saveHistory replaces the history of the closed store at path.

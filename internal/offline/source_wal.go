@@ -175,10 +175,10 @@ func (r *walReader) checkReplaceable(meta *boltfile.File) error {
 		return fmt.Errorf("%s is replaced as a whole, and also holds %q: move %s and the .wal files "+
 			"into a directory of their own, and migrate that", r.Path, others, storedir.WALMetaName)
 	}
-	if err := meta.Alone(); err != nil {
+	if err := meta.Alone(); err != nil || !meta.LetGo {
 		return err
 	}
-	// Alone may have let go of the lock, and an append leaves the database as it was.
+	// An append meanwhile would have left the database as it was.
 	tail := walReader{&Source{Files: r.Files}, r.segments[max(0, len(r.segments)-1):]}
 	err = tail.measure()
 	if err == nil && tail.Bounds.Last > r.Bounds.Last {

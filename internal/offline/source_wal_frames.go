@@ -53,15 +53,16 @@ func (w walFrames) frame(at int) (kind byte, payload []byte, next int) {
 // batch returns the end of the batch at an offset, or zero if its frames do not lead to a commit.
 // A commit of nothing is left from a torn write, and raft-wal may have gone on after it.
 func (w walFrames) batch(start int) (end int, sound bool) {
-	for at := max(start, walHeaderSize); ; {
+	// The sum keeps up with the frames, since memory is read far faster in order than in hops.
+	for sum, summed, at := uint32(0), start, max(start, walHeaderSize); ; {
 		kind, payload, next := w.frame(at)
 		switch kind {
 		case 0:
 			return 0, false
 		case walCommit:
-			return next, at == start || le.Uint32(payload) == crc32.Checksum(w[start:at], castagnoli)
+			return next, at == start || le.Uint32(payload) == crc32.Update(sum, castagnoli, w[summed:at])
 		}
-		at = next
+		sum, summed, at = crc32.Update(sum, castagnoli, w[summed:next]), next, next
 	}
 }
 
@@ -76,9 +77,11 @@ func (w walFrames) writtenPast(start int) bool {
 		}
 	}
 	for at := max(start, walHeaderSize); at < len(w); at += walFrameHeader {
-		if w[at] != walEntry {
-			continue
+		skipped := bytes.IndexByte(w[at:], walEntry)
+		if skipped < 0 {
+			break
 		}
+		at += skipped &^ (walFrameHeader - 1)
 		after := w.skipEntries(at)
 		if after == at {
 			continue
