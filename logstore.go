@@ -25,7 +25,7 @@ import (
 // follows on from the deleted entries is refused.
 func (s *Store) StoreLogs(logs []*raft.Log) error {
 	if err := s.writable(); err != nil {
-		return err
+		return errs.Wrap(err)
 	}
 	start := time.Now()
 	batch, err := logstate.NewBatch(logs)
@@ -141,12 +141,12 @@ func (s *Store) DeleteRange(from, to uint64) error {
 	err := s.writable()
 	if err == nil && from <= to && !s.replication.PretendsToDelete(from) {
 		defer s.metrics.Since("deleteRange", time.Now())
-		err = errs.Wrap(s.retention.DeleteRange(from, to))
+		err = s.retention.DeleteRange(from, to)
 	}
 	if err != nil {
-		s.failedToDelete(from, to, err)
+		s.failedToDelete(from, to, errs.Wrap(err))
 	}
-	return err
+	return errs.Wrap(err)
 }
 
 // failedToDelete ends the process if raft cannot go on safely. A follower reports a failed
@@ -180,17 +180,14 @@ func (s *Store) IsMonotonic() bool {
 
 // Sync makes every earlier write durable. Under SyncAlways they already are.
 func (s *Store) Sync() error {
-	if err := s.writable(); err != nil {
-		return err
-	}
-	return errs.Wrap(s.journal.Sync())
+	return s.write(func() error { return s.journal.Sync() })
 }
 
 // StageCommitIndex sets the commit index that the next StoreLogs makes durable.
 // Releases of raft after v1.7.3 call it and GetCommitIndex; you need not.
 func (s *Store) StageCommitIndex(index uint64) error {
 	if err := s.writable(); err != nil {
-		return err
+		return errs.Wrap(err)
 	}
 	s.journal.StageCommitIndex(index)
 	return nil

@@ -30,7 +30,7 @@ import (
 // plain copies beside the store, but for those that Stats.CopiesKept names.
 func (s *Store) Purge(ctx context.Context) error {
 	if err := s.writable(); err != nil {
-		return err
+		return errs.Wrap(err)
 	}
 	return s.readError(s.retention.Purge(ctx))
 }
@@ -56,19 +56,13 @@ type Hold struct {
 // It is an error to move a hold backwards, or to place it below the first
 // index or Stats.Barrier. Holds need Retention.Snapshots.
 func (s *Store) Hold(name string, index uint64) error {
-	if err := s.writable(); err != nil {
-		return err
-	}
-	return errs.Wrap(s.retention.Hold(name, index))
+	return s.write(func() error { return s.retention.Hold(name, index) })
 }
 
 // Release durably removes the named hold, if it exists. What it kept goes with
 // the next DeleteRange or cleaning pass.
 func (s *Store) Release(name string) error {
-	if err := s.writable(); err != nil {
-		return err
-	}
-	return errs.Wrap(s.retention.Release(name))
+	return s.write(func() error { return s.retention.Release(name) })
 }
 
 // Holds returns the holds, sorted by name.

@@ -60,10 +60,7 @@ func (s *Store) SetRetention(r Retention) error {
 	if err := (*retention.Policy)(&r).Validate(); err != nil {
 		return errs.Wrap(err)
 	}
-	if err := s.writable(); err != nil {
-		return err
-	}
-	return errs.Wrap(s.setRetention(r))
+	return s.write(func() error { return s.setRetention(r) })
 }
 
 func (s *Store) setRetention(r Retention) error {
@@ -81,15 +78,14 @@ func (s *Store) AttachRaft(r *raft.Raft) error {
 	if r == nil {
 		return errs.Wrap(errors.New("AttachRaft needs a raft"))
 	}
-	if err := s.writable(); err != nil {
-		return err
-	}
-	attachment, err := s.replication.Identify(r)
-	if err != nil {
-		return errs.Wrap(err)
-	}
-	if err := s.retention.Attach(r, attachment.Wrapped()); err != nil {
-		return errs.Wrap(err)
-	}
-	return errs.Wrap(s.replication.Attach(attachment, s.retention.Supersede))
+	return s.write(func() error {
+		attachment, err := s.replication.Identify(r)
+		if err != nil {
+			return err
+		}
+		if err := s.retention.Attach(r, attachment.Wrapped()); err != nil {
+			return err
+		}
+		return s.replication.Attach(attachment, s.retention.Supersede)
+	})
 }

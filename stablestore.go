@@ -24,10 +24,8 @@ import (
 // Raising a stored LastVoteTerm empties LastVoteCand in the same write, so that a
 // crash between raft's two writes of a vote leaves a vote for nobody.
 func (s *Store) Set(key, value []byte) error {
-	if err := s.writable(); err != nil {
-		return err
-	}
-	return errs.Wrap(s.contents.Set(string(key), s.log.Meta().Flags().TurnTerm(string(key), value)))
+	value = s.log.Meta().Flags().TurnTerm(string(key), value)
+	return s.write(func() error { return s.contents.Set(string(key), value) })
 }
 
 // Get returns a copy of key's value, or ErrKeyNotFound.

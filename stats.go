@@ -168,34 +168,29 @@ func (s *Store) RunMetrics(ctx context.Context, interval time.Duration) {
 	if interval <= 0 {
 		interval = defaultMetricsInterval
 	}
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
+	every := func(report func()) {
+		for ticks := time.Tick(interval); ; {
+			report()
+			select {
+			case <-ticks:
+			case <-ctx.Done():
+				return
+			case <-s.contents.Config.Life.Done():
+				return
+			}
+		}
+	}
 	// The figures that need the disk are taken apart from the rest, which must go on
 	// being reported when it hangs.
 	var probing sync.WaitGroup
 	defer probing.Wait()
-	probes := make(chan struct{}, 1)
-	defer close(probes)
-	probing.Go(func() {
-		for range probes {
-			s.reportProbes()
-		}
-	})
-	for before := (Stats{}); ; {
-		if len(probes) == 0 {
-			probes <- struct{}{}
-		}
+	probing.Go(func() { every(s.reportProbes) })
+	var before Stats
+	every(func() {
 		now := s.Stats()
 		s.reportStats(before, now)
 		before = now
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		case <-s.contents.Config.Life.Done():
-			return
-		}
-	}
+	})
 }
 
 // reportProbes leaves out a figure that it cannot get, since a zero would mislead.

@@ -93,7 +93,7 @@ func (s *Store) prepare(opts Options) error {
 	if opts.ReadOnly {
 		return nil
 	}
-	s.replication = replication.New(s.journal, s.contents.Config.Logger, s.contents.Config.Life.Done())
+	s.replication = replication.New(s.contents.Config.Life, s.journal, s.contents.Config.Logger)
 	s.retention = retention.New(s.contents, s.replication, opts.pool())
 	if err := s.setRetention(opts.Retention); err != nil {
 		return err
@@ -150,12 +150,21 @@ func (s *Store) Err() error {
 
 func (s *Store) readOnly() bool { return s.journal == nil }
 
-// writable returns, as users get it, why the store takes no write now.
+// writable returns why the store takes no write now, or nil.
 func (s *Store) writable() error {
 	if s.readOnly() {
-		return errs.Wrap(cmp.Or(s.log.Closed(), ErrReadOnly))
+		return cmp.Or(s.log.Closed(), ErrReadOnly)
 	}
-	return errs.Wrap(s.journal.Writable())
+	return s.journal.Writable()
+}
+
+// write calls do if the store is writable, and returns the error as users get it.
+func (s *Store) write(do func() error) error {
+	err := s.writable()
+	if err == nil {
+		err = do()
+	}
+	return errs.Wrap(err)
 }
 
 // readError wraps a read's error. Close does not wait for reads, so one that it overtook

@@ -76,7 +76,7 @@ func (s sealing) value(key string, stored []byte) ([]byte, error) {
 	case s.sealer == nil:
 		return nil, refuse(fmt.Sprintf("the value of its stable key %q is", key))
 	}
-	return s.sealer.SealValue(key, stored)
+	return s.sealer.SealValue(key, stored), nil
 }
 
 // addSnapshot describes a snapshot in m, in the form that the backup can have. write copies it so.

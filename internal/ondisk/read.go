@@ -22,7 +22,7 @@ import (
 func (s *Store) Read(index uint64, entry *raft.Log) error {
 	opener := s.opener()
 	err := s.Log.Read(index, entry)
-	if err != nil || opener == nil {
+	if err != nil {
 		return err
 	}
 	err = opener.OpenEntry(entry)
@@ -35,10 +35,10 @@ func (s *Store) Read(index uint64, entry *raft.Log) error {
 	return err
 }
 
-// readOpened reports an entry that opener refuses as damage. opener may be nil.
+// readOpened reports an entry that opener refuses as damage.
 func readOpened(state *logstate.State, opener seal.Opener, index uint64, entry *raft.Log) error {
 	slot, err := state.Read(index, entry)
-	if err != nil || opener == nil {
+	if err != nil {
 		return err
 	}
 	err = opener.OpenEntry(entry)
@@ -55,7 +55,7 @@ func (s *Store) Walk(from, to uint64, visit func(entry *raft.Log, stored time.Ti
 	opener, pin := s.opener(), s.Log.Pin()
 	defer pin.Release()
 	return pin.Walk(from, to, func(entry *raft.Log, stored time.Time) error {
-		if opener != nil && opener.OpenEntry(entry) != nil { // again, to say where it lies
+		if opener.OpenEntry(entry) != nil { // again, to say where it lies
 			if err := readOpened(pin.State, opener, entry.Index, entry); err != nil {
 				return err
 			}
@@ -74,22 +74,7 @@ func (s *Store) Get(key string) ([]byte, error) {
 	return s.openValue(opener, key, value)
 }
 
-// EachKey visits the stable keys in order, each with a copy of its value.
-func (s *Store) EachKey(visit func(key string, value []byte) error) error {
-	opener := s.opener()
-	return s.Log.Meta().EachKey(func(key string, stored []byte) error {
-		value, err := s.openValue(opener, key, stored)
-		if err != nil {
-			return err
-		}
-		return visit(key, value)
-	})
-}
-
 func (s *Store) openValue(opener seal.Opener, key string, stored []byte) ([]byte, error) {
-	if opener == nil {
-		return stored, nil
-	}
 	value, err := opener.OpenValue(key, stored)
 	return value, s.valueError(key, err)
 }

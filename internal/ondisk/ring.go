@@ -39,12 +39,11 @@ func (r *ring) HalfStored() bool { return r.halfStored.Load() }
 // NoteProgress puts progress in the ring that is in use, and does not store it.
 func (r *ring) NoteProgress(progress seal.Progress) { r.sealer.Store(r.Sealer().With(progress)) }
 
-// opener returns nil if the stored form is what reads give.
 func (r *ring) opener() seal.Opener {
-	if sealer := r.Sealer(); sealer != nil {
-		return sealer
+	if r.lazyOpener != nil {
+		return r.lazyOpener
 	}
-	return r.lazyOpener
+	return r.Sealer()
 }
 
 // KeyRing returns the ring in use, whose progress may not be stored yet. A plain store's is zero.

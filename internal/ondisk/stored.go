@@ -1,9 +1,9 @@
 package ondisk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -59,24 +59,24 @@ func (s *Store) Stored() (*Stored, error) {
 // same term, raft guarantees that the entries before that are the same too.
 func (s *Stored) Stream(from uint64, visit func(entry *raft.Log, stored time.Time) error) error {
 	var last raft.Log
-	_, lastErr := s.Read(s.Log.Last(), &last)
+	if _, err := s.Read(s.Log.Last(), &last); err != nil {
+		return s.Pin.Stream(from, visit)
+	}
 	for pin := s.Pin; ; {
 		var stop error
 		err := pin.Stream(from, func(entry *raft.Log, stored time.Time) error {
-			from = entry.Index + 1
-			stop = visit(entry, stored)
-			if stop == nil && lastErr == nil && from-1 == last.Index {
-				return io.EOF // a later log goes on
+			isLast := entry.Index == last.Index
+			from, stop = entry.Index+1, visit(entry, stored)
+			if isLast {
+				stop = cmp.Or(stop, errLastEntry)
 			}
 			return stop
 		})
-		switch {
-		case stop != nil:
-			return stop
-		case errors.Is(err, io.EOF) && lastErr == nil && from-1 == last.Index:
+		if errors.Is(stop, errLastEntry) {
 			return nil
-		case !errors.Is(err, errs.ErrChanged) || lastErr != nil:
-			return err
+		}
+		if stop != nil || !errors.Is(err, errs.ErrChanged) {
+			return cmp.Or(stop, err)
 		}
 		later := s.laterPin(from, &last)
 		if later == nil || later.State == pin.State {
@@ -85,6 +85,9 @@ func (s *Stored) Stream(from uint64, visit func(entry *raft.Log, stored time.Tim
 		pin = later
 	}
 }
+
+// errLastEntry ends a Stream of a later log, which goes on.
+var errLastEntry = errors.New("that was the last pinned entry")
 
 // laterPin returns the present log if it has the pinned entries from from on, or else nil.
 func (s *Stored) laterPin(from uint64, last *raft.Log) *journal.Pin {

@@ -65,7 +65,6 @@ func (s *Store) storedValue(key string, value []byte) ([]byte, error) {
 	if s.takesSealed() {
 		limit += format.SealOverhead
 	}
-	sealer := s.Sealer()
 	switch {
 	case key == "":
 		return nil, errors.New("the key is empty")
@@ -73,10 +72,8 @@ func (s *Store) storedValue(key string, value []byte) ([]byte, error) {
 		return nil, fmt.Errorf("the key is %w: the limit is 32 KiB", errs.ErrTooLarge)
 	case len(value) > limit:
 		return nil, fmt.Errorf("the value is %w: the limit is 16 MiB", errs.ErrTooLarge)
-	case sealer != nil:
-		return sealer.SealValue(key, value)
 	}
-	return value, nil
+	return s.Sealer().SealValue(key, value), nil
 }
 
 // RaiseFlags durably adds to the store's feature flags.

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"iter"
 	"math"
 	"time"
 
@@ -152,18 +153,26 @@ func (t *transport) extend(a *Attachment, id raft.ServerID, req *raft.AppendEntr
 
 	known := a.LastIndex() // before any entry is read
 	own := len(req.Entries)
-	for index := lastCovered(req) + 1; index <= last && room > 0; index++ {
-		entry := new(raft.Log)
-		if a.logs.GetLog(index, entry) != nil {
-			break // raft meets that by itself, with its next request
-		}
-		if index > known && entry.Term != req.Term {
+	for entry := range a.entries(lastCovered(req)+1, last, room) {
+		if entry.Index > known && entry.Term != req.Term {
 			break
 		}
-		room -= sizeOf(entry)
-		if room >= 0 {
-			req.Entries = append(req.Entries, entry)
-		}
+		req.Entries = append(req.Entries, entry)
 	}
 	return len(req.Entries) > own
+}
+
+// entries yields those from first to last as raft reads them (E2), as far as they fit in room. It
+// stops at one that cannot be read, which raft then meets by itself.
+func (a *Attachment) entries(first, last uint64, room int64) iter.Seq[*raft.Log] {
+	return func(yield func(*raft.Log) bool) {
+		for index := first; index <= last && room > 0; index++ {
+			entry := new(raft.Log)
+			err := a.logs.GetLog(index, entry)
+			room -= sizeOf(entry)
+			if err != nil || room < 0 || !yield(entry) {
+				return
+			}
+		}
+	}
 }

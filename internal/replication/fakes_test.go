@@ -1,6 +1,8 @@
 package replication
 
 import (
+	"cmp"
+	"context"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -123,15 +125,21 @@ type rig struct {
 // term is the one in which the attached raft leads.
 const term = 2
 
+// Options are lowtide.TransportOptions.
+type Options struct {
+	NoOverlap    bool
+	StallTimeout time.Duration
+}
+
 // withRig runs test in a bubble, which fails if the test leaves a goroutine behind.
 func withRig(t *testing.T, opts Options, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		closed := make(chan struct{})
-		r := &rig{t: t, inner: newAgreeable(), closeStore: sync.OnceFunc(func() { close(closed) })}
+		life, end := context.WithCancel(context.Background())
+		r := &rig{t: t, inner: newAgreeable(), closeStore: end}
 		r.disk = &fakeLog{stateAt: r.stateAt, entries: raft.NewInmemStore(), flushed: sync.NewCond(new(sync.Mutex))}
 		r.disk.visible.Store(new(logstate.State))
-		r.Node = New(r.disk, hclog.NewNullLogger(), closed)
-		r.wrapper = r.Wrap(r.inner, opts)
+		r.Node = New(life, r.disk, hclog.NewNullLogger())
+		r.wrapper = r.Wrap(r.inner, !opts.NoOverlap, cmp.Or(opts.StallTimeout, 5*time.Second))
 		defer r.disk.flush(1<<62, nil)
 		test(t, r)
 	})

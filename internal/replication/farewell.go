@@ -24,28 +24,15 @@ func (t *transport) farewell(a *Attachment, to raft.Server, accepted *raft.Appen
 	if len(accepted.Entries) > 0 {
 		req = afterwards(accepted)
 	}
-	req.Entries = entriesUpToChange(a, req.PrevLogEntry+1)
-	if len(req.Entries) == 0 || t.admit(a, to, &req) != nil {
+	req.Entries = nil
+	for entry := range a.entries(req.PrevLogEntry+1, a.LastIndex(), maxRequest) {
+		req.Entries = append(req.Entries, entry)
+		if !changesMembership(entry) {
+			continue
+		}
+		if t.admit(a, to, &req) == nil {
+			_ = t.send(a, to, &req, new(raft.AppendEntriesResponse), true)
+		}
 		return
 	}
-	_ = t.send(a, to, &req, new(raft.AppendEntriesResponse), true)
-}
-
-// entriesUpToChange returns the entries from first up to the next change of members, or none
-// if that is not within maxRequest bytes.
-func entriesUpToChange(a *Attachment, first uint64) (entries []*raft.Log) {
-	last, room := a.LastIndex(), int64(maxRequest)
-	for index := first; index <= last; index++ {
-		entry := new(raft.Log)
-		err := a.logs.GetLog(index, entry)
-		room -= sizeOf(entry)
-		if err != nil || room < 0 {
-			break
-		}
-		entries = append(entries, entry)
-		if changesMembership(entry) {
-			return entries
-		}
-	}
-	return nil
 }

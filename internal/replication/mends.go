@@ -40,7 +40,7 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return t.ask(raft.RPC{Command: mended}, a.follows(req.Term))
 	}
 	// No second look is needed: req cannot be about entries that this node wrote after it came.
-	if err := t.node.awaitRound(t.node.newestRound(), t.stop); err != nil { // O4
+	if err := t.node.awaitRound(t.life, t.node.newestRound()); err != nil { // O4
 		return failure(err)
 	}
 	if a == nil {

@@ -29,7 +29,7 @@ func (t *transport) noticeSoon() {
 
 func (t *transport) sendNotices() {
 	n, a := t.node, t.attachment()
-	if a == nil || isClosed(t.stop) {
+	if a == nil || t.life.Err() != nil {
 		return
 	}
 	n.commits.announce()

@@ -228,7 +228,7 @@ func TestOnAFastDiskARoundWaitsOnlyForClientsThatHaveBeenPrompt(t *testing.T) {
 				r.endRound(r.attached.Load(), request(last-1, 1), took)
 			}
 			start := time.Now()
-			r.board(request(last, 0), nil)
+			r.board(t.Context(), request(last, 0))
 			require.Equal(t, waits, time.Since(start) > 0, "away for %v", away)
 		})
 	}

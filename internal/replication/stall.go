@@ -36,7 +36,8 @@ func (fs *followers) successor(self raft.ServerID, servers []raft.Server, stalle
 		if !quick && stalled/lastResort < timeout {
 			continue
 		}
-		if able++; able == 1 || f.matched > bestMatched {
+		able++
+		if able == 1 || f.matched > bestMatched {
 			best, bestMatched = raft.Server{ID: server.ID, Address: f.address}, f.matched
 		}
 	}
@@ -47,7 +48,8 @@ func (fs *followers) successor(self raft.ServerID, servers []raft.Server, stalle
 // notes what follows from that.
 func (n *Node) giveWayLocked(self raft.ServerID, servers []raft.Server, stalled, timeout time.Duration) (successor raft.Server, ok bool) {
 	stalled >>= n.lastResorts // the same as doubling the wait, but it cannot overflow
-	if successor, ok = n.followers.successor(self, servers, stalled, timeout, time.Now()); !ok {
+	successor, ok = n.followers.successor(self, servers, stalled, timeout, time.Now())
+	if !ok {
 		return successor, false
 	}
 	if stalled/lastResort >= timeout {

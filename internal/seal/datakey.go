@@ -8,6 +8,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 )
 
@@ -39,35 +40,27 @@ func NewDataKey() DataKey {
 // Derive returns the cipher for one purpose and number. Different pairs give
 // independent keys, so a caller stays within a cipher's limit by moving on to the
 // next number. It runs HKDF and expands an AES key: keep the result.
-func (k DataKey) Derive(purpose string, number uint64) (*Cipher, error) {
-	key, err := k.expand(purpose+" "+strconv.FormatUint(number, 10), KeySize)
-	if err != nil {
-		return nil, err
-	}
-	return newCipher(key)
+func (k DataKey) Derive(purpose string, number uint64) *Cipher {
+	return newCipher(k.expand(purpose+" "+strconv.FormatUint(number, 10), KeySize))
 }
 
-func (k DataKey) expand(label string, size int) ([]byte, error) {
-	return hkdf.Expand(sha256.New, k.secret(), "lowtide "+label, size)
+func (k DataKey) expand(label string, size int) []byte {
+	return must(hkdf.Expand(sha256.New, k.secret(), "lowtide "+label, size))
 }
 
 // fingerprint identifies the key and reveals nothing of it. A Wrapper need not
 // authenticate, and without this the wrong bytes from one would look like damage.
-func (k DataKey) fingerprint() ([]byte, error) { return k.expand("fingerprint", fingerprintSize) }
+func (k DataKey) fingerprint() []byte { return k.expand("fingerprint", fingerprintSize) }
 
 // Wrap returns the envelope in which the key may be stored. It opens the envelope
 // once, because storing one that does not open would lose all that the key sealed.
-func (k DataKey) Wrap(w Wrapper) (envelope []byte, err error) {
-	envelope, err = k.fingerprint()
-	if err != nil {
-		return nil, err
-	}
+func (k DataKey) Wrap(w Wrapper) ([]byte, error) {
 	// The wrapper gets copies throughout, since a careful one wipes its argument.
 	wrapped, err := w.Wrap(bytes.Clone(k.secret()))
 	if err != nil {
 		return nil, fmt.Errorf("wrapping a data key: %w", err)
 	}
-	envelope = append(envelope, wrapped...)
+	envelope := slices.Concat(k.fingerprint(), wrapped)
 	if _, err := Unwrap(w, envelope); err != nil {
 		return nil, fmt.Errorf("the key wrapper cannot unwrap what it has just wrapped: %w", err)
 	}
@@ -94,11 +87,7 @@ func Unwrap(w Wrapper, envelope []byte) (DataKey, error) {
 		return DataKey{}, fmt.Errorf("%w: the key wrapper returned %d bytes, not %d", ErrWrongKey, len(secret), KeySize)
 	}
 	key := dataKeyOf(bytes.Clone(secret))
-	fingerprint, err := key.fingerprint()
-	if err != nil {
-		return DataKey{}, err
-	}
-	if subtle.ConstantTimeCompare(fingerprint, envelope[:fingerprintSize]) != 1 {
+	if subtle.ConstantTimeCompare(key.fingerprint(), envelope[:fingerprintSize]) != 1 {
 		return DataKey{}, fmt.Errorf("%w: the key wrapper returned another key than it was given", ErrWrongKey)
 	}
 	return key, nil

@@ -27,17 +27,15 @@ type rangeCipher struct {
 	number uint64
 }
 
-func (k *openKey) cipherFor(index uint64) (*Cipher, error) {
+func (k *openKey) cipherFor(index uint64) *Cipher {
 	number := index >> rangeBits
 	cached := &k.ciphers[number%cachedCiphers]
-	if c := cached.Load(); c != nil && c.number == number {
-		return c.Cipher, nil
+	c := cached.Load()
+	if c == nil || c.number != number {
+		c = &rangeCipher{k.Derive("entry", number), number}
+		cached.Store(c)
 	}
-	c, err := k.Derive("entry", number)
-	if err == nil {
-		cached.Store(&rangeCipher{c, number})
-	}
-	return c, err
+	return c.Cipher
 }
 
 // shape says how to divide an opened entry. Its lowest bit is set if Data is not nil. The
@@ -128,9 +126,7 @@ func (s *Sealer) SealBatch(batch logstate.Batch) (logstate.Batch, *Buffer, error
 		if staysClear(entry) {
 			continue
 		}
-		if err := s.sealEntry(b, entry, &b.entries[i]); err != nil {
-			return batch, nil, err
-		}
+		s.sealEntry(b, entry, &b.entries[i])
 		b.list[i] = &b.entries[i]
 	}
 	batch.Entries = b.list
@@ -148,30 +144,29 @@ func (s *Sealer) SealStored(entry *raft.Log) (bool, error) {
 		return false, err
 	}
 	b := Buffer{bytes: make([]byte, 0, len(entry.Data)+len(entry.Extensions)+format.SealOverhead)}
-	return true, s.sealEntry(&b, entry, entry)
+	s.sealEntry(&b, entry, entry)
+	return true, nil
 }
 
 // sealEntry sets stored to the sealed form of entry. Its Data goes to the end of b.bytes,
 // which has the room.
-func (s *Sealer) sealEntry(b *Buffer, entry, stored *raft.Log) error {
-	cipher, err := s.keys[0].cipherFor(entry.Index)
-	if err != nil {
-		return err
-	}
+func (s *Sealer) sealEntry(b *Buffer, entry, stored *raft.Log) {
 	start, shape, plain := len(b.bytes), shapeOf(entry), entry.Data
 	b.bytes = le.AppendUint32(append(b.bytes, s.marker[:]...), uint32(shape))
 	if len(entry.Extensions) > 0 { // the two are joined where the result will be
 		plain = append(append(b.bytes[len(b.bytes):], entry.Data...), entry.Extensions...)
 	}
-	b.bytes = cipher.Seal(b.bytes, plain, b.binding.of(entry, shape))
+	b.bytes = s.keys[0].cipherFor(entry.Index).Seal(b.bytes, plain, b.binding.of(entry, shape))
 	*stored = raft.Log{
 		Index: entry.Index, Term: entry.Term, Type: entry.Type, AppendedAt: entry.AppendedAt, Data: b.bytes[start:],
 	}
-	return nil
 }
 
 // OpenEntry makes a stored entry what it was when it was given. It allocates nothing.
 func (s *Sealer) OpenEntry(entry *raft.Log) error {
+	if s == nil {
+		return nil
+	}
 	key := s.keyOf(entry.Data)
 	if key < 0 {
 		if staysClear(entry) || s.Mixed && entry.Index <= s.PlainThrough {
@@ -179,13 +174,9 @@ func (s *Sealer) OpenEntry(entry *raft.Log) error {
 		}
 		return errPlain
 	}
-	cipher, err := s.keys[key].cipherFor(entry.Index)
-	if err != nil {
-		return err
-	}
 	shape, sealed := shapeIn(entry.Data), entry.Data[headerSize:]
 	bound := bindings.Get().(*binding) // on the stack it would escape
-	plain, err := cipher.Open(sealed[:0], sealed, bound.of(entry, shape))
+	plain, err := s.keys[key].cipherFor(entry.Index).Open(sealed[:0], sealed, bound.of(entry, shape))
 	bindings.Put(bound)
 	if err != nil || entry.Extensions != nil {
 		return errAltered

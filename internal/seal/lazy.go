@@ -22,7 +22,7 @@ type LazyOpener struct {
 // OpenEntry is as for a Sealer.
 func (l *LazyOpener) OpenEntry(entry *raft.Log) error {
 	s, err := l.sealerFor(entry.Data)
-	if s == nil || err != nil {
+	if err != nil {
 		return err
 	}
 	return s.OpenEntry(entry)
@@ -31,11 +31,8 @@ func (l *LazyOpener) OpenEntry(entry *raft.Log) error {
 // OpenValue is as for a Sealer.
 func (l *LazyOpener) OpenValue(key string, stored []byte) ([]byte, error) {
 	s, err := l.sealerFor(stored)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case s == nil:
-		return stored, nil
 	}
 	return s.OpenValue(key, stored)
 }

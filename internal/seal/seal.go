@@ -50,16 +50,18 @@ type Cipher struct {
 	open func(dst, nonce, sealed, bound []byte) ([]byte, error)
 }
 
-func newCipher(key []byte) (*Cipher, error) {
-	block, err := aes.NewCipher(key)
+// newCipher needs a key of KeySize bytes.
+func newCipher(key []byte) *Cipher {
+	gcm := must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(key))))
+	return &Cipher{seal: gcm.Seal, open: gcm.Open}
+}
+
+// must is for the calls that refuse only a size, and are given one that this package has fixed.
+func must[T any](result T, err error) T {
 	if err != nil {
-		return nil, err
+		panic(err)
 	}
-	gcm, err := cipher.NewGCMWithRandomNonce(block)
-	if err != nil {
-		return nil, err
-	}
-	return &Cipher{seal: gcm.Seal, open: gcm.Open}, nil
+	return result
 }
 
 // Seal appends plain to dst, encrypted and Overhead bytes longer. bound is the

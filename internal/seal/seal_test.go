@@ -12,30 +12,23 @@ import (
 
 func keyOf(b byte) []byte { return bytes.Repeat([]byte{b}, KeySize) }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func TestOnlyTheSameKeyPurposeNumberAndBindingOpen(t *testing.T) {
 	key, plain, bound := NewDataKey(), []byte("a secret"), []byte("entry 7")
-	c := must(key.Derive("log", 1))
+	c := key.Derive("log", 1)
 	sealed := c.Seal(nil, plain, bound)
 	assert.Len(t, sealed, len(plain)+Overhead)
 	assert.NotContains(t, string(sealed), string(plain))
 	assert.NotEqual(t, sealed, c.Seal(nil, plain, bound), "the nonce is random")
-	assert.Equal(t, plain, must(must(key.Derive("log", 1)).Open(nil, sealed, bound)))
+	assert.Equal(t, plain, must(key.Derive("log", 1).Open(nil, sealed, bound)))
 
 	refuses := func(c *Cipher, sealed, bound []byte) {
 		t.Helper()
 		_, err := c.Open(nil, sealed, bound)
 		assert.ErrorIs(t, err, errNotAuthentic)
 	}
-	refuses(must(key.Derive("log", 2)), sealed, bound)
-	refuses(must(key.Derive("snapshot", 1)), sealed, bound)
-	refuses(must(NewDataKey().Derive("log", 1)), sealed, bound)
+	refuses(key.Derive("log", 2), sealed, bound)
+	refuses(key.Derive("snapshot", 1), sealed, bound)
+	refuses(NewDataKey().Derive("log", 1), sealed, bound)
 	refuses(c, sealed, []byte("entry 8"))
 	for i := range sealed {
 		flipped := bytes.Clone(sealed)
@@ -46,7 +39,7 @@ func TestOnlyTheSameKeyPurposeNumberAndBindingOpen(t *testing.T) {
 }
 
 func TestSealingIntoABufferAllocatesNothing(t *testing.T) {
-	c, plain := must(NewDataKey().Derive("log", 0)), bytes.Repeat([]byte("x"), 256)
+	c, plain := NewDataKey().Derive("log", 0), bytes.Repeat([]byte("x"), 256)
 	header, opened := make([]byte, 17, 1024), make([]byte, 0, 256)
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
 		record := c.Seal(header, plain, header)
@@ -120,7 +113,7 @@ func TestAWrapperThatMisbehavesIsAWrongKey(t *testing.T) {
 
 func TestNoVerbPrintsAKey(t *testing.T) {
 	secret := keyOf('k')
-	for _, value := range []any{must(Static(secret, secret)), dataKeyOf(secret), must(newCipher(secret))} {
+	for _, value := range []any{must(Static(secret, secret)), dataKeyOf(secret), newCipher(secret)} {
 		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%x", "%d"} {
 			text := fmt.Sprintf(verb+verb, value, struct{ hidden any }{value})
 			// The last is four bytes of the key as a word of AES's key schedule.

@@ -32,7 +32,8 @@ type Opener interface {
 	OpenValue(key string, stored []byte) ([]byte, error)
 }
 
-// Sealer is a ring with its data keys. It is immutable, and safe for concurrent use.
+// Sealer is a ring with its data keys. It is immutable, and safe for concurrent use. A nil
+// Sealer is a plain store's: it seals and opens by leaving all as it is.
 type Sealer struct {
 	KeyRing
 	keys []*openKey // in the order of keyOf
@@ -45,17 +46,11 @@ type openKey struct {
 	ciphers [cachedCiphers]atomic.Pointer[rangeCipher]
 }
 
-func newOpenKey(key DataKey) (*openKey, error) {
-	prover, err := key.Derive("ring", 0)
-	return &openKey{DataKey: key, prover: prover}, err
-}
+func newOpenKey(key DataKey) *openKey { return &openKey{DataKey: key, prover: key.Derive("ring", 0)} }
 
 // NewSealer returns a Sealer with one new data key, whose ring allows nothing plain.
-func NewSealer(keys Wrapper) (*Sealer, error) {
-	key, err := newOpenKey(NewDataKey())
-	if err != nil {
-		return nil, err
-	}
+func NewSealer(keys Wrapper) (_ *Sealer, err error) {
+	key := newOpenKey(NewDataKey())
 	ring := KeyRing{Fingerprint: FingerprintOf(keys), generation: 1}
 	_, _ = rand.Read(ring.marker[copy(ring.marker[:], magic):]) // documented never to fail
 	ring.envelope, err = key.Wrap(keys)
@@ -79,21 +74,14 @@ func Unlock(encoded []byte, keys Wrapper) (*Sealer, error) {
 	if err != nil {
 		return nil, nameKeys(err, ring.Fingerprint, FingerprintOf(keys))
 	}
-	current, err := newOpenKey(secret)
-	if err != nil {
-		return nil, err
-	}
+	current := newOpenKey(secret)
 	secrets, err := current.prover.Open(nil, ring.proof, ring.terms)
 	if err != nil {
 		return nil, errAltered
 	}
 	s := &Sealer{KeyRing: ring, keys: []*openKey{current}}
 	for i := range ring.older {
-		key, err := newOpenKey(dataKeyOf(secrets[i*KeySize:][:KeySize]))
-		if err != nil {
-			return nil, err
-		}
-		s.keys = append(s.keys, key)
+		s.keys = append(s.keys, newOpenKey(dataKeyOf(secrets[i*KeySize:][:KeySize])))
 	}
 	return s, nil
 }

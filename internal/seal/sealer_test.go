@@ -79,8 +79,7 @@ func TestSealedBytesAreAsDocumented(t *testing.T) {
 	require.Equal(t, "abcxy", open("entry 3", entry.Data[16:], bound))
 	require.Equal(t, 3, s.DataSize(entry))
 
-	value, err := s.SealValue("key", []byte("value"))
-	require.NoError(t, err)
+	value := s.SealValue("key", []byte("value"))
 	require.Equal(t, marker, value[:12])
 	require.Equal(t, "value", open(fmt.Sprint("value ", le.Uint32(value[12:])), value[16:], []byte("key")))
 }
@@ -177,10 +176,9 @@ func FuzzSealed(f *testing.F) {
 		require.GreaterOrEqual(t, s.DataSize(spoiled), 0)
 		require.Equal(t, differs, s.OpenEntry(spoiled) != nil)
 
-		value, err := s.SealValue("key", data)
-		require.NoError(t, err)
+		value := s.SealValue("key", data)
 		bad, differs = spoil(value)
-		_, err = s.OpenValue("key", bad)
+		_, err := s.OpenValue("key", bad)
 		require.Equal(t, differs, err != nil)
 	})
 }

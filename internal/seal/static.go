@@ -32,17 +32,9 @@ func Static(current []byte, previous ...[]byte) (Wrapper, error) {
 			}
 			return nil, fmt.Errorf("%s has %d bytes, and must have %d", which, len(key), KeySize)
 		}
-		c, err := newCipher(key)
-		if err != nil {
-			return nil, err
-		}
-		s.ciphers = append(s.ciphers, c)
+		s.ciphers = append(s.ciphers, newCipher(key))
 	}
-	fingerprint, err := dataKeyOf(current).expand("key fingerprint", len(s.fingerprint))
-	if err != nil {
-		return nil, err
-	}
-	s.fingerprint = Fingerprint(fingerprint)
+	s.fingerprint = Fingerprint(dataKeyOf(current).expand("key fingerprint", len(s.fingerprint)))
 	return &s, nil
 }
 

@@ -58,13 +58,13 @@ type codec struct {
 }
 
 // newCodec takes a nil key where there is none.
-func newCodec(m Meta, key *seal.DataKey) (c codec, err error) {
-	c = codec{Container: m.Container, index: m.Index, term: m.Term}
+func newCodec(m Meta, key *seal.DataKey) codec {
+	c := codec{Container: m.Container, index: m.Index, term: m.Term}
 	if key != nil {
 		// The key is this snapshot's alone, and 2³² blocks are 4 PiB.
-		c.cipher, err = key.Derive("snapshot", 0)
+		c.cipher = key.Derive("snapshot", 0)
 	}
-	return c, err
+	return c
 }
 
 func (c codec) overhead() uint32 {

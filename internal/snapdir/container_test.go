@@ -40,7 +40,7 @@ func encodeWith(key seal.DataKey, opts Options, state []byte) (Meta, []byte) {
 	opts.BlockSize = 100
 	w := must(NewWriter(raft.SnapshotMeta{Version: 1, ID: "4-100-1700000000000", Term: 4, Index: 100}, opts))
 	w.Meta.Container.Salt = testSalt
-	w.codec = must(newCodec(w.Meta, &key))
+	w.codec = newCodec(w.Meta, &key)
 	var file bytes.Buffer
 	w.Start(&file)
 	must(w.Write(state))

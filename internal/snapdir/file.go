@@ -81,11 +81,11 @@ func (f File) Extract(out io.Writer, keys seal.Wrapper) (int64, error) {
 
 func (f File) unlock(keys seal.Wrapper) (codec, error) {
 	if !f.Sealed() {
-		return newCodec(f.Meta, nil)
+		return newCodec(f.Meta, nil), nil
 	}
 	key, err := seal.Unwrap(keys, f.Envelope)
 	if err != nil {
 		return codec{}, fmt.Errorf("%s: %w", f.Path, err)
 	}
-	return newCodec(f.Meta, &key)
+	return newCodec(f.Meta, &key), nil
 }

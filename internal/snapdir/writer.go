@@ -46,9 +46,9 @@ func NewWriter(about raft.SnapshotMeta, opts Options) (w *Writer, err error) {
 	} else {
 		w.sum, w.blockSize = newPlainSum(math.MaxInt64), min(w.blockSize, plainChunk)
 	}
-	w.codec, err = newCodec(w.Meta, key)
+	w.codec = newCodec(w.Meta, key)
 	w.lanes = w.codec.newLanes()
-	return w, err
+	return w, nil
 }
 
 // SealedLength is the length of a container that is sealed and not compressed, with size bytes of state.

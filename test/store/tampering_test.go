@@ -37,7 +37,7 @@ func storedForm(t testing.TB, path string) (s stored) {
 	require.NoError(t, err)
 	defer s.Release()
 	s.Keys = map[string][]byte{}
-	require.NoError(t, store.EachKey(func(key string, value []byte) error {
+	require.NoError(t, s.EachKey(func(key string, value []byte) error {
 		s.Keys[key] = value
 		return nil
 	}))

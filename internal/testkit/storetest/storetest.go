@@ -58,9 +58,9 @@ func (s *Store) Segments() []ondisk.Segment { return s.Inside.Segments() }
 // Keys returns every stable key with its value.
 func (s *Store) Keys() (map[string][]byte, error) {
 	all := map[string][]byte{}
-	err := s.Inside.EachKey(func(key string, value []byte) error {
-		all[key] = value
-		return nil
+	err := s.Inside.Log.Meta().EachKey(func(key string, _ []byte) (err error) {
+		all[key], err = s.Inside.Get(key)
+		return err
 	})
 	return all, err
 }
