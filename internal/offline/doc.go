@@ -1,9 +1,10 @@
 // Package offline is what the tools do to a node's files: read them, check them, and make
 // new ones from them. The command, and packages migrate and backup, are thin layers over it.
 //
-// A [Source] is a node's log, stable keys, holds and snapshots, whatever holds them. Each
-// kind of source is a small reader: a store (store.go), a damaged store (survey.go), a bolt
-// file, a backup, or any raft.LogStore (source_*.go).
+// A [Source] is a node's log, stable keys, holds and snapshots, whatever holds them. It is opened
+// by a few steps, one of which gives it the two functions that read its entries and its keys: from a
+// store (store.go), a damaged store (survey.go), a bolt file, a raft-wal, a backup, or any
+// raft.LogStore (source_*.go).
 //
 // A [Build] copies a Source, through a cut and an edit, into a new store, reads that back,
 // and swaps it in. A migration, a [Repair], a [Recovery], a [Restore] and a [Readdress]

@@ -34,9 +34,7 @@ type Plain struct {
 	SnapshotsUnseen bool `json:"snapshots_unseen,omitempty"`
 }
 
-// None reports whether nothing is plain.
-func (p Plain) None() bool { return p.String() == "" }
-
+// String is empty if nothing is plain.
 func (p Plain) String() string {
 	var parts []string
 	add := func(n uint64, one, many string) {
@@ -90,7 +88,7 @@ func encryptionOf(hasKey bool, encodedRing []byte, plain Plain) Encryption {
 	switch {
 	case !hasKey:
 		return Encryption{State: "off"}
-	case plain.None():
+	case plain.String() == "":
 		return Encryption{State: "complete", Fingerprint: fingerprint}
 	}
 	return Encryption{State: "partial", Fingerprint: fingerprint, Plain: &plain}

@@ -21,13 +21,11 @@ type Info struct {
 // Info reads the ends of the log and the stable keys, around any damage that it meets there.
 func (s *Source) Info(ctx context.Context) (Info, error) {
 	info, err := s.readInfo()
-	if !s.needsSurvey(err) {
-		return info, err
+	again, err := s.surveyAfter(ctx, err)
+	if again {
+		return s.readInfo()
 	}
-	if err := surveyStore(ctx, s); err != nil {
-		return Info{}, err
-	}
-	return s.readInfo()
+	return info, err
 }
 
 func (s *Source) readInfo() (info Info, err error) {

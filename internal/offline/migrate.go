@@ -167,7 +167,7 @@ func (m *Migration) open(ctx context.Context, path string, is Format) (*Source, 
 	case WALFormat:
 		return files.open(ctx, exclusiveIf(true), loadWAL, alone)
 	}
-	return OpenDecrypted(m.FS, path, m.To.Keys)
+	return files.open(ctx, lockAsItIs, loadStore, decryptWith(m.To.Keys))
 }
 
 // checkBuckets refuses a bolt file with buckets of the program's own, unless they may stay behind.

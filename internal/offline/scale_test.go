@@ -56,7 +56,7 @@ func TestNoSourceKeepsItsStableValuesInMemory(t *testing.T) {
 	check("a store", f.Open)
 	check("a survey", f.OpenSurveyed)
 
-	src := must(OpenDecrypted(f.FS, f.Path, nil))
+	src := must(f.open(t.Context(), lockAsItIs, loadStore, decryptWith(nil)))
 	export := Build{From: src, To: BoltOutput{}, Keep: WholeLog, Suffix: ".old"}
 	must(export.measure(t.Context(), false))
 	require.NoError(t, export.Run(t.Context(), f.FS, f.Path))

@@ -149,10 +149,7 @@ func loadAny(ctx context.Context, s *Source) error {
 }
 
 func loadAroundDamage(ctx context.Context, s *Source) error {
-	err := loadAny(ctx, s)
-	if s.needsSurvey(err) {
-		return surveyStore(ctx, s)
-	}
+	_, err := s.surveyAfter(ctx, loadAny(ctx, s))
 	return err
 }
 
@@ -167,9 +164,14 @@ func readThrough(ctx context.Context, s *Source) error {
 	return s.eachKey(func(string, []byte) error { return nil })
 }
 
-// needsSurvey reports whether err, from a read, is damage that a survey could read around.
-func (s *Source) needsSurvey(err error) bool {
-	return s.Format == StoreFormat && s.Survey == nil && IsDamage(err)
+// surveyAfter surveys the store if a read has failed with damage that a survey could read around.
+// The read is then worth another try. Otherwise it returns the failure.
+func (s *Source) surveyAfter(ctx context.Context, failure error) (again bool, err error) {
+	if s.Format != StoreFormat || s.Survey != nil || !IsDamage(failure) {
+		return false, failure
+	}
+	err = surveyStore(ctx, s)
+	return err == nil, err
 }
 
 // Damage returns the damaged places that have been read around.
@@ -211,10 +213,11 @@ func (s *Source) Walk(ctx context.Context, within Range, visit func(Entry) error
 		return failure
 	}
 	err := s.walk(within, each)
-	if failure != nil || !s.needsSurvey(err) {
+	if failure != nil {
 		return err
 	}
-	if err := surveyStore(ctx, s); err != nil {
+	again, err := s.surveyAfter(ctx, err)
+	if !again {
 		return err
 	}
 	return s.walk(within, each)

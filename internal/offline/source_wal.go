@@ -44,12 +44,8 @@ type walReader struct {
 // IsWAL reports whether the path is raft-wal's directory.
 func (f Files) IsWAL() bool { return storedir.IsWAL(f.FS, f.Path) }
 
-// OpenWAL opens raft-wal's directory and keeps its node out, or gives vfs.ErrLocked. With toReplace
+// loadWAL opens raft-wal's directory and keeps its node out, or gives vfs.ErrLocked. If s is locked
 // it keeps readers out too, and the LastCheck tells whether a store can take the directory's place.
-func OpenWAL(fsys vfs.FS, dir string, toReplace bool) (*Source, error) {
-	return Files{FS: fsys, Path: dir}.open(context.Background(), exclusiveIf(toReplace), loadWAL)
-}
-
 func loadWAL(_ context.Context, s *Source) error {
 	r := &walReader{Source: s}
 	meta, listing, err := boltfile.OpenWALMeta(filepath.Join(s.Path, storedir.WALMetaName), s.locked)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // Start says whether raft can start from a node's snapshots and its log, by logstate's rule.
@@ -137,12 +136,8 @@ func (s *Source) footing(node logstate.Node, from logstate.Snapshot) Footing {
 
 // traces returns the last entry of every snapshot, sound or not.
 func (s *Snapshots) traces() (traces []logstate.Snapshot) {
-	for _, listed := range s.Listed {
-		traces = append(traces, listed.Last())
-	}
-	for _, rejected := range s.Rejected {
-		name, _ := snapdir.ParseName(rejected.ID)
-		traces = append(traces, logstate.Snapshot{Index: name.Index, Term: name.Term})
+	for _, stored := range s.All {
+		traces = append(traces, logstate.SnapshotOf(&stored.SnapshotMeta))
 	}
 	return traces
 }

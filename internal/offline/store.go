@@ -15,8 +15,6 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// This file is the package's only door into an open store.
-
 // loadStore opens the store as it is stored, without a key or a lock.
 func loadStore(_ context.Context, s *Source) error {
 	if err := s.checkIsStore(); err != nil {
@@ -67,28 +65,23 @@ func (release releaser) Close() error {
 }
 
 // lockStore keeps a node from starting on the store, or fails if one runs.
-func lockStore(_ context.Context, s *Source) error {
+func lockStore(ctx context.Context, s *Source) error {
 	if _, err := storedir.FinishSwap(s.FS, s.Path); err != nil {
 		return err
 	}
 	if err := s.checkIsStore(); err != nil {
 		return err
 	}
-	return s.lock()
+	return lockAsItIs(ctx, s)
 }
 
-func (s *Source) lock() error {
+// lockAsItIs is lockStore that changes nothing, for a dry run.
+func lockAsItIs(_ context.Context, s *Source) error {
 	held, err := storedir.Lock(s.FS, s.Path, false)
 	if err == nil {
 		s.closers, s.LastCheck, s.locked = append(s.closers, held), held.FS.InPlace, true
 	}
 	return err
-}
-
-// OpenDecrypted locks the store at path against its node, and opens it with its keys, if it has any.
-func OpenDecrypted(fsys vfs.FS, path string, keys seal.Wrapper) (*Source, error) {
-	lock := func(_ context.Context, s *Source) error { return s.lock() }
-	return Files{FS: fsys, Path: path}.open(context.Background(), lock, loadStore, decryptWith(keys))
 }
 
 // BackupOf returns a backup of a node that runs in this process.
