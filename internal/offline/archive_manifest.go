@@ -238,5 +238,5 @@ func (m Manifest) check() error {
 // isWellNamed reports whether a snapshot has an ID that a backup can carry.
 func isWellNamed(m snapdir.Meta) bool {
 	name, ok := snapdir.ParseName(m.ID)
-	return ok && name.String() == m.ID && name.Index == m.Index && name.Term == m.Term
+	return ok && name.Index == m.Index && name.Term == m.Term
 }

@@ -15,11 +15,12 @@ import (
 	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
-// archiveReader decodes a stream. Its methods are called in the order in which they stand here,
-// each of them once, until one gives an error. After errRestart they start over.
+// archiveReader decodes a stream. Its methods are called in the order in which they stand here, until
+// one gives an error. Each checks and skips what was left unread before it. After errRestart they start over.
 type archiveReader struct {
 	blocks
 	manifest Manifest
+	index    uint64 // of the next entry
 	term     uint64 // of the entry that was read last
 	logKeys  bool   // the keys of the log's store come next, and then those of a stable store apart
 }
@@ -43,7 +44,7 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 	} else if err != nil {
 		return Manifest{}, r.damage("its manifest does not check out: %v", err)
 	}
-	r.manifest, r.term, r.logKeys = m, 0, m.Layout.Stable != ""
+	r.manifest, r.index, r.term, r.logKeys = m, m.First, 0, m.Layout.Stable != ""
 	return m, nil
 }
 
@@ -52,14 +53,15 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 func (r *archiveReader) Entries(visit func(entry *raft.Log, stored time.Time) error) error {
 	var entry raft.Log
 	ring := ringOf(r.manifest.KeyRing)
-	for index := r.manifest.First; index <= r.manifest.Last(); index++ {
-		item, err := r.item(index)
+	for r.index <= r.manifest.Last() {
+		item, err := r.item(r.index)
 		if err != nil {
 			return err
 		}
-		if err := r.decode(item[clockSize:], index, &entry); err != nil {
+		if err := r.decode(item[clockSize:], r.index, &entry); err != nil {
 			return err
 		}
+		r.index++
 		r.manifest.plain.addEntry(ring, &entry)
 		if err := visit(&entry, time.Unix(0, int64(le.Uint64(item)))); err != nil {
 			return err
@@ -91,14 +93,9 @@ const itemHead = clockSize + format.RecordHeaderSize
 
 func itemSize(head []byte) int64 { return clockSize + (*format.RecordHeader)(head[clockSize:]).Size() }
 
-// hasItem reports whether all of the next item is in this block.
-func (r *archiveReader) hasItem() bool {
-	return r.kind == kindLog && len(r.unread) >= itemHead && itemSize(r.unread) <= int64(len(r.unread))
-}
-
 // item returns the next item, and copies it only if it spans blocks.
 func (r *archiveReader) item(index uint64) (item []byte, err error) {
-	if r.hasItem() {
+	if r.kind == kindLog && len(r.unread) >= itemHead && itemSize(r.unread) <= int64(len(r.unread)) {
 		size := itemSize(r.unread)
 		item, r.unread = r.unread[:size:size], r.unread[size:]
 		return item, nil
@@ -115,17 +112,22 @@ func (r *archiveReader) item(index uint64) (item []byte, err error) {
 }
 
 // Keys visits the keys of the stable store in order. The values are visit's to keep.
-func (r *archiveReader) Keys(visit func(key string, value []byte) error) error {
+func (r *archiveReader) Keys(visit keyVisitor) error {
 	if r.logKeys {
-		if err := r.storeKeys(func(string, []byte) error { return nil }); err != nil {
+		if err := r.storeKeys(skipKey); err != nil {
 			return err
 		}
 	}
 	return r.storeKeys(visit)
 }
 
+func skipKey(string, []byte) error { return nil }
+
 // storeKeys visits the keys of the next store, which at first is the log's.
-func (r *archiveReader) storeKeys(visit func(key string, value []byte) error) error {
+func (r *archiveReader) storeKeys(visit keyVisitor) error {
+	if err := r.Entries(func(*raft.Log, time.Time) error { return nil }); err != nil {
+		return err
+	}
 	ring := ringOf(r.manifest.KeyRing)
 	if r.manifest.Layout.Stable != "" && !r.logKeys {
 		ring = ringOf(r.manifest.StableRing)
@@ -169,6 +171,9 @@ func (r *archiveReader) storeKeys(visit func(key string, value []byte) error) er
 // Finish reads the rest of the stream. use is given the snapshot, if there is one, and must read all
 // of it. The file's end comes only once the stream's has checked out.
 func (r *archiveReader) Finish(use func(snapdir.File) error) error {
+	if err := r.Keys(skipKey); err != nil {
+		return err
+	}
 	m := r.manifest
 	if m.Snapshot == nil {
 		_, err := r.more(kindEnd)

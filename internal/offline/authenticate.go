@@ -92,7 +92,7 @@ func (s *Source) Authenticate(ctx context.Context, keys seal.Wrapper) (*Authenti
 		if snapshot.Problem == nil && !snapshot.Sealed() {
 			continue
 		}
-		err := snapshot.Check(ctx, keys, snapdir.Progress(s.stage("authenticating a snapshot")))
+		err := snapshot.Check(ctx, keys, s.stage("authenticating a snapshot"))
 		if err == nil {
 			a.Snapshots++
 		}

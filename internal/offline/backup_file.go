@@ -31,22 +31,18 @@ func (f Files) Backup() (*Backup, error) {
 	return &Backup{open: open, snapshots: snapshotsIn(f.FS, snapshots.Dir), files: f}, nil
 }
 
-// WriteBackup writes b to a file, which goes to the owner of the store.
+// WriteBackup writes b to a file, which goes to the owner of the store, and has its name only once
+// it is complete and durable.
 func (f Files) WriteBackup(ctx context.Context, b *Backup, file string) error {
 	if dir := filepath.Dir(file); f.contains(dir) || (Files{FS: f.FS, Path: f.Stable}).contains(dir) {
 		return fmt.Errorf("%s is inside the store's directory, and would be lost with it: give -o a file elsewhere", file)
 	}
-	return writeWhole(vfs.Like(f.FS, f.Path), file, func(out io.Writer) error { return b.Write(ctx, out) })
-}
-
-// writeWhole gives a backup the name path only once it is complete and durable.
-func writeWhole(fsys vfs.FS, path string, write func(io.Writer) error) error {
-	path = vfs.Resolve(fsys, path)
+	fsys, path := vfs.Like(f.FS, f.Path), vfs.Resolve(f.FS, file)
 	if err := checkReplaceable(fsys, path); err != nil {
 		return err
 	}
 	partial := filepath.Join(filepath.Dir(path), ".lowtide-"+rand.Text()[:8]+".partial")
-	return writeThrough(fsys, partial, path, write)
+	return writeThrough(fsys, partial, path, func(out io.Writer) error { return b.Write(ctx, out) })
 }
 
 // writeThrough makes a file under the name partial, and renames it to path once it is durable.
@@ -73,7 +69,8 @@ func writeThrough(fsys vfs.FS, partial, path string, write func(io.Writer) error
 
 // checkReplaceable keeps a slip in -o from costing a file that is no backup.
 func checkReplaceable(fsys vfs.FS, path string) error {
-	switch info, err := fsys.Stat(path); {
+	info, err := fsys.Stat(path)
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:

@@ -28,7 +28,7 @@ func snapshotsIn(fsys vfs.FS, dir string) snapshotStore {
 			}
 			return listed, err
 		},
-		open: func(id string) (snapdir.File, error) { return snapdir.OpenFile(fsys, dir, id) },
+		open: func(id string) (snapdir.File, error) { return openStored(snapdir.Read(fsys, dir, id)) },
 	}
 }
 
@@ -36,7 +36,8 @@ func snapshotsIn(fsys vfs.FS, dir string) snapshotStore {
 // in which they are stored, and the others come as Open yields them.
 func snapshotsOf(store raft.SnapshotStore) snapshotStore {
 	if own, ok := store.(*snapdir.Store); ok {
-		return snapshotStore{list: own.List, open: own.OpenFile, keys: own.Keys()}
+		open := func(id string) (snapdir.File, error) { return openStored(own.Read(id)) }
+		return snapshotStore{list: own.List, open: open, keys: own.Keys()}
 	}
 	return snapshotStore{list: store.List, open: func(id string) (snapdir.File, error) {
 		about, state, err := store.Open(id)
@@ -45,12 +46,20 @@ func snapshotsOf(store raft.SnapshotStore) snapshotStore {
 		}
 		if own := snapdir.StoreOf(state); own != nil {
 			defer state.Close()
-			return own.OpenFile(id)
+			return openStored(own.Read(id))
 		}
 		return snapdir.File{
-			Meta: snapdir.Meta{SnapshotMeta: *about}, Path: "its state", Content: state, Length: about.Size, Closer: state,
+			Meta: snapdir.Meta{SnapshotMeta: *about}, Path: "its state",
+			Content: state, Length: max(0, about.Size), Closer: state,
 		}, nil
 	}}
+}
+
+func openStored(s snapdir.Snapshot, err error) (snapdir.File, error) {
+	if err != nil {
+		return snapdir.File{}, err
+	}
+	return s.OpenFile()
 }
 
 // dirOf returns the directory that has a store's snapshots, or nothing if that is not known.

@@ -84,7 +84,7 @@ func (f Files) ExportSnapshots(ctx context.Context, keys seal.Wrapper, dryRun bo
 	}
 	r := &ExportedSnapshots{Converted: []string{}}
 	for _, snapshot := range snapshots.All {
-		progress := snapdir.Progress(f.stage("snapshot " + snapshot.ID))
+		progress := f.stage("snapshot " + snapshot.ID)
 		switch {
 		case !dryRun:
 			err = snapdir.Export(ctx, f.FS, snapshot, keys, progress)

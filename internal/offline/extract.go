@@ -28,7 +28,7 @@ func (f Files) Extract(ctx context.Context, keys seal.Wrapper, to Destination) (
 	extract := func(file snapdir.File) error {
 		about = file.SnapshotMeta
 		return to(func(out io.Writer) (err error) {
-			about.Size, err = file.Watched(ctx, snapdir.Progress(f.stage("extracting"))).Extract(out, keys)
+			about.Size, err = file.Watched(ctx, f.stage("extracting")).Extract(out, keys)
 			return err
 		})
 	}
@@ -78,12 +78,6 @@ func (f Files) useSnapshotOfBackup(ctx context.Context, use func(snapdir.File) e
 	}
 	defer file.Close()
 	m, err := readBackup(ctx, io.NewSectionReader(file, 0, math.MaxInt64), func(r *archiveReader, _ Manifest) error {
-		if err := skipEntries(r); err != nil {
-			return err
-		}
-		if err := r.Keys(func(string, []byte) error { return nil }); err != nil {
-			return err
-		}
 		return r.Finish(use)
 	})
 	switch {

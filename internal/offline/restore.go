@@ -69,7 +69,7 @@ func (d *destination) fill(ctx context.Context, r *archiveReader, target Target)
 		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d",
 			vfs.ErrNoSpace, m.StateSize, filepath.Dir(files.Snapshots), free)
 	}
-	b, plan := logBuild(r, m, target)
+	b, plan := logBuild(r, target)
 	if err := b.fill(ctx, d.swap); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,8 @@ func (d *destination) fill(ctx context.Context, r *archiveReader, target Target)
 }
 
 // logBuild makes the store of the log that comes next in r.
-func logBuild(r *archiveReader, m Manifest, target Target) (*Build, *restorePlan) {
+func logBuild(r *archiveReader, target Target) (*Build, *restorePlan) {
+	m := r.manifest
 	plan := &restorePlan{Target: target, stream: r, last: m.Last()}
 	b := &Build{
 		From: backupSource(r), To: StoreOutput{SegmentSize: restoredSegmentSize},
@@ -144,7 +145,7 @@ func (p *restorePlan) edit(entry Entry) (bool, error) {
 func (p *restorePlan) end(term uint64) (Ending, error) {
 	m := p.stream.manifest
 	if refusal := p.checkWithin(m, p.last, p.first); refusal != nil {
-		return Ending{}, cmp.Or(skipFromKeys(p.stream), refusal) // a later attempt may have the point
+		return Ending{}, cmp.Or(p.stream.Finish(checkSums), refusal) // a later attempt may have the point
 	}
 	_, baseTerm := m.Base()
 	// One more jump for each entry that is left out gives every point terms of its own.

@@ -22,16 +22,14 @@ func (d *destination) confirm(ctx context.Context, r *archiveReader, to Target, 
 	if !ok {
 		return nil, cmp.Or(ctx.Err(), refusal)
 	}
-	log, plan := logBuild(r, m, to)
+	log, plan := logBuild(r, to)
 	plan.addedAt = foundedAt
-	err := log.copyTo(ctx, nowhere{})
-	if err != nil {
+	if err := log.copyTo(ctx, nowhere{}); err != nil {
 		return nil, err
 	}
 	stable := stableBuild(r, plan.added.Term)
 	if files.Stable != "" {
-		err = stable.copyTo(ctx, nowhere{})
-		if err != nil {
+		if err := stable.copyTo(ctx, nowhere{}); err != nil {
 			return nil, err
 		}
 	}

@@ -172,7 +172,7 @@ func (s *Snapshots) reject(id string, err error) error {
 // check reports whether a snapshot's state matches its checksums, and rejects it if not.
 // It needs no key. If a running node has removed the snapshot, it gives errs.ErrChanged.
 func (s *Snapshots) check(ctx context.Context, snapshot Snapshot, progress Progress) (bool, error) {
-	err := snapshot.stored.Check(ctx, nil, snapdir.Progress(progress))
+	err := snapshot.stored.Check(ctx, nil, progress)
 	switch {
 	case err == nil:
 		return true, nil

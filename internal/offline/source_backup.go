@@ -47,25 +47,7 @@ func (c cancellable) Read(p []byte) (int, error) {
 
 // VerifyBackup reads a whole backup, checks all that a restore would, and says what it holds.
 func VerifyBackup(ctx context.Context, in io.Reader) (Manifest, error) {
-	return readBackup(ctx, in, func(r *archiveReader, _ Manifest) error { return skipAttempt(r) })
-}
-
-func skipAttempt(r *archiveReader) error {
-	if err := skipEntries(r); err != nil {
-		return err
-	}
-	return skipFromKeys(r)
-}
-
-func skipEntries(r *archiveReader) error {
-	return r.Entries(func(*raft.Log, time.Time) error { return nil })
-}
-
-func skipFromKeys(r *archiveReader) error {
-	if err := r.Keys(func(string, []byte) error { return nil }); err != nil {
-		return err
-	}
-	return r.Finish(checkSums)
+	return readBackup(ctx, in, func(r *archiveReader, _ Manifest) error { return r.Finish(checkSums) })
 }
 
 // backupSource returns the Source of the attempt that r is at. It reads the backup as it arrives:
@@ -152,7 +134,7 @@ func loadBackup(ctx context.Context, s *Source) error {
 			return err
 		}
 		atKeys, s.terms = fork(*r), terms
-		return skipFromKeys(r)
+		return r.Finish(checkSums)
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Path, err)

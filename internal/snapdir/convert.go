@@ -97,12 +97,12 @@ func (s Snapshot) readBack(ctx context.Context, keys seal.Wrapper, progress Prog
 	if err != nil {
 		return err
 	}
-	file, err := s.openStateFile(filepath.Base(s.copyPath()))
+	file, err := s.openState(filepath.Base(s.copyPath()))
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	return s.contentOf(file).Watched(ctx, progress).Check(keys)
+	return file.Watched(ctx, progress).Check(keys)
 }
 
 func replaceMeta(fsys vfs.FS, path string, about Meta) error {

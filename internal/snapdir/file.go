@@ -25,7 +25,7 @@ type File struct {
 }
 
 // Progress hears how many bytes of a file have been read.
-type Progress func(done, total int64)
+type Progress = func(done, total int64)
 
 // Watched returns f with reads that are told to progress, and fail once ctx has ended.
 func (f File) Watched(ctx context.Context, progress Progress) File {

@@ -2,8 +2,6 @@ package snapdir
 
 import (
 	"fmt"
-	"regexp"
-	"strconv"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/storedir"
@@ -27,23 +25,13 @@ const TempSuffix = ".tmp"
 // Name is what a snapshot's ID says. The ID is also the name of its directory.
 type Name struct{ Term, Index, Millis uint64 }
 
-var namePattern = regexp.MustCompile(`^(\d+)-(\d+)-(\d+)$`)
-
 // ParseName reports whether id has the form that raft gives it.
-func ParseName(id string) (Name, bool) {
-	match := namePattern.FindStringSubmatch(id)
-	if match == nil {
+func ParseName(id string) (n Name, ok bool) {
+	_, err := fmt.Sscanf(id, "%d-%d-%d", &n.Term, &n.Index, &n.Millis)
+	if err != nil || n.String() != id {
 		return Name{}, false
 	}
-	var numbers [3]uint64
-	for i := range numbers {
-		var err error
-		numbers[i], err = strconv.ParseUint(match[i+1], 10, 64)
-		if err != nil {
-			return Name{}, false
-		}
-	}
-	return Name{Term: numbers[0], Index: numbers[1], Millis: numbers[2]}, true
+	return n, true
 }
 
 func (n Name) String() string { return fmt.Sprintf("%d-%d-%d", n.Term, n.Index, n.Millis) }

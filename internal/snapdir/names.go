@@ -42,33 +42,24 @@ func surplus(newestFirst []Snapshot, retain int) (ids []string) {
 
 // publish gives a finished snapshot its name, and reaps the ones that it replaces.
 func (s *Store) publish(id string) error {
-	s.mu.Lock()
-	path := filepath.Join(s.dir, id)
-	if err := s.fs().Rename(path+TempSuffix, path); err != nil {
-		s.mu.Unlock()
+	return s.tidy(func() error {
+		path := filepath.Join(s.dir, id)
+		if err := s.fs().Rename(path+TempSuffix, path); err != nil {
+			return err
+		}
+		delete(s.writing, id)
+		err := s.reapLocked(flushPublished)
+		if err != nil {
+			s.retireLocked(id, id)
+		}
 		return err
-	}
-	delete(s.writing, id)
-	err := s.fs().SyncDir(s.dir, flushPublished)
-	if err == nil {
-		s.reapLocked()
-	} else {
-		s.retireLocked(id, id)
-	}
-	gone := s.sweepLocked()
-	s.mu.Unlock()
-	s.erase(gone)
-	return err
+	})
 }
 
-// tidy makes the names in the directory durable, and removes what has a temporary
-// name and no sink. With reap it removes surplus snapshots too.
-func (s *Store) tidy(reap bool) error {
+// tidy changes names under the lock, and then removes what has a temporary name and no sink.
+func (s *Store) tidy(changeLocked func() error) error {
 	s.mu.Lock()
-	err := s.fs().SyncDir(s.dir, flushFound)
-	if err == nil && reap {
-		s.reapLocked()
-	}
+	err := changeLocked()
 	gone := s.sweepLocked()
 	s.mu.Unlock()
 	s.erase(gone)
@@ -79,12 +70,17 @@ func (s *Store) tidy(reap bool) error {
 // the snapshots that stay, and the next snapshot tries again. On Windows that is the
 // usual way for one that is being sent to a follower.
 
-func (s *Store) reapLocked() {
+// reapLocked makes the names in the directory durable, and then retires the surplus snapshots.
+func (s *Store) reapLocked(why vfs.Flush) error {
+	if err := s.fs().SyncDir(s.dir, why); err != nil {
+		return err
+	}
 	found, err := s.listLocked()
 	s.warnIf(err, "old snapshots could not be looked for")
 	for _, id := range surplus(found, s.opts.Retain) {
 		s.retireLocked(id, id)
 	}
+	return nil
 }
 
 // retireLocked gives the directory called name the name of one that is to be erased.

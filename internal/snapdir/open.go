@@ -14,24 +14,34 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// OpenFile opens the state file of one snapshot in dir.
-func OpenFile(fsys vfs.FS, dir, id string) (File, error) {
-	s, err := Read(fsys, dir, id)
-	if err != nil {
-		return File{}, err
-	}
-	return s.OpenFile()
-}
-
 // OpenFile opens the state file, which stays readable if the snapshot is removed. It returns
 // the snapshot's Problem, fs.ErrNotExist if it has gone, or errs.ErrChanged if it has been
 // encrypted since s was read.
 func (s Snapshot) OpenFile() (File, error) {
-	file, err := s.openState()
-	if err != nil {
-		return File{}, err
+	if s.Problem != nil {
+		return File{}, s.Problem
 	}
-	return s.contentOf(file), nil
+	if s.Sealed() {
+		file, err := s.openState(nextFile)
+		if errors.Is(err, errs.ErrCorrupt) { // it is missing, as it usually is
+			return s.openState(ContainerFile)
+		}
+		return file, err
+	}
+	file, err := s.openState(s.stateName())
+	if err == nil && s.Container == nil { // encryption removes that file, and replaces only the other
+		return file, nil
+	}
+	now, failure := s.readMeta()
+	if now.Sealed() {
+		failure = fmt.Errorf("%s has just been encrypted: %w", s.Path, errs.ErrChanged)
+	} else if failure == nil || err != nil {
+		return file, err
+	}
+	if err == nil {
+		_ = file.Close() // it was only opened
+	}
+	return File{}, failure
 }
 
 // Check is File.Check.
@@ -47,15 +57,15 @@ func (s Snapshot) Check(ctx context.Context, keys seal.Wrapper, progress Progres
 // open returns a Reader of the state. With check it first holds the whole file to its checksums,
 // because a state machine may take a failed Read for the end of the state.
 func (s Snapshot) open(keys seal.Wrapper, check bool) (*Reader, error) {
-	file, err := s.openState()
+	file, err := s.OpenFile()
 	if err != nil {
 		return nil, err
 	}
-	c, err := s.contentOf(file).unlock(keys)
-	r := newReader(s.contentOf(file), c)
+	c, err := file.unlock(keys)
+	r := newReader(file, c)
 	if err == nil && check {
-		c.skim = true
-		first := newReader(s.contentOf(file), c)
+		c.skim, file.Content = true, io.NewSectionReader(file.Content.(io.ReaderAt), 0, file.Length)
+		first := newReader(file, c)
 		_, err = first.WriteTo(io.Discard)
 		r.lanes = first.lanes // with their buffers
 	}
@@ -79,61 +89,32 @@ func (s Snapshot) DataKey(keys seal.Wrapper) (*seal.DataKey, error) {
 
 func (s Snapshot) statePath() string { return filepath.Join(s.Path, s.stateName()) }
 
-// contentOf returns file from its start.
-func (s Snapshot) contentOf(file *stateFile) File {
+// openState opens the file of that name as the snapshot's state.
+func (s Snapshot) openState(name string) (File, error) {
+	file, err := s.openFile(name)
+	if err != nil {
+		return File{}, err
+	}
+	size, err := file.Size()
+	if err != nil {
+		return File{}, errors.Join(err, file.Close())
+	}
 	if s.Container == nil {
 		// Raft goes by the file's size, and takes a missing checksum for a wrong one.
-		s.Size, s.CRC = file.size, append([]byte{}, s.CRC...)
+		s.Size, s.CRC = size, append([]byte{}, s.CRC...)
 	}
+	state := &stateFile{file: file, path: filepath.Join(s.Path, name)}
 	return File{
-		Meta: s.Meta, Envelope: s.Key.Payload, Path: file.path,
-		Content: io.NewSectionReader(file, 0, file.size), Length: file.size, Closer: file,
-	}
-}
-
-func (s Snapshot) openState() (*stateFile, error) {
-	if s.Problem != nil {
-		return nil, s.Problem
-	}
-	if s.Sealed() {
-		file, err := s.openStateFile(nextFile)
-		if errors.Is(err, errs.ErrCorrupt) { // it is missing, as it usually is
-			return s.openStateFile(ContainerFile)
-		}
-		return file, err
-	}
-	file, err := s.openStateFile(s.stateName())
-	now, failure := s.readMeta()
-	switch {
-	case now.Sealed():
-		failure = fmt.Errorf("%s has just been encrypted: %w", s.Path, errs.ErrChanged)
-	case failure == nil || err != nil:
-		return file, err
-	}
-	if err == nil {
-		_ = file.Close() // it was only opened
-	}
-	return nil, failure
+		Meta: s.Meta, Envelope: s.Key.Payload, Path: state.path,
+		Content: io.NewSectionReader(state, 0, size), Length: size, Closer: state,
+	}, nil
 }
 
 // stateFile is a state file whose reads are whole or fail, and never with io.EOF.
 type stateFile struct {
 	file   vfs.File
 	path   string
-	size   int64
 	closed atomic.Bool
-}
-
-func (s Snapshot) openStateFile(name string) (*stateFile, error) {
-	file, err := s.openFile(name)
-	if err != nil {
-		return nil, err
-	}
-	size, err := file.Size()
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return &stateFile{file: file, path: filepath.Join(s.Path, name), size: size}, nil
 }
 
 // ReadAt counts a failed read as damage, since that is how a bad sector shows.

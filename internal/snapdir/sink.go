@@ -58,7 +58,7 @@ func (s *Store) Create(version raft.SnapshotVersion, index, term uint64, configu
 		return nil, err
 	}
 	// What a crash or a failed removal left behind may be the room that this one needs.
-	if err := s.tidy(true); err != nil {
+	if err := s.tidy(func() error { return s.reapLocked(flushFound) }); err != nil {
 		return nil, err
 	}
 	writer.Meta.ID, err = s.reserveID(term, index)

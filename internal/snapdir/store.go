@@ -102,7 +102,7 @@ func (s *Store) takeOver() error {
 		return err
 	}
 	// Nothing is reaped yet, because raft has still to find out which snapshots restore.
-	if err := s.tidy(false); err != nil {
+	if err := s.tidy(func() error { return s.fs().SyncDir(s.dir, flushFound) }); err != nil {
 		return err
 	}
 	if err := s.probe(); err != nil {
@@ -196,10 +196,7 @@ func (s *Store) reportLocked(id string, problem error) {
 
 // Open implements raft.SnapshotStore.
 func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	if s.closed.Load() {
-		return nil, nil, errs.ErrClosed
-	}
-	snapshot, err := Read(s.fs(), s.dir, id)
+	snapshot, err := s.Read(id)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -243,12 +240,12 @@ func Try(store raft.SnapshotStore, id string) error {
 	return r.Close()
 }
 
-// OpenFile opens a snapshot's state file, for a caller that copies it as it is.
-func (s *Store) OpenFile(id string) (File, error) {
+// Read describes one snapshot.
+func (s *Store) Read(id string) (Snapshot, error) {
 	if s.closed.Load() {
-		return File{}, errs.ErrClosed
+		return Snapshot{}, errs.ErrClosed
 	}
-	return OpenFile(s.fs(), s.dir, id)
+	return Read(s.fs(), s.dir, id)
 }
 
 // StoreOf returns the Store whose Open returned state, perhaps through a wrapper, or nil.
