@@ -32,13 +32,13 @@ type backupReport struct {
 	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
 }
 
-const backupText = `Backed up {{name .Path}} to index {{.LastIndex}}: {{template "contents" .}} ({{size .Bytes}}).`
+const backupText = sharedText + `Backed up {{name .Path}} to index {{.LastIndex}}: {{template "contents" .}} ({{size .Bytes}}).`
 
 // backupContents is what a backup holds.
 type backupContents struct {
 	Taken     string           `json:"taken"`
-	Snapshot  *checkedSnapshot `json:"snapshot"`
-	Entries   *entries         `json:"entries"`
+	Snapshot  offline.Snapshot `json:"snapshot"`
+	Entries   *offline.Range   `json:"entries"`
 	LastIndex uint64           `json:"last_index"`
 	// Encrypted is true only if all is.
 	Encrypted bool `json:"encrypted"`
@@ -61,11 +61,11 @@ func contentsOf(m offline.Manifest) backupContents {
 		Taken: timeText(m.Taken), LastIndex: m.Last(), Encryption: m.Encryption(), Encrypted: m.Encryption().Complete(),
 		Layout: layout{name(l.Log), name(l.Stable), name(l.Snapshots)}, NeedsSnapstore: m.Envelope != nil,
 	}
-	if s := m.Snapshot; s != nil {
-		c.Snapshot = &checkedSnapshot{s.ID, s.Index, s.Term}
+	if m.Snapshot != nil {
+		c.Snapshot.SnapshotMeta = m.Snapshot.SnapshotMeta
 	}
 	if m.Entries > 0 {
-		c.Entries = &entries{First: m.First, Last: m.Last()}
+		c.Entries = &offline.Range{First: m.First, Last: m.Last()}
 	}
 	return c
 }

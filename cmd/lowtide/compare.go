@@ -22,25 +22,19 @@ An encrypted store needs a key or --no-data.`,
 
 type diffReport struct {
 	Logs [2]diffLog `json:"logs"`
-	// Equal counts the entries that both logs have alike, before any difference.
-	Equal      uint64              `json:"equal_entries"`
-	NoData     bool                `json:"no_data"`
-	Difference *offline.Difference `json:"difference"`
-
-	// Agreed bounds those entries, and Absent counts the indexes among them that a log lacks.
-	Agreed *entries `json:"-"`
-	Absent uint64   `json:"-"`
+	offline.Agreement
+	NoData bool `json:"no_data"`
 }
 
 type diffLog struct {
-	Path    string   `json:"path"`
-	Entries *entries `json:"entries"`
+	Path    string         `json:"path"`
+	Entries *offline.Range `json:"entries"`
 }
 
 const diffText = `
 {{range .Logs}}{{name .Path}} has {{.Entries}}.
 {{end}}
-{{if .Equal}}They agree on {{.Agreed}}{{with .Absent}}, but for {{.}} that one of them lacks{{end}}.
+{{if .Equal}}They agree on {{.Within}}{{with .Absent}}, but for {{.}} that one of them lacks{{end}}.
   {{- if .NoData}} The data was not compared.{{end}}{{end}}
 {{with .Difference}}
 
@@ -78,12 +72,10 @@ func (a *app) diff(ctx context.Context) error {
 			defer sides[i].Close()
 			r.Logs[i] = diffLog{sides[i].Path, held(sides[i].Source)}
 		}
-		found, err := offline.Diff(ctx, sides, a.within)
+		r.Agreement, err = offline.Diff(ctx, sides, a.within)
 		if err != nil {
 			return err
 		}
-		r.Equal, r.Difference = found.Equal, found.Difference
-		r.Agreed, r.Absent = entriesOf(found.Range), found.Last-found.First+1-found.Equal
 		if r.Equal == 0 && r.Difference == nil {
 			err = fmt.Errorf("there is no index to compare: %s has %s, and %s has %s",
 				r.Logs[0].Path, r.Logs[0].Entries, r.Logs[1].Path, r.Logs[1].Entries)
@@ -95,11 +87,11 @@ func (a *app) diff(ctx context.Context) error {
 }
 
 // held returns the log's bounds, or nil if it is empty.
-func held(log *offline.Source) *entries {
+func held(log *offline.Source) *offline.Range {
 	if log.Entries == 0 {
 		return nil
 	}
-	return entriesOf(log.Bounds)
+	return new(log.Bounds)
 }
 
 var hashCommand = command{
@@ -114,13 +106,13 @@ Healthy nodes hold different ranges of the log, so give each the same --from and
 }
 
 type hashReport struct {
-	Path       string   `json:"path"`
-	FirstIndex uint64   `json:"first_index"`
-	LastIndex  uint64   `json:"last_index"`
-	Entries    uint64   `json:"entries"`
-	NoData     bool     `json:"no_data"`
-	SHA256     string   `json:"sha256"`
-	Range      *entries `json:"-"`
+	Path       string         `json:"path"`
+	FirstIndex uint64         `json:"first_index"`
+	LastIndex  uint64         `json:"last_index"`
+	Entries    uint64         `json:"entries"`
+	NoData     bool           `json:"no_data"`
+	SHA256     string         `json:"sha256"`
+	Range      *offline.Range `json:"-"`
 }
 
 const hashText = `{{.SHA256}}  {{.Range}}{{if .NoData}}, without data{{end}}`
@@ -141,7 +133,7 @@ func (a *app) hash(ctx context.Context) error {
 			return err
 		}
 		err = a.report(hashText, hashReport{
-			log.Path, within.First, within.Last, hashed, a.noData, hex.EncodeToString(sum), entriesOf(within),
+			log.Path, within.First, within.Last, hashed, a.noData, hex.EncodeToString(sum), &within,
 		})
 		if !a.json && (!a.given("from") || !a.given("to")) {
 			same := fmt.Sprintf("--from %d --to %d", within.First, within.Last)

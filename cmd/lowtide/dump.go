@@ -36,7 +36,7 @@ func (a *app) dump(ctx context.Context) error {
 	if a.given("tail") {
 		l.Tail = &a.tail
 	}
-	l.Deleted = func(lost offline.Range) { a.warn("the node deleted %s before dump got there", entriesOf(lost)) }
+	l.Deleted = func(lost offline.Range) { a.warn("the node deleted %s before dump got there", &lost) }
 	l.Replaced = func(from uint64) {
 		a.warn("the node has dropped the entries from %d on: what takes their place is listed again", from)
 	}
@@ -86,7 +86,7 @@ func appendText(line []byte, entry offline.Entry, size int, data bool) []byte {
 	}
 	members, _ := confdb.Membership(entry.Log)
 	for _, s := range members.Servers {
-		line = fmt.Appendf(line, "\n%21s%s", "", serverOf(s))
+		line = fmt.Appendf(line, "\n%21s%s", "", offline.Servers{s})
 	}
 	return append(line, '\n')
 }
@@ -116,7 +116,7 @@ func appendJSON(line []byte, entry offline.Entry, size int, data bool) []byte {
 		line = append(line, `,"doubtful":true`...)
 	}
 	if members, ok := confdb.Membership(entry.Log); ok {
-		servers, _ := json.Marshal(each(members.Servers, serverOf)) // text never fails
+		servers, _ := json.Marshal(offline.Servers(members.Servers)) // text never fails
 		line = append(line, `,"servers":`+escape(string(servers), "", jsonEscape)...)
 	}
 	if data && entry.Data != nil {

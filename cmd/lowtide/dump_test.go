@@ -24,16 +24,16 @@ import (
 
 // dumped is a line of dump --json.
 type dumped struct {
-	Index      uint64   `json:"index"`
-	Term       uint64   `json:"term"`
-	Type       string   `json:"type"`
-	StoredAt   string   `json:"stored_at,omitempty"`
-	AppendedAt string   `json:"appended_at,omitempty"`
-	Bytes      int      `json:"bytes"`
-	Doubtful   bool     `json:"doubtful,omitempty"`
-	Servers    []server `json:"servers,omitzero"`
-	Data       []byte   `json:"data,omitzero"`
-	Extensions []byte   `json:"extensions,omitzero"`
+	Index      uint64              `json:"index"`
+	Term       uint64              `json:"term"`
+	Type       string              `json:"type"`
+	StoredAt   string              `json:"stored_at,omitempty"`
+	AppendedAt string              `json:"appended_at,omitempty"`
+	Bytes      int                 `json:"bytes"`
+	Doubtful   bool                `json:"doubtful,omitempty"`
+	Servers    []map[string]string `json:"servers,omitzero"`
+	Data       []byte              `json:"data,omitzero"`
+	Extensions []byte              `json:"extensions,omitzero"`
 }
 
 func indexesOf(list []dumped) (indexes []uint64) {

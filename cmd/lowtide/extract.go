@@ -22,10 +22,10 @@ is whole.`,
 }
 
 type extractReport struct {
-	Path     string          `json:"path"`
-	File     string          `json:"file"`
-	Bytes    int64           `json:"bytes"`
-	Snapshot checkedSnapshot `json:"snapshot"`
+	Path     string           `json:"path"`
+	File     string           `json:"file"`
+	Bytes    int64            `json:"bytes"`
+	Snapshot offline.Snapshot `json:"snapshot"`
 }
 
 const extractText = `
@@ -40,7 +40,7 @@ func (a *app) extract(ctx context.Context) error {
 	if err != nil || a.output == pipe {
 		return err
 	}
-	return a.report(extractText, extractReport{a.files.Path, a.output, s.Size, checkedSnapshot{s.ID, s.Index, s.Term}})
+	return a.report(extractText, extractReport{a.files.Path, a.output, s.Size, offline.Snapshot{SnapshotMeta: s}})
 }
 
 // once is the destination for a stream, which cannot start over.

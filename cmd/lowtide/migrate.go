@@ -38,15 +38,8 @@ type migrateReport struct {
 	Path   string `json:"path"`
 	DryRun bool   `json:"dry_run"`
 	// AlreadyDone is true if the path had the wanted format, and the rest is zero.
-	AlreadyDone bool   `json:"already_done"`
-	FirstIndex  uint64 `json:"first_index"`
-	LastIndex   uint64 `json:"last_index"`
-	Entries     uint64 `json:"entries"`
-	Keys        int    `json:"keys"`
-	NeededBytes int64  `json:"needed_bytes"`
-	FreeBytes   int64  `json:"free_disk_bytes"`
-	Kept        string `json:"kept,omitempty"`
-
+	AlreadyDone bool `json:"already_done"`
+	offline.Status
 	Snapshots *offline.ExportedSnapshots `json:"snapshots,omitempty"`
 
 	// Target is what the path is to hold, and Back the command that undoes that.
@@ -91,13 +84,14 @@ func (a *app) migrate(ctx context.Context) error {
 	if err := a.files.CheckConvertible(); err != nil {
 		return err
 	}
-	from := offline.BoltFormat
-	if a.files.IsWAL() {
-		from = offline.WALFormat
-	}
-	run := func(m offline.Migration, ctx context.Context) error { return m.ToStore(ctx, from) }
-	if a.files.Stable != "" {
-		run = offline.Migration.Merge
+	run := func(m offline.Migration, ctx context.Context) error {
+		switch {
+		case m.Stable != "":
+			return m.Merge(ctx)
+		case m.IsWAL():
+			return m.ToStore(ctx, offline.WALFormat)
+		}
+		return m.ToStore(ctx, offline.BoltFormat)
 	}
 	r := migrateReport{Target: "a lowtide store", Back: "export"}
 	a.migration.CheckStart = true
@@ -147,8 +141,7 @@ func (a *app) convert(ctx context.Context, run func(offline.Migration, context.C
 	opts.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: warnings})
 	r.Path, r.Stable, r.KeyFile, r.DryRun, r.AlreadyDone = a.files.Path, a.files.Stable, a.keyFile, opts.DryRun, true
 	opts.Report = func(p offline.Status) {
-		r.FirstIndex, r.LastIndex, r.Entries, r.Keys = p.FirstIndex, p.LastIndex, p.Entries, p.Keys
-		r.NeededBytes, r.FreeBytes, r.Kept, r.AlreadyDone = p.NeededBytes, p.FreeBytes, p.Kept, false
+		r.Status, r.AlreadyDone = p, false
 		a.bar.stage(p.Stage)(int64(p.Done), int64(p.Entries))
 	}
 	if err := run(opts, ctx); err != nil {

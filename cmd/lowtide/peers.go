@@ -24,18 +24,10 @@ backup, which needs no --snapshots.`,
 
 type peersReport struct {
 	// Source says where Peers come from, and Index is their entry's.
-	Source  string          `json:"source"`
-	Index   uint64          `json:"index"`
-	Peers   []peer          `json:"peers"`
-	History []configuration `json:"history,omitzero"`
-}
-
-// configuration is an offline.Membership.
-type configuration struct {
-	Index    uint64   `json:"index"`
-	Term     uint64   `json:"term"`
-	Servers  []server `json:"servers"`
-	Snapshot string   `json:"snapshot,omitempty"`
+	Source  string               `json:"source"`
+	Index   uint64               `json:"index"`
+	Peers   []peer               `json:"peers"`
+	History []offline.Membership `json:"history,omitzero"`
 }
 
 func (a *app) peers(ctx context.Context) error {
@@ -61,15 +53,12 @@ func (a *app) peers(ctx context.Context) error {
 }
 
 func (a *app) printPeers(present offline.Membership, origin string, history []offline.Membership) error {
-	r := peersReport{Source: origin, Index: present.Index}
+	r := peersReport{Source: origin, Index: present.Index, History: history}
 	for _, m := range present.Servers {
 		if !utf8.ValidString(string(m.ID)) || !utf8.ValidString(string(m.Address)) {
 			return fmt.Errorf("a peers.json cannot hold server %s at %s, which is not UTF-8", name(m.ID), name(m.Address))
 		}
 		r.Peers = append(r.Peers, peer{m.ID, m.Address, m.Suffrage != raft.Voter})
-	}
-	for _, m := range history {
-		r.History = append(r.History, configuration{m.Index, m.Term, each(m.Servers, serverOf), m.Snapshot})
 	}
 	if r.Peers == nil {
 		return errors.New("neither the newest snapshot nor the log after it has a membership")
@@ -82,7 +71,7 @@ func (a *app) printPeers(present offline.Membership, origin string, history []of
 		if c.Snapshot != "" {
 			place += ", from snapshot " + name(c.Snapshot).String()
 		}
-		a.warn("history: %s: %s", place, join(c.Servers))
+		a.warn("history: %s: %s", place, c.Servers)
 	}
 	a.warn("the membership of index %d comes from %s", r.Index, r.Source)
 	return a.printJSON(r.Peers)

@@ -142,6 +142,8 @@ func (p peersParser) checkSyntax() error {
 		return p.mistake(len(before), "the file ends before the list does")
 	case (found == ']' || found == '}') && bytes.HasSuffix(before, []byte(",")):
 		return p.mistake(len(before)-1, "JSON allows no comma before %q", found)
+	case found == '`':
+		return p.mistake(at, "JSON has no backquotes: leave out the lines of a Markdown fence")
 	case found == '/' || found == '#':
 		return p.mistake(at, "JSON has no comments")
 	case strings.ContainsRune("'‘’“”„", found):

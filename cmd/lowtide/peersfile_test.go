@@ -60,6 +60,7 @@ func TestAMistakeNamesItsPlace(t *testing.T) {
 		"[\n  \"a\"\n":                                 "line 2, column 6: the file ends before the list does",
 		`["a"] ["b"]`:                                  "line 1, column 7: invalid character",
 		`{"id": "a", "address": "b"}`:                  "line 1, column 1: the file must be a list",
+		"```json\n[]\n```":                             "line 1, column 1: JSON has no backquotes",
 		`[7]`:                                          "line 1, column 2: a server is an object",
 		`[{"id": 1, "address": "b"}]`:                  `line 1, column 9: the value of "id" must be in quotes`,
 		`[{"id": "a"}]`:                                `line 1, column 2: this server has no "address"`,

@@ -75,7 +75,11 @@ func TestDump(t *testing.T) {
 	list := dump(t, exitFine, n.path, "--data")
 	require.Len(t, list, 301)
 	assert.Equal(t, entryAt(7).Data, list[6].Data)
-	assert.Equal(t, each(members[250], serverOf), list[249].Servers)
+	assert.Equal(t, []map[string]string{
+		{"id": "n1", "address": "n1:7000", "suffrage": "voter"},
+		{"id": "n2" + hostile, "address": "n2:7000", "suffrage": "nonvoter"},
+		{"id": "n3", "address": "n3:7000", "suffrage": "nonvoter"},
+	}, list[249].Servers)
 	assert.Nil(t, dump(t, exitFine, n.path, "--to", "2")[1].Data)
 }
 

@@ -19,32 +19,21 @@ interrupted, run it again.`,
 }
 
 type readdressReport struct {
-	Path    string `json:"path"`
-	Members []move `json:"members"`
-	// Entries, Snapshots and Vote are what changes.
-	Entries   []uint64 `json:"entries"`
-	Snapshots []string `json:"snapshots"`
-	Vote      name     `json:"vote,omitempty"`
-
+	Path string `json:"path"`
+	offline.Readdress
 	Applied bool     `json:"applied"`
 	Kept    []string `json:"kept,omitempty"`
 	Next    string   `json:"next,omitempty"`
 }
 
-type move struct {
-	ID   name `json:"id"`
-	From name `json:"from"`
-	To   name `json:"to"`
-}
-
 const readdressText = `
 The new addresses in {{name .Path}}:
-{{range .Members}}
-  {{if eq .From .To}}leaves\t{{.ID}} at {{.To}}{{else}}moves\t{{.ID}} from {{.From}} to {{.To}}{{end}}
+{{range .Moves}}
+  {{if eq .Address .To}}leaves\t{{name .ID}} at{{else}}moves\t{{name .ID}} from {{name .Address}} to{{end}} {{name .To}}
 {{end}}
   rewrites\t{{count (len .Entries) "membership entry" "membership entries"}}
   {{- ""}} and {{count (len .Snapshots) "snapshot's description" "snapshots' descriptions"}}
-  {{with .Vote}}rewrites\tthe vote, which is for {{.}}{{end}}
+  {{with .Candidate}}rewrites\tthe vote, which is for {{.}}{{end}}
 
 {{if .Applied}}This node is done. Once all are, start each at its new address.
 {{else}}This was a dry run. Stop every node and run, on each of them:{{end}}
@@ -67,11 +56,7 @@ func (a *app) readdress(ctx context.Context) error {
 		return err
 	}
 	a.warnUnlessBeside(plan.Found)
-	r := readdressReport{
-		Path: src.Path, Entries: append([]uint64{}, plan.Entries...), Snapshots: append([]string{}, plan.Snapshots...),
-		Members: each(plan.Moves, func(m offline.Move) move { return move{name(m.ID), name(m.Address), name(m.To)} }),
-		Vote:    name(plan.Candidate), Applied: a.apply,
-	}
+	r := readdressReport{Path: src.Path, Readdress: *plan, Applied: a.apply}
 	if a.apply {
 		r.Kept, err = plan.Apply(ctx)
 	} else {

@@ -23,26 +23,26 @@ PATH.before-recover. If the command is interrupted, run it again.`,
 }
 
 type recoverReport struct {
-	Path              string             `json:"path"`
-	Snapshot          *checkedSnapshot   `json:"snapshot"`
-	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
+	Path string           `json:"path"`
+	From offline.Snapshot `json:"snapshot"`
+	*offline.Snapshots
 
 	// LastIndex is the last entry that stays. The new membership follows it, at AddedIndex.
-	LastIndex  uint64   `json:"last_index"`
-	AddedIndex uint64   `json:"-"`
-	Keeps      *entries `json:"keeps"`
-	Drops      *entries `json:"drops"`
-	SetsAside  []string `json:"sets_aside"`
-	LostHolds  []name   `json:"lost_holds,omitempty"`
-	Term       uint64   `json:"term"`
-	Servers    []server `json:"servers"`
+	LastIndex  uint64               `json:"last_index"`
+	AddedIndex uint64               `json:"-"`
+	Keeps      *offline.Range       `json:"keeps"`
+	Drops      *offline.Range       `json:"drops"`
+	SetsAside  offline.List[string] `json:"sets_aside"`
+	Overrun    []name               `json:"lost_holds,omitempty"`
+	Term       uint64               `json:"term"`
+	Servers    offline.Servers      `json:"servers"`
 
 	outcome
 	KeptStable    string   `json:"kept_stable,omitempty"`
 	KeptSnapshots []string `json:"kept_snapshots,omitempty"`
 }
 
-const recoverText = `
+const recoverText = sharedText + `
 The recovery of {{name .Path}}:
 {{template "snapshot steps" .}}
   keeps\t{{.Keeps}}
@@ -50,7 +50,7 @@ The recovery of {{name .Path}}:
 {{range .SetsAside}}  sets aside\tsnapshot {{name .}}
 {{end}}
 {{template "hold steps" .}}
-  adds\tentry {{.AddedIndex}} of term {{.Term}}, with the members {{members .Servers}}
+  adds\tentry {{.AddedIndex}} of term {{.Term}}, with the members {{.Servers}}
 
 All that it keeps becomes committed. What only the other nodes have is lost.
 
@@ -89,10 +89,9 @@ func (a *app) recover(ctx context.Context) (err error) {
 	}
 	a.warnUnlessBeside(plan.Snapshots)
 	r := recoverReport{
-		Path: old.Path, Snapshot: checkedOf(plan.Snapshot), RejectedSnapshots: plan.Snapshots.Rejected,
+		Path: old.Path, From: plan.Snapshot, Snapshots: plan.Snapshots, Overrun: plan.Overrun,
 		LastIndex: plan.Added.Index - 1, AddedIndex: plan.Added.Index, Term: plan.Added.Term,
-		Keeps: (*entries)(plan.Keep), Drops: (*entries)(plan.Dropped), SetsAside: append([]string{}, plan.Aside...),
-		LostHolds: each(plan.Overrun, nameOf), Servers: each(a.target.Members.Servers, serverOf),
+		Keeps: plan.Keep, Drops: plan.Dropped, SetsAside: plan.Aside, Servers: a.target.Members.Servers,
 	}
 	r.outcome = a.consent(a.recoverLine(r.LastIndex), r.Drops != nil)
 	if r.Applied {

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/lowtide/lowtide/internal/offline"
 )
@@ -16,26 +14,15 @@ in quotes and with escapes, as info shows it.`,
 }
 
 type releaseReport struct {
-	Released hold `json:"released"`
+	Released offline.Hold `json:"released"`
 }
 
 const releaseText = `Released hold {{.Released.Name}} at {{.Released.Index}}. What it kept goes once the node runs again.`
 
 func (a *app) release(context.Context) error {
-	wanted := a.args[1]
-	dropped, err := a.files.DropHold(func(holds []offline.Hold) (int, error) {
-		i := slices.IndexFunc(holds, func(h offline.Hold) bool { return h.Name == wanted })
-		if i < 0 {
-			i = slices.IndexFunc(holds, func(h offline.Hold) bool { return name(h.Name).String() == wanted })
-		}
-		if i < 0 {
-			return 0, fmt.Errorf("there is no hold named %s: \"lowtide info %s\" lists the holds",
-				name(wanted), shellWord(a.files.Path))
-		}
-		return i, nil
-	})
+	dropped, err := a.files.DropHold(a.args[1])
 	if err != nil {
 		return err
 	}
-	return a.report(releaseText, releaseReport{holdOf(dropped)})
+	return a.report(releaseText, releaseReport{dropped})
 }

@@ -20,36 +20,28 @@ start, and that counts as damage too.`,
 }
 
 type repairReport struct {
-	Path   string   `json:"path"`
-	Damage []damage `json:"damage"`
-
-	startReport
-
-	Keeps        *entries `json:"keeps"`
-	Covered      *entries `json:"covered_by_snapshot"`
-	Loses        *entries `json:"loses"`
-	VoteLost     bool     `json:"vote_lost"`
-	KeysLost     bool     `json:"keys_lost"`
-	SomeKeysLost bool     `json:"some_keys_lost"`
-	LostHolds    []name   `json:"lost_holds,omitempty"`
-	// MustRejoin is true if the repair loses data.
-	MustRejoin bool `json:"must_rejoin"`
-
+	Path   string                        `json:"path"`
+	Damage offline.List[*offline.Damage] `json:"damage"`
+	offline.Start
+	offline.Cut
+	VoteLost     bool `json:"vote_lost"`
+	KeysLost     bool `json:"keys_lost"`
+	SomeKeysLost bool `json:"some_keys_lost"`
 	outcome
 }
 
-const noRepairText = `
+const noRepairText = sharedText + `
 {{name .Path}} has no damage{{if .CanStart}}: there is nothing to repair{{end}}.
 {{if not .CanStart}}{{template "rejected snapshots" .}}{{template "cannot start" .}}{{end}}`
 
-const repairText = `
+const repairText = sharedText + `
 {{template "damage" .}}
 
 The repair:
 {{template "snapshot steps" .}}
   {{with .Covered}}drops\t{{.}}, which the snapshot covers{{end}}
-  keeps\t{{.Keeps}}
-  {{with .Loses}}LOSES\t{{.}}{{end}}
+  keeps\t{{.Keep}}
+  {{with .Lost}}LOSES\t{{.}}{{end}}
   {{if .VoteLost}}LOSES{{else}}keeps{{end}}\tthe term and the vote
 {{if .SomeKeysLost}}
   keeps\tthe holds, and the application's stable keys whose newest value is known
@@ -62,7 +54,7 @@ The repair:
 {{if not .CanStart}}{{template "cannot start" .}}
 
 {{end}}
-{{if .MustRejoin}}
+{{if .LosesData}}
 THIS REPAIR LOSES DATA.
 The node may forget what it promised its cluster, so it must leave and rejoin:
 remove it on the leader (RemoveServer) before it starts, then start it and add it
@@ -89,7 +81,7 @@ func (a *app) repair(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r := repairReport{Path: old.Path, Damage: each(old.Damage(), damageOf), startReport: startOf(start)}
+	r := repairReport{Path: old.Path, Damage: old.Damage(), Start: start}
 	if len(r.Damage) == 0 {
 		return cmp.Or(a.report(noRepairText, r), damageIf(!r.CanStart))
 	}
@@ -97,9 +89,8 @@ func (a *app) repair(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.Keeps, r.Covered, r.Loses = (*entries)(plan.Keep), (*entries)(plan.Covered), (*entries)(plan.Lost)
+	r.Cut = plan.Cut
 	r.VoteLost, r.KeysLost, r.SomeKeysLost = old.VoteLost(), old.Survey.KeysLost, old.Survey.SomeKeysLost
-	r.LostHolds, r.MustRejoin = each(plan.Overrun, nameOf), plan.LosesData
 	if r.Covered != nil {
 		a.warnUnlessBeside(start.Snapshots)
 	}

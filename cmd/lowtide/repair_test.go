@@ -31,7 +31,9 @@ func flipActive(offset int64) func(node) {
 }
 
 func flipEveryImage(name string) func(node) {
-	return func(n node) { n.flip(n.file(name), 30, format.BlockSize+30, 2*format.BlockSize+30, 3*format.BlockSize+30) }
+	return func(n node) {
+		n.flip(n.file(name), 30, format.BlockSize+30, 2*format.BlockSize+30, 3*format.BlockSize+30)
+	}
 }
 
 func removeSegment(index uint64) func(node) {

@@ -12,8 +12,6 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
 )
@@ -37,10 +35,11 @@ func (a *app) report(layout string, r any) error {
 // that its conditions leave empty is dropped, and \t ends a column of a table.
 func (a *app) render(layout string, r any) (string, error) {
 	const blank = "\v\n" // stands for a line that is meant to be empty
-	layout = strings.NewReplacer("\n\n", "\n"+blank, `\t`, `{{"\t"}}`).Replace(layout + "\n" + sharedText)
+	layout = strings.NewReplacer("\n\n", "\n"+blank, `\t`, `{{"\t"}}`).Replace(layout + "\n")
 	parsed, err := template.New("report").Funcs(template.FuncMap{
-		"name": nameOf, "word": shellWord, "size": offline.ByteSize, "free": freeSize,
-		"count": count, "members": join[server], "command": a.commandLine,
+		"name": func(text any) name { return name(fmt.Sprint(text)) },
+		"word": shellWord, "size": offline.ByteSize, "free": freeSize,
+		"count": count, "given": a.given, "costs": costs, "effect": effectOf, "command": a.commandLine,
 	}).Parse(layout)
 	if err != nil {
 		return "", err
@@ -108,41 +107,8 @@ func jsonEscape(character string) (spelled string) {
 	return spelled
 }
 
-// name is a stored name, which may be any bytes.
-type name string
-
-// String quotes the name unless it is one plain word.
-func (n name) String() string {
-	quoted := strconv.Quote(string(n))
-	if n == "" || len(quoted) != len(n)+2 || strings.Contains(quoted, " ") {
-		return quoted
-	}
-	return string(n)
-}
-
-// MarshalText writes as \xNN the bytes that JSON cannot carry.
-func (n name) MarshalText() ([]byte, error) { //nolint:unparam // encoding.TextMarshaler
-	return []byte(escape(string(n), "", func(character string) string {
-		if utf8.ValidString(character) {
-			return character
-		}
-		return goEscape(character)
-	})), nil
-}
-
-// each converts the items of a list. Its result is never nil, so JSON shows no item as [].
-func each[From, To any](list []From, convert func(From) To) []To {
-	converted := []To{}
-	for _, item := range list {
-		converted = append(converted, convert(item))
-	}
-	return converted
-}
-
-func nameOf(text string) name { return name(text) }
-
-// join lists items with commas between.
-func join[T fmt.Stringer](list []T) string { return strings.Join(each(list, T.String), ", ") }
+// name is other people's text, which prints in quotes unless it is one plain word.
+type name = offline.Name
 
 // shellWord returns s as one word of a command to paste.
 func shellWord(s string) string { return errs.ShellWord(s) }
@@ -164,41 +130,3 @@ func count(n any, one, many string) string {
 }
 
 func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
-
-// entries is a range of indexes, or nil for none.
-type entries offline.Range
-
-func entriesOf(r offline.Range) *entries { return (*entries)(&r) }
-
-func (e *entries) String() string {
-	switch {
-	case e == nil:
-		return "no entry"
-	case e.Last == offline.Unknown:
-		return fmt.Sprintf("any entries from %d on", e.First)
-	case e.Last == e.First:
-		return fmt.Sprintf("entry %d", e.First)
-	}
-	return fmt.Sprintf("entries %d-%d", e.First, e.Last)
-}
-
-// MarshalJSON gives null for an end that is not known.
-func (e *entries) MarshalJSON() ([]byte, error) { //nolint:unparam // json.Marshaler
-	if e.Last == offline.Unknown {
-		return fmt.Appendf(nil, `{"first":%d,"last":null}`, e.First), nil
-	}
-	return fmt.Appendf(nil, `{"first":%d,"last":%d}`, e.First, e.Last), nil
-}
-
-// server is a member of the cluster.
-type server struct {
-	ID       name   `json:"id"`
-	Address  name   `json:"address"`
-	Suffrage string `json:"suffrage"`
-}
-
-func serverOf(s raft.Server) server {
-	return server{name(s.ID), name(s.Address), strings.ToLower(s.Suffrage.String())}
-}
-
-func (s server) String() string { return fmt.Sprintf("%s at %s (%s)", s.ID, s.Address, s.Suffrage) }

@@ -21,7 +21,8 @@ func fill(random *rand.Rand, v reflect.Value) {
 		for i := range v.NumField() {
 			fill(random, v.Field(i))
 		}
-	case !v.CanSet() || random.IntN(2) == 0:
+	case !v.CanSet() || v.Type() != reflect.TypeFor[*offline.Snapshots]() && v.Type() != reflect.TypeFor[*offline.Damage]() &&
+		random.IntN(2) == 0:
 	case v.Kind() == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		fill(random, v.Elem())
@@ -48,7 +49,7 @@ func fill(random *rand.Rand, v reflect.Value) {
 func TestEveryReportPrintsWhateverItHolds(t *testing.T) {
 	raw := regexp.MustCompile(`[\x00-\x09\x0b-\x1f\x{9b}\x{202e}]|\\t|<nil>|<no value>|\n\n\n`)
 	for layout, report := range map[string]any{
-		infoText: infoReport{}, diffText: diffReport{}, hashText: hashReport{}, releaseText: releaseReport{},
+		infoText: offline.Info{}, diffText: diffReport{}, hashText: hashReport{}, releaseText: releaseReport{},
 		verifyText: verifyReport{}, verifyBackupText: verifyBackupReport{}, repairText: repairReport{},
 		noRepairText: repairReport{}, recoverText: recoverReport{}, restoreText: restoreReport{},
 		readdressText: readdressReport{}, backupText: backupReport{}, extractText: extractReport{},
@@ -58,7 +59,7 @@ func TestEveryReportPrintsWhateverItHolds(t *testing.T) {
 		for range 200 {
 			r := reflect.New(reflect.TypeOf(report)).Elem()
 			fill(random, r)
-			text, err := (&app{options: options{files: offline.Files{FS: disk}}}).render(layout, r.Interface())
+			text, err := (&app{options: options{files: offline.Files{FS: disk}, given: func(string) bool { return true }}}).render(layout, r.Interface())
 			require.NoError(t, err, "%T", report)
 			require.NotRegexp(t, raw, text)
 		}

@@ -23,16 +23,16 @@ type restoreReport struct {
 	File   string         `json:"file"`
 	Backup backupContents `json:"backup"`
 	// Path is the new store, and LastIndex the last entry that it has of the backup.
-	Path      string   `json:"path"`
-	Stable    string   `json:"stable,omitempty"`
-	Snapshots string   `json:"snapshots"`
-	LastIndex uint64   `json:"last_index"`
-	Dropped   *entries `json:"dropped"`
-	Term      uint64   `json:"term"`
-	Servers   []server `json:"servers"`
+	Path      string          `json:"path"`
+	Stable    string          `json:"stable,omitempty"`
+	Snapshots string          `json:"snapshots"`
+	LastIndex uint64          `json:"last_index"`
+	Dropped   *offline.Range  `json:"dropped"`
+	Term      uint64          `json:"term"`
+	Servers   offline.Servers `json:"servers"`
 }
 
-const restoreText = `
+const restoreText = sharedText + `
 Restored {{name .Path}} to index {{.LastIndex}}, from the backup of {{.Backup.Taken}}.
 {{with .Stable}}Its stable store is {{name .}}.{{end}}
 Its snapshots are in {{name .Snapshots}}.
@@ -70,10 +70,10 @@ func (a *app) restore(ctx context.Context) (err error) {
 	made := restored.Layout.Under(a.args[1])
 	r := restoreReport{
 		File: a.args[0], Backup: contentsOf(restored.Manifest), Path: made.Path, Stable: made.Stable, Snapshots: made.Snapshots,
-		LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term, Servers: each(a.target.Members.Servers, serverOf),
+		LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term, Servers: a.target.Members.Servers,
 	}
 	if r.LastIndex < restored.Last() {
-		r.Dropped = &entries{First: r.LastIndex + 1, Last: restored.Last()}
+		r.Dropped = &offline.Range{First: r.LastIndex + 1, Last: restored.Last()}
 	}
 	return a.report(restoreText, r)
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	"github.com/lowtide/lowtide/internal/errs"
@@ -11,27 +10,28 @@ import (
 
 // This file has what several commands do or say.
 
+// sharedText defines the passages that several reports have.
 const sharedText = `{{define "damage"}}
 {{name .Path}} is damaged in {{count (len .Damage) "place" "places"}}:
 {{range .Damage}}
-  {{.Place}}
-  {{range .Costs}}
+  {{.File}} at offset {{.Offset}}: {{.Problem}}
+  {{range costs .}}
     {{.}}
   {{end}}
 {{end}}
 {{end}}
 {{define "rejected snapshots"}}
-{{range .RejectedSnapshots}}Snapshot {{name .ID}} cannot be used: {{.Problem}}
+{{range .Rejected}}Snapshot {{name .ID}} cannot be used: {{.Problem}}
 {{end}}
 {{end}}
 {{define "snapshot steps"}}
-{{range .RejectedSnapshots}}  ignores\tsnapshot {{name .ID}}: {{.Problem}}
+{{range .Rejected}}  ignores\tsnapshot {{name .ID}}: {{.Problem}}
 {{end}}
-  {{with .Snapshot}}checked\tsnapshot {{name .ID}}, which covers the log up to {{.Index}}
+  {{if .From.ID}}checked\tsnapshot {{name .From.ID}}, which covers the log up to {{.From.Index}}
   {{else}}finds\tno snapshot to start from{{end}}
 {{end}}
 {{define "hold steps"}}
-{{range .LostHolds}}  marks\thold {{.}} as lost: its owner starts again from a snapshot
+{{range .Overrun}}  marks\thold {{.}} as lost: its owner starts again from a snapshot
 {{end}}
 {{end}}
 {{define "cannot start"}}
@@ -42,20 +42,19 @@ No repair brings that back.
 ` + errs.Rejoin + `.
 {{else}}
 This node cannot start: none of its snapshots checks out, and raft will not pass them over.
-Its log starts at 1, so it needs none. Move them out of {{name .SnapshotsDir}}, and start it.
+Its log starts at 1, so it needs none. Move them out of {{name .Dir}}, and start it.
 {{end}}
 {{end}}
 {{define "new cluster"}}
-{{range .Servers}}{{if eq .Suffrage "voter"}}
-Start this node with the ID {{.ID}} at {{.Address}}, and it elects itself.
+{{range .Servers}}{{if eq .Suffrage.String "Voter"}}
+Start this node with the ID {{name .ID}} at {{name .Address}}, and it elects itself.
 {{end}}{{end}}
 Then start each of the others on an empty data directory, and add it (AddVoter).
 No other node may start on files of the old cluster.
 {{end}}
-{{define "contents"}}{{with .Snapshot}}a snapshot up to index {{.Index}}{{else}}no snapshot{{end}} and {{.Entries}}
+{{define "contents"}}{{if .Snapshot.ID}}a snapshot up to index {{.Snapshot.Index}}{{else}}no snapshot{{end}} and {{.Entries}}
   {{- if .Encrypted}}, encrypted{{else if .Plain}}, with a key but not all under it (plain: {{.Plain}}){{end}}{{end}}
-{{define "still plain"}}{{with .Plain}}It is only partly encrypted. Still plain: {{.}}.{{end}}{{end}}
-`
+{{define "still plain"}}{{with .Plain}}It is only partly encrypted. Still plain: {{.}}.{{end}}{{end}}`
 
 // read calls show with the node's Source, and again with a new one if a running node overtakes it.
 func read(ctx context.Context, files offline.Files, show func(*offline.Source) error) error {
@@ -91,68 +90,33 @@ func (a *app) warnOfDamage(src *offline.Source) error {
 	if len(src.Damage()) == 0 {
 		return nil
 	}
-	for _, d := range each(src.Damage(), damageOf) {
-		a.warn("%s; %s", d.Place(), strings.Join(d.Costs, "; "))
+	for _, d := range src.Damage() {
+		a.warn("%s at offset %d: %s; %s", d.File, d.Offset, d.Problem, strings.Join(costs(d), "; "))
 	}
 	a.warn("the store is damaged, and this is what could be read: run \"lowtide verify %s\"", shellWord(src.Path))
 	return errDamageShown
 }
 
-// damage is one damaged place, and what it costs.
-type damage struct {
-	File       string     `json:"file"`
-	Offset     int64      `json:"offset"`
-	Problem    string     `json:"problem"`
-	Unreadable []*entries `json:"unreadable"`
-	Doubtful   []*entries `json:"doubtful"`
-	Costs      []string   `json:"-"`
-}
-
-func damageOf(found *offline.Damage) damage {
-	d := damage{found.File, found.Offset, found.Problem, each(found.Unreadable, entriesOf), each(found.Doubtful, entriesOf), nil}
-	if found.Costs() != "" {
-		d.Costs = append(d.Costs, "costs "+found.Costs())
+// costs words what is lost with a damaged place.
+func costs(d *offline.Damage) (lines []string) {
+	join := func(ranges []offline.Range) string {
+		var parts []string
+		for _, r := range ranges {
+			parts = append(parts, r.String())
+		}
+		return strings.Join(parts, ", ")
+	}
+	if d.Costs() != "" {
+		lines = append(lines, "costs "+d.Costs())
 	}
 	if len(d.Unreadable) > 0 {
-		d.Costs = append(d.Costs, "costs "+join(d.Unreadable))
+		lines = append(lines, "costs "+join(d.Unreadable))
 	}
 	if len(d.Doubtful) > 0 {
-		d.Costs = append(d.Costs, "puts "+join(d.Doubtful)+" in doubt: what is lost may be a deletion")
+		lines = append(lines, "puts "+join(d.Doubtful)+" in doubt: what is lost may be a deletion")
 	}
-	if d.Costs == nil {
-		d.Costs = []string{"costs no entry"}
+	if lines == nil {
+		return []string{"costs no entry"}
 	}
-	return d
-}
-
-// Place says what is wrong where.
-func (d damage) Place() string {
-	return fmt.Sprintf("%s at offset %d: %s", d.File, d.Offset, d.Problem)
-}
-
-// startReport says whether raft can start from a node's snapshots and its log, as offline.Start does.
-type startReport struct {
-	Snapshot          *checkedSnapshot   `json:"snapshot"`
-	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
-	Missing           *entries           `json:"missing,omitempty"`
-	Problem           string             `json:"problem,omitempty"`
-	CanStart          bool               `json:"can_start"`
-	SnapshotsDir      string             `json:"-"`
-}
-
-func startOf(s offline.Start) startReport {
-	return startReport{checkedOf(s.From), s.Snapshots.Rejected, (*entries)(s.Missing), s.Problem, s.CanStart, s.Snapshots.Dir}
-}
-
-type checkedSnapshot struct {
-	ID    string `json:"id"`
-	Index uint64 `json:"index"`
-	Term  uint64 `json:"term"`
-}
-
-func checkedOf(s offline.Snapshot) *checkedSnapshot {
-	if s.ID == "" {
-		return nil
-	}
-	return &checkedSnapshot{s.ID, s.Index, s.Term}
+	return lines
 }

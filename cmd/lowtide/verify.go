@@ -27,14 +27,14 @@ which proves that the key opens the node or the backup.`,
 type verifyReport struct {
 	Path string `json:"path"`
 	// Entries counts those that can be read.
-	Entries uint64   `json:"entries"`
-	Damage  []damage `json:"damage"`
-	Notes   []string `json:"notes"`
+	Entries uint64                        `json:"entries"`
+	Damage  offline.List[*offline.Damage] `json:"damage"`
+	Notes   offline.List[string]          `json:"notes"`
 	// OtherFiles are the files in the store's directory that lowtide did not make.
-	OtherFiles []string `json:"strangers"`
-	Next       string   `json:"next,omitempty"`
+	OtherFiles offline.List[string] `json:"strangers"`
+	Next       string               `json:"next,omitempty"`
 	// Start is nil unless the snapshots were checked.
-	Start *startReport `json:"start,omitempty"`
+	Start *offline.Start `json:"start,omitempty"`
 	offline.Encryption
 	// Authenticated is nil without a key.
 	Authenticated *offline.Authentication `json:"authenticated,omitempty"`
@@ -43,14 +43,14 @@ type verifyReport struct {
 	RaftWAL   bool `json:"-"` // some of the other files are raft-wal's
 }
 
-const verifyText = `
+const verifyText = sharedText + `
 {{if .Damage}}{{template "damage" .}}
 {{else}}{{name .Path}} has no damage: {{count .Entries "entry" "entries"}} checked.{{end}}
 {{with .Start}}
 {{template "rejected snapshots" .}}
 {{if not .CanStart}}{{template "cannot start" .}}{{else}}
-{{if not $.Damage}}The node can start from {{with .Snapshot}}snapshot {{name .ID}} and its log{{else}}its log alone{{end}}.{{end}}
-{{if .RejectedSnapshots}}Have the node take a new snapshot, or move the damaged ones out of {{name .SnapshotsDir}}.{{end}}
+{{if not $.Damage}}The node can start from {{with .From.ID}}snapshot {{name .}} and its log{{else}}its log alone{{end}}.{{end}}
+{{if .Rejected}}Have the node take a new snapshot, or move the damaged ones out of {{name .Dir}}.{{end}}
 {{end}}
 {{else}}{{if and .Compacted (not .Damage)}}
 The node also needs a snapshot. To check those too:
@@ -104,8 +104,8 @@ func (a *app) verifyNode(ctx context.Context) error {
 	defer src.Close()
 	survey := cmp.Or(src.Survey, new(offline.Survey))
 	r := verifyReport{
-		Path: src.Path, Entries: src.Entries, Damage: each(src.Damage(), damageOf), Notes: append([]string{}, survey.Notes...),
-		OtherFiles: append([]string{}, survey.OtherFiles...), RaftWAL: survey.RaftWAL, Compacted: src.Bounds.First > 1,
+		Path: src.Path, Entries: src.Entries, Damage: src.Damage(), Notes: survey.Notes,
+		OtherFiles: survey.OtherFiles, RaftWAL: survey.RaftWAL, Compacted: src.Bounds.First > 1,
 	}
 	if len(r.Damage) > 0 {
 		r.Next = a.commandLine("repair")
@@ -123,8 +123,8 @@ func (a *app) verifyNode(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.Start = new(startOf(start))
-		damaged = damaged || !start.CanStart || len(start.Snapshots.Rejected) > 0
+		r.Start = &start
+		damaged = damaged || !start.CanStart || len(start.Rejected) > 0
 	}
 	return cmp.Or(a.report(verifyText, r), damageIf(damaged))
 }
@@ -137,7 +137,7 @@ type verifyBackupReport struct {
 	State         string                  `json:"-"` // of the backup's encryption
 }
 
-const verifyBackupText = `
+const verifyBackupText = sharedText + `
 {{with .Backup}}{{name $.File}} is a whole backup of {{.Taken}}, up to index {{.LastIndex}}: {{template "contents" .}}.
 {{end}}` + authenticatedText
 

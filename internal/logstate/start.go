@@ -15,9 +15,6 @@ import (
 // see to that: it passes over a snapshot that does not open, and takes a store without a
 // term for a new node's. [Node.CheckStart] is the rule, for Open and the tools alike.
 
-// Range is the indexes from First to Last, inclusive.
-type Range struct{ First, Last uint64 }
-
 // Snapshot is the last entry that a snapshot covers. The zero value is no snapshot.
 type Snapshot struct{ Index, Term uint64 }
 

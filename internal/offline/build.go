@@ -84,13 +84,15 @@ const (
 
 // Status says how far a Build is. migrate.Progress describes the fields.
 type Status struct {
-	Stage                  string
-	Done                   uint64
-	FirstIndex, LastIndex  uint64
-	Entries                uint64
-	Keys                   int
-	NeededBytes, FreeBytes int64
-	Kept                   string
+	Stage       string `json:"-"`
+	Done        uint64 `json:"-"`
+	FirstIndex  uint64 `json:"first_index"`
+	LastIndex   uint64 `json:"last_index"`
+	Entries     uint64 `json:"entries"`
+	Keys        int    `json:"keys"`
+	NeededBytes int64  `json:"needed_bytes"`
+	FreeBytes   int64  `json:"free_disk_bytes"`
+	Kept        string `json:"kept,omitempty"`
 }
 
 // reportStages is a Build's Report for a tool that shows only how far each stage is.

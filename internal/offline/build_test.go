@@ -45,7 +45,7 @@ func TestABuildCutsEditsAndEndsALog(t *testing.T) {
 	info := must(built.Info(t.Context()))
 	assert.Equal(t, []uint64{3, 4, 5, 6}, indexesIn(t, built))
 	assert.Equal(t, []uint64{4, 7, 7}, []uint64{info.FirstTerm, info.LastTerm, info.Term})
-	assert.Equal(t, map[string]int{"app": len("value")}, info.Keys)
+	assert.Equal(t, List[Key]{{"app", 5}}, info.Keys)
 	assert.EqualValues(t, 5, built.Commit, "the source never committed the added entry")
 }
 

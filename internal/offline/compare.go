@@ -85,10 +85,18 @@ func (s Side) Hash(ctx context.Context, within Range) (sum []byte, entries uint6
 
 // Agreement is how far two logs agree.
 type Agreement struct {
-	// Equal counts the entries that both have alike, before any difference, and Range bounds them.
-	Equal uint64
-	Range
-	Difference *Difference
+	// Equal counts the entries that both have alike, before any difference, and Within bounds them.
+	Equal      uint64      `json:"equal_entries"`
+	Within     *Range      `json:"-"`
+	Difference *Difference `json:"difference"`
+}
+
+// Absent counts the indexes Within that one of the logs lacks.
+func (a Agreement) Absent() uint64 {
+	if a.Within == nil {
+		return 0
+	}
+	return a.Within.Last - a.Within.First + 1 - a.Equal
 }
 
 // Diff walks two logs in step within a range, past the indexes that only one has.
@@ -126,9 +134,9 @@ func Diff(ctx context.Context, sides [2]Side, within Range) (a Agreement, err er
 			return ErrEnough
 		}
 		if a.Equal == 0 {
-			a.First = first.Index
+			a.Within = &Range{First: first.Index}
 		}
-		a.Equal, a.Last = a.Equal+1, first.Index
+		a.Equal, a.Within.Last = a.Equal+1, first.Index
 		return nil
 	})
 	stop()

@@ -19,16 +19,17 @@ type cutFacts struct {
 // Cut is what a repair does. A nil range is no entry.
 type Cut struct {
 	// Keep is the repaired log. It has no gap, nor one after the snapshot.
-	Keep *Range
+	Keep *Range `json:"keeps"`
 	// Covered bounds the entries that go and that the snapshot makes up for, and
 	// Lost those that go and that nothing does.
-	Covered, Lost *Range
+	Covered *Range `json:"covered_by_snapshot"`
+	Lost    *Range `json:"loses"`
 	// Holds are the repaired store's, and Overrun names the ones that become lost.
-	Holds   []format.Hold
-	Overrun []string
+	Holds   []format.Hold `json:"-"`
+	Overrun []Name        `json:"lost_holds,omitempty"`
 	// LosesData is true if the node forgets something that it may have promised
 	// its cluster to remember.
-	LosesData bool
+	LosesData bool `json:"must_rejoin"`
 }
 
 // decideCut plans a repair. Raft starts from the snapshot and reads every entry after
@@ -56,7 +57,7 @@ func decideCut(f cutFacts) (p Cut) {
 	var lost []format.Hold
 	p.Holds, lost = logstate.LoseHolds(f.Holds, first)
 	for _, hold := range lost {
-		p.Overrun = append(p.Overrun, hold.Name)
+		p.Overrun = append(p.Overrun, Name(hold.Name))
 	}
 	p.LosesData = p.Lost != nil || f.VoteLost || f.KeysLost
 	return p

@@ -52,7 +52,7 @@ func TestDecide(t *testing.T) {
 		"holds": {
 			cutFacts{Runs: holed, Snapshot: 80, Holds: []format.Hold{{Name: "a", Index: 59}, {Name: "b", Index: 60}, {Name: "c", Index: 3, Lost: true}}},
 			Cut{
-				Keep: &Range{First: 60, Last: 100}, Covered: &Range{First: 1, Last: 59}, Overrun: []string{"a"},
+				Keep: &Range{First: 60, Last: 100}, Covered: &Range{First: 1, Last: 59}, Overrun: []Name{"a"},
 				Holds: []format.Hold{{Name: "a", Index: 59, Lost: true}, {Name: "b", Index: 60}, {Name: "c", Index: 3, Lost: true}},
 			},
 		},

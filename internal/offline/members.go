@@ -12,11 +12,12 @@ import (
 
 // Membership is the members of a cluster from some entry on.
 type Membership struct {
-	Index, Term uint64
-	Servers     []raft.Server
+	Index   uint64  `json:"index"`
+	Term    uint64  `json:"term"`
+	Servers Servers `json:"servers"`
 	// Snapshot is set if only that snapshot tells of this membership. Index and Term are then
 	// the snapshot's.
-	Snapshot string
+	Snapshot string `json:"snapshot,omitempty"`
 }
 
 // Members returns the present membership, which comes from the newest snapshot and the log after

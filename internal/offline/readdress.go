@@ -28,14 +28,14 @@ const ReaddressedSuffix = storedir.ReaddressedSuffix
 //  3. Each snapshot gets a new description.
 //  4. The copy is swapped in, and the vote takes its final form.
 type Readdress struct {
-	Moves []Move
+	Moves []Move `json:"members"`
 	// Entries has the indexes of the memberships that change, and Snapshots the IDs of the snapshots.
-	Entries   []uint64
-	Snapshots []string
+	Entries   List[uint64] `json:"entries"`
+	Snapshots List[string] `json:"snapshots"`
 	// Candidate is the vote as it is to be stored, if that changes.
-	Candidate string
+	Candidate Name `json:"vote,omitempty"`
 	// Found is the node's snapshots.
-	Found *Snapshots
+	Found *Snapshots `json:"-"`
 
 	build        Build
 	entries      map[uint64][]byte
@@ -157,7 +157,7 @@ func (r *Readdress) planVote() error {
 		}
 		r.first, r.final = decideVote(string(value), r.Moves)
 		if r.final != string(value) {
-			r.Candidate = r.final
+			r.Candidate = Name(r.final)
 		}
 		return nil
 	})
@@ -223,7 +223,7 @@ func (s *Source) setCandidate(ctx context.Context, candidate string) (kept strin
 	}
 	defer stable.Close()
 	info, err := stable.readInfo()
-	if err != nil || info.Candidate == candidate {
+	if err != nil || info.Vote != nil && info.Vote.Candidate == Name(candidate) {
 		return "", err
 	}
 	b, err := stable.Rewrite(ctx, ReaddressedSuffix)

@@ -13,8 +13,9 @@ type addresses map[raft.ServerID]raft.ServerAddress
 
 // Move is a member with its new address.
 type Move struct {
-	raft.Server
-	To raft.ServerAddress
+	ID      raft.ServerID      `json:"id"`
+	Address raft.ServerAddress `json:"from"`
+	To      raft.ServerAddress `json:"to"`
 }
 
 // decideMoves pairs the present members with a peers file, whose IDs and addresses are unique.
@@ -26,7 +27,7 @@ func decideMoves(present, wanted []raft.Server) (addresses, []Move, error) {
 	var moves []Move
 	for _, server := range present {
 		if to, found := book[server.ID]; found {
-			moves = append(moves, Move{server, to})
+			moves = append(moves, Move{server.ID, server.Address, to})
 		}
 	}
 	if len(moves) != len(present) || len(moves) != len(wanted) {

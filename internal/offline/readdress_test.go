@@ -190,7 +190,7 @@ func TestAReaddressThatFailsAtAnyStepIsFinishedByTheNext(t *testing.T) {
 
 func TestTheVoteStaysWithItsMember(t *testing.T) {
 	move := func(id raft.ServerID, from, to raft.ServerAddress) Move {
-		return Move{raft.Server{ID: id, Address: from}, to}
+		return Move{id, from, to}
 	}
 	moves := []Move{move("a", "1", "2"), move("b", "2", "3"), move("c", "4", "4")}
 	for candidate, want := range map[string][2]string{

@@ -123,7 +123,7 @@ func (r *Recovery) cut(last uint64) {
 	for i, hold := range r.Holds {
 		if !hold.Lost && hold.Index > last+1 && r.Dropped != nil {
 			r.Holds[i].Lost = true
-			r.Overrun = append(r.Overrun, hold.Name)
+			r.Overrun = append(r.Overrun, Name(hold.Name))
 		}
 	}
 }

@@ -37,13 +37,13 @@ type Rejected struct {
 
 // Snapshots is a node's snapshots, newest first in raft's order.
 type Snapshots struct {
-	Dir string
+	Dir string `json:"-"`
 	// All has each as it is stored, whatever is wrong with it.
-	All []snapdir.Snapshot
+	All []snapdir.Snapshot `json:"-"`
 	// Listed are those whose description can be used. Rejected are the rest, and those that have
 	// failed a check since.
-	Listed   []Snapshot
-	Rejected []Rejected
+	Listed   []Snapshot `json:"-"`
+	Rejected []Rejected `json:"rejected_snapshots,omitempty"`
 }
 
 // FindSnapshots reads the descriptions of the snapshots, and fills in only Dir and All.
@@ -128,8 +128,8 @@ func (f Files) isDir(path string) bool {
 	return err == nil && info.Dir
 }
 
-// SnapshotBytes returns the size of a snapshot's files.
-func (s *Source) SnapshotBytes(snapshot snapdir.Snapshot) (size int64) {
+// snapshotBytes returns the size of a snapshot's files.
+func (s *Source) snapshotBytes(snapshot snapdir.Snapshot) (size int64) {
 	if s.manifest != nil {
 		return s.manifest.StateSize
 	}

@@ -13,15 +13,15 @@ import (
 
 // Start says whether raft can start from a node's snapshots and its log, by logstate's rule.
 type Start struct {
-	Snapshots *Snapshots
+	*Snapshots
 	// From is the snapshot that raft would start from, or the zero value.
-	From Snapshot
+	From Snapshot `json:"snapshot"`
 	// Missing are entries that the node had, and that are now in neither.
-	Missing *Range
+	Missing *Range `json:"missing,omitempty"`
 	// Problem says why the term, the log and the snapshots do not belong together.
-	Problem string
+	Problem string `json:"problem,omitempty"`
 	// CanStart takes no account of damage to the store.
-	CanStart bool
+	CanStart bool `json:"can_start"`
 
 	footing Footing
 }

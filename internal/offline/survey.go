@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"math"
 	"slices"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
@@ -26,21 +26,22 @@ import (
 // are in doubt unless a later checkpoint lists them.
 
 // Unknown as the end of a range stands for the end of a log that is not known.
-const Unknown = math.MaxUint64
+const Unknown = logstate.Unknown
 
 // Damage is one damaged place.
 type Damage struct {
 	Place
 	// Unreadable are the live entries that are gone with it. Doubtful ones can be
 	// read, but what is gone may have deleted them.
-	Unreadable, Doubtful []Range
+	Unreadable List[Range] `json:"unreadable"`
+	Doubtful   List[Range] `json:"doubtful"`
 }
 
 // Place says what is wrong where.
 type Place struct {
-	File    string // without the directory
-	Offset  int64
-	Problem string
+	File    string `json:"file"` // without the directory
+	Offset  int64  `json:"offset"`
+	Problem string `json:"problem"`
 
 	salt   uint64 // tells apart the segments that one file holds in turn
 	absent bool   // the whole segment is gone, as a dead one is in time

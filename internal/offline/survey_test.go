@@ -137,8 +137,8 @@ func TestWhatDamageCosts(t *testing.T) {
 			s := w.survey()
 			require.Len(t, s.Damage(), 1)
 			assert.Equal(t, filepath.Base(file), s.Damage()[0].File)
-			assert.Equal(t, c.unreadable, s.Damage()[0].Unreadable)
-			assert.Equal(t, c.doubtful, s.Damage()[0].Doubtful)
+			assert.EqualValues(t, c.unreadable, s.Damage()[0].Unreadable)
+			assert.EqualValues(t, c.doubtful, s.Damage()[0].Doubtful)
 		})
 	}
 }
@@ -274,7 +274,7 @@ func TestAWriterThatRecyclesUnderTheSurveyRaisesNoAlarm(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.Len(t, s.Damage(), 1)
-	assert.Equal(t, []Range{{First: hit, Last: hit}}, s.Damage()[0].Unreadable)
+	assert.EqualValues(t, []Range{{First: hit, Last: hit}}, s.Damage()[0].Unreadable)
 }
 
 func TestAPowerCutDuringARepairLeavesOneWholeStore(t *testing.T) {
