@@ -76,9 +76,11 @@ func (h *handle) remove(name string) error {
 		return asRefusal(os.Remove(name))
 	}
 	aside := filepath.Join(filepath.Dir(name), rand.Text()+RemovedSuffix)
-	if err := Patiently(func() error { return move(name, aside, 0) }); isFull(err) {
+	err := Patiently(func() error { return move(name, aside, 0) })
+	if isFull(err) {
 		return asRefusal(os.Remove(name))
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	// Unlike DeleteFile, this works on a mapped file. It does not on a read-only one.

@@ -6,7 +6,9 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"runtime"
 	"syscall"
+	"time"
 )
 
 // zeros is small because Linux sizes the cache's pages by the write that makes
@@ -25,19 +27,13 @@ func Zero(f File, from, to int64) error {
 	return nil
 }
 
-// KeepLockFile makes lock, which came from Lock, leave LockName in its directory.
-// Otherwise Close removes that file if Lock made it.
-func KeepLockFile(lock io.Closer) {
-	if l, ok := lock.(interface{ keep() }); ok {
-		l.keep()
-	}
-}
-
 // OpenRegular opens name for reading if it is a regular file. Opening a pipe could wait for ever.
 func OpenRegular(fsys FS, name string) (File, error) {
-	if info, err := fsys.Stat(name); err != nil {
+	info, err := fsys.Stat(name)
+	if err != nil {
 		return nil, err
-	} else if info.Dir || info.Special {
+	}
+	if info.Dir || info.Special {
 		return nil, fmt.Errorf("%s is not a regular file", name)
 	}
 	return fsys.Open(name, Read)
@@ -121,6 +117,34 @@ func SyncParent(fsys FS, dir string, why Flush) error {
 	err := fsys.SyncDir(filepath.Dir(dir), why)
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
 		return nil
+	}
+	return err
+}
+
+// Patiently repeats a call for half a second while Windows refuses it. It does that
+// to a rename or a removal whenever another program, such as a virus scanner, has the
+// file open for a moment. On other systems a refusal is final.
+func Patiently(call func() error) error {
+	const tries, pause = 50, 10 * time.Millisecond
+	err := call()
+	for try := 0; runtime.GOOS == "windows" && try < tries && errors.Is(err, fs.ErrPermission); try++ {
+		time.Sleep(pause)
+		err = call()
+	}
+	return err
+}
+
+// ReadAt fills p from the file called name, which it leaves closed. It gives
+// io.ErrUnexpectedEOF if the file ends too soon.
+func ReadAt(fsys FS, name string, p []byte, offset int64) error {
+	file, err := fsys.Open(name, Read)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.ReadFull(io.NewSectionReader(file, offset, int64(len(p))), p)
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
 	}
 	return err
 }

@@ -32,14 +32,7 @@ type dirLock struct {
 	made   bool // LockName is to be removed at Close
 }
 
-func (o OS) lock(name string, shared bool) (io.Closer, error) {
-	if info, err := o.Stat(name); err == nil && !info.Dir {
-		file, err := o.dir.lockFile(name, shared)
-		if err != nil {
-			return nil, err
-		}
-		return fileLock{file}, nil
-	}
+func (o OS) lockDir(name string, shared bool) (io.Closer, error) {
 	dir, err := o.dir.open(name, openDirectory)
 	if err != nil {
 		return nil, pathError("lock", name, err)
@@ -47,7 +40,7 @@ func (o OS) lock(name string, shared bool) (io.Closer, error) {
 	l := &dirLock{dir: o.like(name).holding(dir), shared: shared}
 	if err := l.take(); err != nil {
 		if l.file == nil && errors.Is(err, ErrLocked) {
-			l.keep() // another has locked the file that was just made
+			l.made = false // another has locked the file that was just made
 		}
 		return nil, errors.Join(err, l.Close())
 	}
@@ -83,8 +76,6 @@ func (l *dirLock) take() error {
 
 func (l *dirLock) fileName() string { return filepath.Join(l.dir.dir.path, LockName) }
 
-func (l *dirLock) keep() { l.made = false }
-
 // Close removes the file while it is still locked. A taker who has it open finds
 // that it has lost its name.
 func (l *dirLock) Close() (err error) {
@@ -96,10 +87,6 @@ func (l *dirLock) Close() (err error) {
 	}
 	return errors.Join(err, CloseLocked(l.dir.dir.file))
 }
-
-// LockFile opens the file at path for reading and takes the lock that bolt takes
-// on it, or gives ErrLocked.
-func LockFile(path string, shared bool) (*os.File, error) { return OS{}.dir.lockFile(path, shared) }
 
 // lockFile opens the file for writing only if it must: NFS gives an exclusive
 // lock to no other descriptor, but the file may be read-only, and overlayfs would
@@ -141,7 +128,3 @@ func asLocked(err error) error {
 	}
 	return err
 }
-
-func raiseFence(string) (io.Closer, error) { return noFence{}, nil }
-
-func isFenced(string) bool { return false }

@@ -10,17 +10,10 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// lock holds a file in the directory open with a share mode that keeps other
+// lockDir holds a file in the directory open with a share mode that keeps other
 // takers out, because Windows cannot lock a directory. A program that copies the
 // directory can still read that file.
-func (o OS) lock(dir string, shared bool) (io.Closer, error) {
-	if info, err := o.Stat(dir); err == nil && !info.Dir {
-		file, err := LockFile(dir, shared)
-		if err != nil {
-			return nil, err
-		}
-		return fileLock{file}, nil
-	}
+func (OS) lockDir(dir string, shared bool) (io.Closer, error) {
 	access := uint32(windows.GENERIC_READ)
 	if !shared {
 		access |= windows.GENERIC_WRITE
@@ -46,8 +39,6 @@ type dirLock struct {
 	made bool // the file is to be removed at Close
 }
 
-func (l *dirLock) keep() { l.made = false }
-
 func (l *dirLock) Close() error {
 	err := l.file.Close()
 	if l.made {
@@ -61,10 +52,8 @@ func boltsByte() *windows.Overlapped {
 	return &windows.Overlapped{Offset: math.MaxUint32, OffsetHigh: math.MaxUint32}
 }
 
-// LockFile opens the file at path for reading and takes the lock that bolt takes
-// on it, or gives ErrLocked. The file can be renamed while it is locked.
-func LockFile(path string, shared bool) (*os.File, error) {
-	file, err := OS{}.dir.open(path, os.O_RDONLY)
+func (h *handle) lockFile(path string, shared bool) (*os.File, error) {
+	file, err := h.open(path, os.O_RDONLY)
 	if err != nil {
 		return nil, pathError("lock", path, asLocked(err))
 	}
@@ -105,8 +94,10 @@ func CloseLocked(file *os.File) error {
 
 func closeFile(file *os.File) error { return file.Close() }
 
+var _ fencing = OS{}
+
 // raiseFence makes a file that nobody else can open, and that goes when it is closed.
-func raiseFence(name string) (fence io.Closer, err error) {
+func (OS) raiseFence(name string) (fence io.Closer, err error) {
 	// Another may only be looking, and a fence that has just come down refuses all access.
 	err = Patiently(func() error {
 		fence, err = openHandle(name, windows.GENERIC_READ|windows.DELETE, 0,
@@ -119,7 +110,7 @@ func raiseFence(name string) (fence io.Closer, err error) {
 	return fence, nil
 }
 
-func isFenced(name string) bool {
+func (OS) isFenced(name string) bool {
 	left, err := openHandle(name, windows.GENERIC_READ, shareAll, windows.OPEN_EXISTING, 0)
 	if err == nil {
 		_ = left.Close() // a power cut left it

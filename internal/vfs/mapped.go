@@ -3,6 +3,7 @@ package vfs
 import (
 	"errors"
 	"io"
+	"runtime/debug"
 	"sync/atomic"
 )
 
@@ -60,7 +61,7 @@ func (f *MappedFile) viewMapped(offset int64, n int, read func([]byte)) error {
 }
 
 func (f *MappedFile) viewUnmapped(offset int64, n int, read func([]byte)) error {
-	_ = f.Map(nil) // if the cause is more than a lack of address space, viewCopy meets it
+	_ = f.Map(nil) // if the cause is more than a lack of address space, ReadAt meets it
 
 	defer f.mu.pin().RUnlock()
 	switch {
@@ -68,8 +69,15 @@ func (f *MappedFile) viewUnmapped(offset int64, n int, read func([]byte)) error 
 		return ErrRetired
 	case f.mapping != nil:
 		return f.viewMapped(offset, n, read)
+	case offset+int64(n) > f.size:
+		return io.ErrUnexpectedEOF
 	}
-	return f.viewCopy(offset, n, read)
+	buf := make([]byte, n)
+	if err := ReadAt(f.cache.fs, f.name, buf, offset); err != nil {
+		return err
+	}
+	read(buf)
+	return nil
 }
 
 // Map maps the file now, if the cache has room, so that reading it needs no descriptor.
@@ -90,25 +98,6 @@ func (f *MappedFile) Map(open File) error {
 	return nil
 }
 
-func (f *MappedFile) viewCopy(offset int64, n int, read func([]byte)) error {
-	file, err := f.cache.fs.Open(f.name, Read)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if offset+int64(n) > f.size {
-		return io.ErrUnexpectedEOF
-	}
-	buf := make([]byte, n)
-	if _, err := io.ReadFull(io.NewSectionReader(file, offset, int64(n)), buf); errors.Is(err, io.EOF) {
-		return io.ErrUnexpectedEOF
-	} else if err != nil {
-		return err
-	}
-	read(buf)
-	return nil
-}
-
 // Close waits for the readers and unmaps the file, which may then be reused or
 // removed. Later reads give ErrRetired.
 func (f *MappedFile) Close() error {
@@ -126,4 +115,29 @@ func (f *MappedFile) unmapLocked() error {
 	mapping := f.mapping
 	f.mapping, f.data, f.resident = nil, nil, nil
 	return mapping.Close()
+}
+
+// ErrFault reports that the kernel could not supply a page of a mapping: the
+// file was cut short, the disk failed, or it is full.
+var ErrFault = errors.New("memory fault in a mapped file")
+
+// Guard runs touch and turns a fault in a mapping into ErrFault.
+func Guard(touch func()) (err error) {
+	before, returned := debug.SetPanicOnFault(true), false
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if returned {
+			return
+		}
+		switch cause := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			err = ErrFault
+		default:
+			panic(cause) // a bug in touch, not the disk's doing
+		}
+	}()
+	touch()
+	returned = true
+	return nil
 }

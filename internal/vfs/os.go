@@ -3,7 +3,6 @@ package vfs
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -13,6 +12,8 @@ import (
 	"strings"
 )
 
+const privateFile, privateDir = 0o600, 0o700
+
 // OS is the real file system. The zero value goes by path, and what it creates
 // belongs to the process. OpenDir and Like give the others.
 //
@@ -21,7 +22,7 @@ import (
 //	handle_*.go     the calls that take a name
 //	readlink_*.go   one of those, which not every Unix has
 //	lock_*.go       the lock
-//	owner_*.go      owners
+//	owner_unix.go   owners
 //	os_*.go         the calls on an open file, and what their errors mean
 //
 // The build tag "portable" makes any Unix do without flock and readlinkat, so that
@@ -46,8 +47,9 @@ func (o OS) Open(name string, mode Mode) (File, error) {
 	if err != nil {
 		return nil, pathError("open", name, err)
 	}
-	if mode&Write != 0 {
-		f.watch = o.dir.watch(name)
+	if _, inside := o.dir.relative(name); inside && mode&Write != 0 && removesOpenFiles {
+		f.dir = o.dir
+		f.named, _ = o.dir.identify(name) // without it, checkName takes the slow way
 	}
 	return f, nil
 }
@@ -183,14 +185,6 @@ func (o OS) SyncDir(dir string, _ Flush) error {
 	return nil
 }
 
-// Lock implements FS.
-func (o OS) Lock(dir string, shared bool) (io.Closer, error) { return o.lock(dir, shared) }
-
-// fileLock is the lock of a file.
-type fileLock struct{ file *os.File }
-
-func (l fileLock) Close() error { return CloseLocked(l.file) }
-
 // Free implements FS.
 func (o OS) Free(dir string) (int64, error) {
 	n, err := o.dir.free(dir)
@@ -259,4 +253,27 @@ func (m osMapping) Close() error {
 		return nil
 	}
 	return munmap(m)
+}
+
+// Like returns fsys with one difference: what it creates gets the owner, the
+// group and the permissions that model has now, as far as the process may give
+// them. Otherwise a command that root runs on a service's store would shut the
+// service out.
+//
+// A store's directory is represented by its MainName, since the directory may be
+// a mount point that root owns. But root, who needs no rights, gives way to the
+// directory's owner. If model does not exist, or fsys already came from Like,
+// nothing changes.
+func Like(fsys FS, model string) FS {
+	if o, ok := asOS(fsys); ok {
+		return o.like(model)
+	}
+	return fsys
+}
+
+func (o OS) like(model string) OS {
+	if o.owner == nil {
+		o.owner = o.dir.ownerOf(model)
+	}
+	return o
 }

@@ -10,7 +10,8 @@ import (
 // osFile is a File on the real file system.
 type osFile struct {
 	file      *os.File
-	watch     *watch // nil unless a Dir opened it for writing
+	dir       *handle  // nil unless the file must keep its name in it
+	named     identity // what the name led to when the file was opened
 	mapWrites bool
 	eager     bool
 	tried     bool                      // a mapping was attempted
@@ -97,11 +98,28 @@ func (f *osFile) Sync(Flush) error {
 	// Other work is done while the disk writes, when it costs nothing.
 	startFlush(f.file, 0, 0)
 	makeWay(overlaps)
-	gone := f.watch.check(f.file)
+	gone := f.checkName()
 	if err := flush(f.file, written); err != nil {
 		return pathError("flush", f.file.Name(), err)
 	}
 	return gone
+}
+
+// checkName costs one system call while all is well. It asks for the name and not
+// for the count of links, which a backup by hard links keeps above zero, and
+// which NFS keeps at one by renaming the file.
+func (f *osFile) checkName() error {
+	if f.dir == nil {
+		return nil
+	}
+	if id, err := f.dir.identify(f.file.Name()); err == nil && id == f.named {
+		return nil
+	}
+	// A file system may have renumbered the file, or refused the question.
+	if err := f.dir.stillNames(f.file); errors.Is(err, ErrGone) {
+		return err
+	}
+	return nil
 }
 
 // flushing counts the flushes in progress in this process. crowded counts down

@@ -82,7 +82,7 @@ func (s *Spare) adjustLocked() {
 	wanted := s.kept && s.borrowers == 0
 	switch {
 	case wanted && s.file == nil:
-		s.file, _ = os.Open(os.DevNull) // without it, Insist only waits
+		s.file, _ = OS{}.dir.open(os.DevNull, os.O_RDONLY) // without it, Insist only waits
 	case !wanted && s.file != nil:
 		_ = s.file.Close() // nothing was written
 		s.file = nil
