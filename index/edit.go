@@ -17,7 +17,7 @@ func (m *Map) Insert(table *Table, first uint32, slots []format.Slot) (Map, erro
 	}
 	if whole := run(0, len(slots)); m.Empty() || whole.First > m.Last() {
 		if joined, ok := m.newest.join(whole); ok {
-			return Map{older: m.older, newest: joined, totals: m.totals}, nil
+			return Map{older: m.older, counts: m.counts, newest: joined, first: m.first}, nil
 		}
 		edit := m.edit()
 		edit.add(whole)
@@ -53,7 +53,7 @@ func (m *Map) Delete(from, to uint64) (Map, error) {
 }
 
 // editor is a map while it changes: the newest extent is in the tree with the
-// others, and the counts are exact.
+// others, and counted with them.
 type editor struct {
 	extents *tree[Extent]
 	counts
@@ -63,8 +63,8 @@ func (m *Map) edit() editor {
 	if m.Empty() {
 		return editor{}
 	}
-	ed := editor{extents: m.older.with(m.newest.Last, m.newest), counts: m.totals.counts}
-	ed.change(m.newest.Table, int64(m.appended()))
+	ed := editor{extents: m.older.with(m.newest.Last, m.newest), counts: m.counts}
+	ed.change(m.newest.Table, int64(m.newest.Count))
 	return ed
 }
 
@@ -73,10 +73,9 @@ func (ed *editor) finish() Map {
 		return Map{}
 	}
 	newest := ed.extents.atMost(math.MaxUint64).value
-	return Map{
-		older: ed.extents.without(newest.Last), newest: newest,
-		totals: &totals{counts: ed.counts, first: ed.extents.atLeast(0).value.First, ofNewest: newest.Count},
-	}
+	ed.change(newest.Table, -int64(newest.Count))
+	first := ed.extents.atLeast(0).value.First
+	return Map{older: ed.extents.without(newest.Last), counts: ed.counts, newest: newest, first: first}
 }
 
 // add puts in an extent that overlaps none, as part of the one before it if it

@@ -29,7 +29,11 @@ func (e Extent) Ref() format.ExtentRef {
 func (e Extent) Dense() bool { return e.Last-e.First == uint64(e.Count-1) }
 
 // At returns the nth slot of the run.
-func (e Extent) At(n uint32) (format.Slot, error) { return e.Table.Slot(e.Slot + n) }
+func (e Extent) At(n uint32) (format.Slot, error) {
+	var slot [1]format.Slot
+	_, err := e.Table.Slots(e.Slot+n, slot[:])
+	return slot[0], err
+}
 
 func (e Extent) indexAt(n uint32) (uint64, error) {
 	if e.Dense() {
@@ -117,18 +121,10 @@ func (e Extent) Read(index uint64, entry *raft.Log) (slot format.Slot, err error
 	if err == nil {
 		err = e.Table.Segment.Read(slot, entry)
 	}
-	if err != nil {
-		return slot, blame(err, index)
-	}
-	return slot, nil
-}
-
-// blame adds to an error about damage which entry it costs.
-func blame(err error, index uint64) error {
 	if damage, ok := errors.AsType[*errs.CorruptError](err); ok {
-		return errs.Entries(damage, index, index)
+		return slot, errs.Entries(damage, index, index)
 	}
-	return err
+	return slot, err
 }
 
 // Bytes is the span of the segment that the run's records take.

@@ -22,8 +22,9 @@ import (
 //  4. First, Entries, Tables and Live agree with a recount of the extents.
 type Map struct {
 	older  *tree[Extent]
+	counts counts // of older
 	newest Extent
-	totals *totals // nil if the map is empty
+	first  uint64 // the lowest live index
 }
 
 // NewMap returns the map of extents, which ascend and do not overlap.
@@ -42,23 +43,13 @@ func NewMap(extents []Extent) Map {
 func (m *Map) Empty() bool { return m.newest.Count == 0 }
 
 // First is the lowest live index, or zero.
-func (m *Map) First() uint64 {
-	if m.Empty() {
-		return 0
-	}
-	return m.totals.first
-}
+func (m *Map) First() uint64 { return m.first }
 
 // Last is the highest live index, or zero.
 func (m *Map) Last() uint64 { return m.newest.Last }
 
 // Len is the number of extents.
-func (m *Map) Len() int {
-	if m.Empty() {
-		return 0
-	}
-	return int(m.older.size()) + 1
-}
+func (m *Map) Len() int { return int(m.older.size()) + int(min(m.newest.Count, 1)) }
 
 // All yields the extents in order.
 func (m *Map) All() iter.Seq[Extent] {

@@ -243,10 +243,10 @@ func TestCheckFindsEachBrokenInvariant(t *testing.T) {
 		"an overlap":       func(m *Map) { m.newest.First-- },
 		"a wrong key":      func(m *Map) { m.older.key++ },
 		"a lopsided tree":  func(m *Map) { m.older.left.levels = 0 },
-		"the first index":  func(m *Map) { m.totals.first++ },
-		"the entries":      func(m *Map) { m.totals.entries++ },
-		"a table's count":  func(m *Map) { m.totals.tables.value++ },
-		"a dead table":     func(m *Map) { m.totals.tables = m.totals.tables.with(99, 1) },
+		"the first index":  func(m *Map) { m.first++ },
+		"the entries":      func(m *Map) { m.counts.entries++ },
+		"a table's count":  func(m *Map) { m.counts.tables.value++ },
+		"a dead table":     func(m *Map) { m.counts.tables = m.counts.tables.with(99, 1) },
 	} {
 		m := fragmented(20)
 		require.NoError(t, m.Check())

@@ -98,54 +98,38 @@ func (t *Table) Add(frame *segment.Frame) uint32 {
 	return first
 }
 
-// Slot returns slot n, rebuilding the table if its file cannot supply it.
-func (t *Table) Slot(n uint32) (slot format.Slot, err error) {
-	for {
-		src, ok := t.source.Load(), false
-		if src.file == nil {
-			if src.damage != nil && n >= src.good {
-				return slot, src.damage
-			}
-			b, _ := src.heap.at(n)
-			slot, ok = format.DecodeSlot(b, t.Segment.Salt, n)
-			if ok {
-				return slot, nil
-			}
-		} else {
-			err := src.file.View(format.SlotOffset(n), format.SlotSize, func(b []byte) {
-				slot, ok = format.DecodeSlot(b, t.Segment.Salt, n)
-			})
-			if err == nil && ok {
-				return slot, nil
-			}
-		}
-		if err := t.mend(src); err != nil {
-			return slot, err
-		}
-	}
-}
-
 // Slots fills slots with those from n on, and returns how many it has set, which is at
-// least one unless there is an error. It reads a file once for all of them.
+// least one unless there is an error. It rebuilds the table if its file cannot supply them.
 func (t *Table) Slots(n uint32, slots []format.Slot) (filled int, err error) {
-	if file := t.source.Load().file; file != nil {
-		_ = file.View(format.SlotOffset(n), len(slots)*format.SlotSize, func(b []byte) { // Slot meets any error again
-			for ok := true; ok && filled < len(slots); {
-				slots[filled], ok = format.DecodeSlot(b[filled*format.SlotSize:], t.Segment.Salt, n+uint32(filled))
-				if ok {
-					filled++
-				}
+	decode := func(b []byte) {
+		for ; filled < len(slots) && len(b) >= format.SlotSize; b = b[format.SlotSize:] {
+			slot, ok := format.DecodeSlot(b, t.Segment.Salt, n+uint32(filled))
+			if !ok {
+				return
 			}
-		})
+			slots[filled] = slot
+			filled++
+		}
 	}
-	if filled > 0 {
-		return filled, nil
+	for filled == 0 && err == nil {
+		src := t.source.Load()
+		if src.damage != nil {
+			if n >= src.good {
+				return 0, src.damage
+			}
+			slots = slots[:min(uint32(len(slots)), src.good-n)]
+		}
+		if src.file == nil {
+			b, _ := src.heap.at(n)
+			decode(b)
+		} else {
+			_ = src.file.View(format.SlotOffset(n), len(slots)*format.SlotSize, decode) // the segment has them too
+		}
+		if filled == 0 {
+			err = t.mend(src)
+		}
 	}
-	slots[0], err = t.Slot(n)
-	if err != nil {
-		return 0, err
-	}
-	return 1, nil
+	return filled, err
 }
 
 // hints returns where record n and the next one should start. They may be wrong.

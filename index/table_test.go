@@ -126,7 +126,7 @@ func TestAFileSavedBeforeLaterFramesIsStale(t *testing.T) {
 
 func TestARebuildThatStopsShortIsDamage(t *testing.T) {
 	f := finished(t, Closing{})
-	slot, err := f.table.Slot(3)
+	slot, err := Extent{Table: f.table}.At(3)
 	require.NoError(t, err)
 	require.NoError(t, f.disk.Flip(f.table.Segment.Path, int64(slot.Offset)))
 	require.NoError(t, f.disk.Delete(indexPath))

@@ -136,9 +136,3 @@ func (j *Journal) startTimerLocked() {
 		})
 	}
 }
-
-func (f *flusher) stopTimer() {
-	if f.timer != nil {
-		f.timer.Stop()
-	}
-}

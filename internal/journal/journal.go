@@ -149,7 +149,9 @@ func (j *Journal) Close() error {
 
 // recordCleanEndLocked leaves the log so that the next Open has nothing to replay.
 func (j *Journal) recordCleanEndLocked() error {
-	j.flusher.stopTimer()
+	if j.flusher.timer != nil {
+		j.flusher.timer.Stop()
+	}
 	head := j.head.Load()
 	if err := j.flush(head.End); err != nil && j.config.Lazy {
 		return err // writes that returned nil may not be on the disk

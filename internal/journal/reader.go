@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -151,47 +150,4 @@ func (r *Reader) pinned(table *index.Table) bool {
 	r.pins.Lock()
 	defer r.pins.Unlock()
 	return slices.ContainsFunc(r.pins.held, func(p *Pin) bool { return p.Log.Live(table) > 0 })
-}
-
-// Walk visits the pinned entries from from to to in order, each with the time by
-// the store's clock at which it was stored. The entries are visit's to keep.
-func (p *Pin) Walk(from, to uint64, visit func(entry *raft.Log, stored time.Time) error) error {
-	for to = min(to, p.Log.Last()); from <= to && !p.Log.Empty(); from++ {
-		var slot format.Slot
-		entry := new(raft.Log)
-		next, err := p.Next(from)
-		if err == nil && next > to {
-			break
-		}
-		if err == nil {
-			from = next
-			slot, err = p.Read(next, entry)
-		}
-		if err != nil {
-			return p.explain(from, err)
-		}
-		if err := visit(entry, time.Unix(0, slot.Clock)); err != nil || from == to {
-			return err
-		}
-	}
-	return p.reader.Closed()
-}
-
-// explain finds out why the first pinned entry at or after from could not be read. If
-// the present log has no such trouble, the entry's file was freed.
-func (p *Pin) explain(from uint64, err error) error {
-	if !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, vfs.ErrRetired) {
-		return err
-	}
-	err = p.reader.Try(func(state *logstate.State) error {
-		next, err := state.Next(from)
-		if err == nil {
-			_, err = state.Read(next, new(raft.Log))
-		}
-		return err
-	})
-	if err != nil && !errors.Is(err, raft.ErrLogNotFound) {
-		return err
-	}
-	return errs.ErrChanged
 }

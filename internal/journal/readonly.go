@@ -2,12 +2,10 @@ package journal
 
 import (
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/lowtide/lowtide/allocator"
-	"github.com/lowtide/lowtide/index"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/meta"
@@ -103,7 +101,6 @@ func (r *ReadOnly) confirmDamage(stale *logstate.State, damage error, read func(
 	if r.Closed() != nil || r.Visible() != stale {
 		return vfs.ErrRetired
 	}
-	suspect := blamed(stale, damage)
 	if r.unchanged(r.Meta()) {
 		return damage // a writer records a flush in the meta file before it frees a file
 	}
@@ -111,21 +108,21 @@ func (r *ReadOnly) confirmDamage(stale *logstate.State, damage error, read func(
 		return err
 	}
 	err := read(r.Visible())
-	again := blamed(r.Visible(), err)
-	if again != nil && (suspect == nil || again.Segment.Salt != suspect.Segment.Salt) {
+	before, hadPlace := blamed(stale, damage)
+	now, hasPlace := blamed(r.Visible(), err)
+	if hasPlace && (!hadPlace || now != before) {
 		return vfs.ErrRetired
 	}
 	return err
 }
 
-// blamed returns the table of the segment in which err places damage, or nil.
-func blamed(s *logstate.State, err error) *index.Table {
-	damage, ok := errors.AsType[*errs.CorruptError](err)
-	if !ok {
-		return nil
+// blamed returns the salt of the segment in which err places damage. ok is false if there is none.
+func blamed(s *logstate.State, err error) (salt uint64, ok bool) {
+	damage, isDamage := errors.AsType[*errs.CorruptError](err)
+	for _, table := range s.Tables {
+		if isDamage && table.Segment.Path == damage.File {
+			return table.Segment.Salt, true
+		}
 	}
-	if i := slices.IndexFunc(s.Tables, func(t *index.Table) bool { return t.Segment.Path == damage.File }); i >= 0 {
-		return s.Tables[i]
-	}
-	return nil
+	return 0, false
 }

@@ -95,9 +95,11 @@ func (r *recovery) readActive() error {
 	if err != nil {
 		return err
 	}
-	if err := r.restore(raw, seg.Path); err != nil {
-		return err
+	cp, err := format.DecodeCheckpoint(raw)
+	if err != nil {
+		return errs.Corrupt(seg.Path, format.SegmentHeaderSize, "the checkpoint does not decode")
 	}
+	r.restore(cp)
 	r.gapped = tablesWithGaps(&r.state.Log)
 	if !r.known.Clean || !r.skipReplay(seg) {
 		if err := r.replay(seg); err != nil {
@@ -121,12 +123,8 @@ func (r *recovery) activeSegment() (*segment.Segment, error) {
 	return seg, nil
 }
 
-// restore sets the state to an encoded checkpoint from the given file.
-func (r *recovery) restore(raw []byte, file string) error {
-	cp, err := format.DecodeCheckpoint(raw)
-	if err != nil {
-		return errs.Corrupt(file, format.SegmentHeaderSize, "the checkpoint does not decode")
-	}
+// restore sets the state to a checkpoint.
+func (r *recovery) restore(cp format.Checkpoint) {
 	for _, ref := range cp.Segments {
 		if r.tables[ref.File] == nil {
 			header := format.SegmentHeader{
@@ -144,7 +142,6 @@ func (r *recovery) restore(raw []byte, file string) error {
 	s := r.state
 	s.Log, s.Marks, s.Clock, s.Commit = index.NewMap(extents), cp.Marks, cp.Clock, cp.Commit
 	r.lostHistory = r.lostHistory || s.History.Changed.Before(cp.History)
-	return nil
 }
 
 func (r *recovery) add(table *index.Table) *index.Table {
@@ -160,13 +157,16 @@ func (r *recovery) skipReplay(seg *segment.Segment) bool {
 	if !ok {
 		return false
 	}
-	if _, err := format.DecodeCheckpoint(closing.Checkpoint); err != nil {
+	cp, err := format.DecodeCheckpoint(closing.Checkpoint)
+	if err != nil {
 		return false
 	}
 	ref := format.SegmentRef{Length: end.Offset, Count: closing.Count, Residue: r.known.Residue}
 	r.state.Active = r.add(index.OpenTable(seg, ref, r.files.Indexes[seg.File], r.rebuilt))
-	r.state.End, r.state.ActiveRecords, r.tail = end, closing.Count, segment.Tail{End: end.Offset, Chain: closing.Chain}
-	return r.restore(closing.Checkpoint, seg.Path) == nil
+	r.state.End, r.state.ActiveRecords = end, closing.Count
+	r.tail = segment.Tail{End: end.Offset, Chain: closing.Chain}
+	r.restore(cp)
+	return true
 }
 
 func (r *recovery) replay(seg *segment.Segment) (err error) {
