@@ -128,7 +128,7 @@ func (a *Allocator) Take(need int64, log Log) (File, error) {
 	a.sizer.taken(a.config.Now(), need, log, a.limits.Size)
 	need = max(MinSize, format.RoundUp(need, format.BlockSize))
 	size := max(need, a.sizer.size(a.limits.Size))
-	spare, ok := a.pickLocked(func(f File) bool { return f.Size >= need && a.suitsLocked(f) })
+	spare, ok := a.takeAtLocked(slices.IndexFunc(a.spares, func(f File) bool { return f.Size >= need && a.suitsLocked(f) }))
 	a.wanted = false
 	a.mu.Unlock()
 	if ok {
@@ -163,7 +163,7 @@ func (a *Allocator) scrape(need int64) (File, error) {
 	a.working.Lock()
 	a.mu.Lock()
 	a.sizer = sizer{target: MinSize}
-	spare, ok := a.pickLocked(func(f File) bool { return f.Size >= need && !f.stuck })
+	spare, ok := a.takeAtLocked(slices.IndexFunc(a.spares, func(f File) bool { return f.Size >= need && !f.stuck }))
 	a.mu.Unlock()
 	a.working.Unlock()
 	if ok {
@@ -202,7 +202,8 @@ func (a *Allocator) Trim(all bool, allow func(bytes int64) bool) (freed int64, e
 			break
 		}
 		if refusal := a.remove(&f); refusal != nil {
-			f.stuck, tried[f.Number], err = true, true, errors.Join(err, refusal)
+			f.stuck, tried[f.Number] = true, true
+			err = errors.Join(err, refusal)
 			a.checkIn(f)
 			continue
 		}
@@ -227,8 +228,9 @@ func (a *Allocator) FlushRemovals() error {
 // surplusLocked returns the position of a spare that is not worth keeping, or -1. It
 // passes over those that were tried.
 func (a *Allocator) surplusLocked(all bool, tried map[format.FileNumber]bool) int {
-	if i := slices.IndexFunc(a.spares, func(f File) bool { return !tried[f.Number] && (all || !a.suitsLocked(f)) }); i >= 0 {
-		return i
+	unfit := slices.IndexFunc(a.spares, func(f File) bool { return !tried[f.Number] && (all || !a.suitsLocked(f)) })
+	if unfit >= 0 {
+		return unfit
 	}
 	// Raft frees segments in bursts. A busy store keeps a whole burst, or it
 	// would remove files now and fill new ones a moment later.
@@ -251,11 +253,7 @@ func (a *Allocator) suitsLocked(f File) bool {
 	return !f.stuck && a.sizer.suits(f.Size, a.limits.Size) && (!f.Residue || !a.limits.Erase && !a.noReuse)
 }
 
-// pickLocked takes the oldest spare that is good out of the list.
-func (a *Allocator) pickLocked(good func(File) bool) (File, bool) {
-	return a.takeAtLocked(slices.IndexFunc(a.spares, good))
-}
-
+// takeAtLocked takes spare i out of the list, unless i is negative.
 func (a *Allocator) takeAtLocked(i int) (File, bool) {
 	if i < 0 {
 		return File{}, false

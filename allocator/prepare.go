@@ -66,15 +66,14 @@ func (a *Allocator) makeSpare(size int64) (File, error) {
 	}
 	for at := int64(0); at < size && err == nil && !a.closed.Load(); at += fillStep {
 		if a.hasSpare() {
-			err = errNotNeeded
-		} else if err = vfs.Zero(f.Handle, at, min(at+fillStep, size)); err == nil {
+			return a.unlessFailed(f, errNotNeeded)
+		}
+		err = vfs.Zero(f.Handle, at, min(at+fillStep, size))
+		if err == nil {
 			err = f.Handle.Sync(format.FlushFill)
 		}
 	}
-	if err != nil {
-		return File{}, a.abandon(f, err)
-	}
-	return f, nil
+	return a.unlessFailed(f, err)
 }
 
 var errNotNeeded = errors.New("a dead segment came back while it was being filled")
@@ -95,17 +94,15 @@ func (a *Allocator) create(size int64) (File, error) {
 		return File{}, errors.New("no file number is left: export the store and migrate it back")
 	}
 	var err error
-	if f.Handle, err = a.config.FS.Open(a.path(f.Number), vfs.Create|a.config.Mode); err != nil {
+	f.Handle, err = a.config.FS.Open(a.path(f.Number), vfs.Create|a.config.Mode)
+	if err != nil {
 		return File{}, err
 	}
 	err = f.Handle.Allocate(size)
 	if err == nil {
 		err = a.config.FS.SyncDir(a.config.Dir, format.FlushSegmentName)
 	}
-	if err != nil {
-		return File{}, a.abandon(f, err)
-	}
-	return f, nil
+	return a.unlessFailed(f, err)
 }
 
 // open opens a spare unless it is open. It reserves the blocks again, since a
@@ -119,21 +116,21 @@ func (a *Allocator) open(f File) (File, error) {
 	if err == nil {
 		err = f.Handle.Allocate(f.Size)
 	}
-	if err != nil {
-		return File{}, a.abandon(f, err)
-	}
-	return f, nil
+	return a.unlessFailed(f, err)
 }
 
-// abandon removes a file that cause made useless. If it will not go, it is kept
-// in the list, for Trim to try again.
-func (a *Allocator) abandon(f File, cause error) error {
+// unlessFailed returns f, or else removes it and returns the failure that made it useless. If
+// it will not go, it is kept in the list, for Trim to try again.
+func (a *Allocator) unlessFailed(f File, failure error) (File, error) {
+	if failure == nil {
+		return f, nil
+	}
 	if a.remove(&f) != nil {
 		a.mu.Lock()
 		a.spares = append(a.spares, File{Number: f.Number, Size: f.Size, Residue: true, stuck: true})
 		a.mu.Unlock()
 	}
-	return cause
+	return File{}, failure
 }
 
 func (a *Allocator) remove(f *File) error {

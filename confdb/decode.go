@@ -38,13 +38,9 @@ func DecodePeers(data []byte) (configuration raft.Configuration, ok bool) {
 	if !decode(data, &peers) {
 		return raft.Configuration{}, false
 	}
-	if len(peers) > 0 {
-		configuration.Servers = make([]raft.Server, len(peers))
-	}
-	for i, peer := range peers {
-		configuration.Servers[i] = raft.Server{
-			Suffrage: raft.Voter, ID: raft.ServerID(peer), Address: raft.ServerAddress(peer),
-		}
+	for _, peer := range peers {
+		voter := raft.Server{Suffrage: raft.Voter, ID: raft.ServerID(peer), Address: raft.ServerAddress(peer)}
+		configuration.Servers = append(configuration.Servers, voter)
 	}
 	return configuration, true
 }

@@ -2,7 +2,9 @@ package segment
 
 import (
 	"encoding/binary"
+	"errors"
 
+	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 )
 
@@ -47,8 +49,12 @@ func (s *Segment) Outdates(end format.LogEnd) (bool, error) {
 	if s.Seq != end.Flushed.Seq+1 {
 		return sign.Outdates(end), nil
 	}
+	// Only a frame of a later write can tell of a flush.
 	var err error
-	sign.Used, err = s.used()
+	sign.Used, err = s.hasFrame(Tail{End: format.SegmentHeaderSize}, func(f *Frame) bool { return f.Flushed > 0 })
+	if errors.Is(err, errs.ErrCorrupt) {
+		return false, nil // its header was only in the cache, after a failed flush
+	}
 	return sign.Outdates(end), err
 }
 

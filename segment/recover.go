@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -49,12 +48,14 @@ func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, e
 	// starts holds the frames that no header has yet shown to be flushed.
 	starts := []Tail{{End: sc.offset, Chain: sc.chain}}
 	for {
-		if err := sc.next(); errors.Is(err, format.ErrInvalid) {
+		err := sc.next()
+		if errors.Is(err, format.ErrInvalid) {
 			break
-		} else if err != nil {
-			return Tail{}, err
 		}
-		if err := visit(&sc.frame); err != nil {
+		if err == nil {
+			err = visit(&sc.frame)
+		}
+		if err != nil {
 			return Tail{}, err
 		}
 		starts = append(starts, Tail{End: sc.offset, Chain: sc.chain})
@@ -70,7 +71,8 @@ func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, e
 		return tail, err
 	}
 	// Beside a running writer the frame may have arrived since the first look.
-	if err = sc.next(); errors.Is(err, format.ErrInvalid) {
+	err = sc.next()
+	if errors.Is(err, format.ErrInvalid) {
 		return Tail{}, sc.damage()
 	}
 	tail.Torn.Dropped, tail.Torn.overtaken = 0, true
@@ -157,36 +159,24 @@ func (s *Segment) changed(offset int64) error {
 
 // Continues reports whether the chain has a frame after tail.
 func (s *Segment) Continues(tail Tail) (bool, error) {
+	return s.hasFrame(tail, func(*Frame) bool { return true })
+}
+
+// hasFrame reports whether the chain has a frame after from that matches.
+func (s *Segment) hasFrame(from Tail, matches func(*Frame) bool) (bool, error) {
 	sc, err := s.openScanner(vfs.Read, frameBufferSize)
 	if err != nil {
 		return false, err
 	}
 	defer sc.file.Close()
-	sc.seek(tail.End, tail.Chain)
-	if err = sc.next(); errors.Is(err, format.ErrInvalid) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// used reports whether the segment took a write after its first one,
-// which happens only once the meta file has named it.
-func (s *Segment) used() (bool, error) {
-	sc, err := s.openScanner(vfs.Read, scanBufferSize)
-	if errors.Is(err, errs.ErrCorrupt) {
-		return false, nil // its header was only in the cache, after a failed flush
-	}
-	if err != nil {
-		return false, err
-	}
-	defer sc.file.Close()
-	for err = sc.next(); err == nil; err = sc.next() {
-		if sc.frame.Flushed > 0 {
-			return true, nil
+	sc.seek(from.End, from.Chain)
+	for {
+		err := sc.next()
+		if errors.Is(err, format.ErrInvalid) {
+			return false, nil
+		}
+		if err != nil || matches(&sc.frame) {
+			return err == nil, err
 		}
 	}
-	if errors.Is(err, format.ErrInvalid) {
-		err = nil
-	}
-	return false, err
 }

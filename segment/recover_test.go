@@ -320,7 +320,7 @@ func TestOldFramesInAReserveAreNotADroppedWrite(t *testing.T) {
 func TestOnlyASecondWriteShowsThatASegmentWasAcknowledged(t *testing.T) {
 	f := newFixture(t, 8192)
 	for _, want := range []bool{false, true} {
-		got, err := f.used()
+		got, err := f.Outdates(format.LogEnd{Flushed: format.Position{Seq: f.Seq - 1}})
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 		f.write(batch(1))
@@ -331,7 +331,7 @@ func TestASegmentWhoseHeaderHasGoneWasNotAcknowledged(t *testing.T) {
 	f := newFixture(t, 8192)
 	f.write(batch(1))
 	f.overwrite(0, make([]byte, format.SegmentHeaderSize))
-	got, err := f.used()
+	got, err := f.Outdates(format.LogEnd{Flushed: format.Position{Seq: f.Seq - 1}})
 	require.NoError(t, err)
 	require.False(t, got)
 }

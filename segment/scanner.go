@@ -15,7 +15,7 @@ import (
 // The sizes of a scanner's buffer, for many frames and for one.
 const (
 	scanBufferSize  = 64 << 10
-	frameBufferSize = 1 << 10
+	frameBufferSize = 4 << 10
 )
 
 // scanner reads a segment's frames in order. It uses system calls, not the
@@ -235,7 +235,8 @@ func (s *Segment) Checkpoint() ([]byte, error) {
 		return nil, err
 	}
 	defer sc.file.Close()
-	if err = sc.next(); errors.Is(err, format.ErrInvalid) {
+	err = sc.next()
+	if errors.Is(err, format.ErrInvalid) {
 		err = sc.damage()
 	}
 	return sc.frame.Message, err

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"io"
 	"slices"
 
 	"github.com/hashicorp/raft"
@@ -23,24 +22,15 @@ type Window struct {
 func (w *Window) Read(seg *Segment, slot format.Slot, entry *raft.Log) bool {
 	offset, size := int64(slot.Offset), int64(slot.Size)
 	if w.of != seg || offset < w.start || offset+size > w.start+int64(len(w.bytes)) {
-		if offset+size > seg.Size || !w.load(seg, offset, min(max(size, windowSize), seg.Size-offset)) {
+		if offset+size > seg.Size {
 			return false
 		}
+		n := int(min(max(size, windowSize), seg.Size-offset))
+		*w = Window{start: offset, bytes: slices.Grow(w.bytes[:0], n)[:n]}
+		if vfs.ReadAt(seg.Dir.FS, seg.Path, w.bytes, offset) != nil {
+			return false
+		}
+		w.of = seg
 	}
 	return format.DecodeRecord(w.bytes[offset-w.start:][:size], format.Seed(seg.Salt, offset), slot.Index, entry) == nil
-}
-
-func (w *Window) load(seg *Segment, offset, size int64) bool {
-	w.of = nil
-	file, err := seg.Dir.FS.Open(seg.Path, vfs.Read)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	w.bytes = slices.Grow(w.bytes[:0], int(size))[:size]
-	if _, err := io.ReadFull(io.NewSectionReader(file, offset, size), w.bytes); err != nil {
-		return false
-	}
-	w.of, w.start = seg, offset
-	return true
 }
