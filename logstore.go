@@ -53,7 +53,8 @@ func (s *Store) append(batch logstate.Batch) error {
 		return err
 	}
 	defer buffer.Release()
-	if err := s.replication.CheckAppend(batch.Entries[0].Index); err != nil {
+	overlaps, err := s.replication.Prepare(batch)
+	if err != nil {
 		return err
 	}
 	if err := s.retention.CheckTerm(batch.Entries); err != nil {
@@ -62,7 +63,7 @@ func (s *Store) append(batch logstate.Batch) error {
 	switch {
 	case !s.retention.IsOrdinary(batch): // it may show what a snapshot has replaced, or overrun a hold
 		return s.retention.Append(batch)
-	case s.replication.Overlaps(batch):
+	case overlaps:
 		err = s.replication.Append(batch)
 	default:
 		err = s.journal.Store(batch)
@@ -91,7 +92,8 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 	}
 	if !s.readOnly() {
 		hidden := s.retention.Hides(index)
-		if s.replication.StandsIn(index, hidden, log) {
+		if standIn := s.replication.StandIn(index, hidden); standIn != nil {
+			*log = *standIn
 			return nil
 		}
 		if hidden {
@@ -197,48 +199,7 @@ func (s *Store) StageCommitIndex(index uint64) error {
 // last index if that is lower. Unless the store is ReadOnly, it also stops before the
 // log's first membership entry and after its first 8,192 entries. Told of more, raft's
 // RestoreCommittedLogs forgets the membership or hangs.
-func (s *Store) GetCommitIndex() (uint64, error) { return s.unlessClosed(s.replayableIndex()) }
-
-// With RestoreCommittedLogs, NewRaft applies the entries from its snapshot up to the index
-// that the store reports. Two things go wrong there:
-//
-//   - It looks for the membership only in later entries, and so forgets any among those.
-//   - It queues them for a state machine that is not running yet. The queue takes 128
-//     batches of MaxAppendEntries, and with more NewRaft never returns.
-//
-// Any lower index is safe, since raft then learns the rest from a leader. The store cannot
-// know which snapshot raft will manage to restore, so it counts from the log's first entry.
-
-// mostReplayed is what that queue takes with raft's default MaxAppendEntries.
-const mostReplayed = 128 * 64
-
-var errNotReplayable = errors.New("raft cannot replay this entry as it starts")
-
-// replayableIndex returns the highest index, up to the stored one, that a starting raft can
-// apply the log to. Raft cannot start on a read-only store, which so gives that one.
-func (s *Store) replayableIndex() uint64 {
-	commit := s.log.CommitIndex()
-	if s.readOnly() {
-		return commit
-	}
-	var reached, count uint64
-	err := s.contents.Walk(0, commit, func(entry *raft.Log, _ time.Time) error {
-		count++
-		if count > mostReplayed || setsMembership(entry.Type) {
-			return errNotReplayable
-		}
-		reached = entry.Index
-		return nil
-	})
-	if err != nil { // or an entry is damaged, which raft may never need
-		return reached
-	}
-	return commit
-}
-
-func setsMembership(kind raft.LogType) bool {
-	return kind == raft.LogConfiguration || kind == raft.LogAddPeerDeprecated || kind == raft.LogRemovePeerDeprecated
-}
+func (s *Store) GetCommitIndex() (uint64, error) { return s.unlessClosed(s.contents.ReplayableIndex()) }
 
 // Configuration is the cluster's membership as of one log entry.
 type Configuration struct {

@@ -198,26 +198,9 @@ func (s *Store) reportProbes() {
 	if free, err := s.log.FreeDisk(); err == nil {
 		s.metrics.Gauge("freeDiskBytes", float32(free))
 	}
-	if age, err := s.oldestAge(); err == nil {
+	if age, err := s.contents.OldestAge(); err == nil {
 		s.metrics.Gauge("oldestEntrySeconds", float32(age.Seconds()))
 	}
-}
-
-// oldestAge returns how long ago the log's first entry was stored, or zero if there is none.
-func (s *Store) oldestAge() (age time.Duration, err error) {
-	now := time.Now().UnixNano()
-	if !s.readOnly() {
-		now = s.journal.Now()
-	}
-	err = s.log.Try(func(state *logstate.State) error {
-		if state.Log.Empty() {
-			return nil
-		}
-		slot, err := state.Log.Seek(state.Log.First()).At(0)
-		age = time.Duration(max(0, now-slot.Clock))
-		return err
-	})
-	return age, err
 }
 
 func (s *Store) reportStats(before, now Stats) {

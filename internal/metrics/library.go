@@ -42,7 +42,8 @@ func raftRelease(build *debug.BuildInfo) []int {
 		}
 		// The newline makes a version with a suffix fail to match.
 		var major, minor, patch int
-		if _, err := fmt.Sscanf(module.Version, "v%d.%d.%d\n", &major, &minor, &patch); err == nil {
+		_, err := fmt.Sscanf(module.Version, "v%d.%d.%d\n", &major, &minor, &patch)
+		if err == nil {
 			return []int{major, minor, patch}
 		}
 	}

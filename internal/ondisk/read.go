@@ -86,3 +86,20 @@ func (s *Store) valueError(key string, err error) error {
 	}
 	return errs.Corrupt(filepath.Join(s.Config.Dir, format.KeysName), 0, fmt.Sprintf("the value of key %q: %v", key, err))
 }
+
+// OldestAge returns how long ago the log's first entry was stored, or zero if there is none.
+func (s *Store) OldestAge() (age time.Duration, err error) {
+	now := time.Now().UnixNano()
+	if s.Journal != nil {
+		now = s.Journal.Now()
+	}
+	err = s.Log.Try(func(state *logstate.State) error {
+		if state.Log.Empty() {
+			return nil
+		}
+		slot, err := state.Log.Seek(state.Log.First()).At(0)
+		age = time.Duration(max(0, now-slot.Clock))
+		return err
+	})
+	return age, err
+}

@@ -5,7 +5,8 @@
 //   - read.go and write.go take entries and values, and verify.go checks them all.
 //   - ring.go is the life of the key ring, and beside.go finds plain state beside the store.
 //   - stored.go gives the stored form, which is copied without a key.
-//   - start.go refuses a node that its log and snapshots cannot start.
+//   - start.go refuses a node that its log and snapshots cannot start, and replay.go says how
+//     much a starting raft can apply.
 package ondisk
 
 import (

@@ -143,7 +143,8 @@ func (errNewDataKey) Error() string {
 // Adopt gives an empty copy the flags and the ring of the store whose entries and values it
 // will be given in their stored form. ring is empty if that store is not encrypted.
 func (s *Store) Adopt(flags format.Flags, ring []byte) error {
-	if err := s.RaiseFlags(flags.Carried()); err != nil || len(ring) == 0 {
+	err := s.RaiseFlags(flags.Carried())
+	if err != nil || len(ring) == 0 {
 		return err
 	}
 	if _, err := seal.DecodeKeyRing(ring); err != nil {

@@ -69,7 +69,7 @@ func fieldOf[T any](r *raft.Raft) (value T) {
 	return value
 }
 
-// LookedUp is called for the store's LastIndex.
+// LookedUp is called for the store's LastIndex, and for a GetLog of entry 0.
 func (n *Node) LookedUp() { n.lookups.Add(1) }
 
 // wrapped is what Wrap returns.

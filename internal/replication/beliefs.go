@@ -164,7 +164,8 @@ func (t *transport) findUnstored(a *Attachment, req *raft.AppendEntriesRequest) 
 	if next > 0 {
 		previous = position{end, req.Entries[next-1].Term}
 	}
-	if has, err := t.node.has(previous); err == nil && !has && previous != own {
+	has, err := t.node.has(previous)
+	if err == nil && !has && previous != own {
 		return nil
 	}
 	return req.Entries[next]
@@ -197,18 +198,17 @@ func (n *Node) hasUnstoredMembers(a *Attachment, elected *election) (bool, error
 	return true, nil
 }
 
-// StandsIn is asked before each GetLog. It sets entry to a stand-in if raft must find one at index,
-// where the log has none or one that is hidden. That has term 0, and so conflicts with any other entry.
-func (n *Node) StandsIn(index uint64, hidden bool, entry *raft.Log) bool {
-	if index == 0 {
+// StandIn is asked before each GetLog. It returns nil, unless raft must find an entry at index and
+// the log has none, or one that is hidden. A stand-in has term 0, and so conflicts with any other entry.
+func (n *Node) StandIn(index uint64, hidden bool) *raft.Log {
+	switch {
+	case index == 0:
 		n.LookedUp()
-		return false
+	case index != n.standIn.Load():
+	case hidden || errors.Is(n.log.Read(index, new(raft.Log)), raft.ErrLogNotFound):
+		return &raft.Log{Index: index, Type: raft.LogNoop}
 	}
-	if index != n.standIn.Load() || !hidden && !errors.Is(n.log.Read(index, entry), raft.ErrLogNotFound) {
-		return false
-	}
-	*entry = raft.Log{Index: index, Type: raft.LogNoop}
-	return true
+	return nil
 }
 
 // PretendsToDelete reports whether the store must answer a DeleteRange that starts at from with nil,
@@ -219,12 +219,4 @@ func (n *Node) PretendsToDelete(from uint64) bool {
 		n.pretended.Store(true)
 	}
 	return pretends
-}
-
-// CheckAppend refuses the entry that follows a pretended deletion.
-func (n *Node) CheckAppend(first uint64) error {
-	if first != 0 && first == n.pretendAt.Load() {
-		return errPretended
-	}
-	return nil
 }

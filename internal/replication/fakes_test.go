@@ -189,7 +189,7 @@ func (r *rig) store(entry *raft.Log) chan error {
 	require.NoError(r.t, r.disk.entries.StoreLog(entry))
 	written, batch := r.stateAt(entry.Index), logstate.Batch{Entries: []*raft.Log{entry}, Bytes: sizeOf(entry)}
 	return start(func() error {
-		if r.Overlaps(batch) {
+		if overlaps, _ := r.Prepare(batch); overlaps {
 			return r.Append(batch)
 		}
 		return r.disk.Await(written.End)

@@ -96,3 +96,15 @@ func TestARaftThatWinsWhileItsMembersAreCheckedIsCheckedAgainWhenItStepsDown(t *
 		}
 	})
 }
+
+func TestAStandInTakesThePlaceOfNoEntryThatRaftCanFind(t *testing.T) {
+	withRig(t, Options{}, func(t *testing.T, r *rig) {
+		require.NoError(t, r.disk.entries.StoreLog(entryAt(5)))
+		require.Nil(t, r.StandIn(6, false), "none is wanted")
+		r.standIn.Store(6)
+		require.Equal(t, &raft.Log{Index: 6, Type: raft.LogNoop}, r.StandIn(6, false))
+		r.standIn.Store(5)
+		require.Nil(t, r.StandIn(5, false))
+		require.NotNil(t, r.StandIn(5, true), "the entry is hidden")
+	})
+}

@@ -101,7 +101,8 @@ func (t *transport) install(a *Attachment, req *raft.InstallSnapshotRequest, dat
 
 	if err != nil || isPast {
 		_, drainErr := io.Copy(io.Discard, data)
-		answer = raft.RPCResponse{Response: &raft.InstallSnapshotResponse{Term: req.Term, Success: err == nil}, Error: cmp.Or(err, drainErr)}
+		resp := &raft.InstallSnapshotResponse{Term: req.Term, Success: err == nil}
+		answer = raft.RPCResponse{Response: resp, Error: cmp.Or(err, drainErr)}
 	} else {
 		answer = t.ask(raft.RPC{Command: req, Reader: data}, a.follows(req.Term))
 	}
@@ -113,7 +114,8 @@ func (t *transport) install(a *Attachment, req *raft.InstallSnapshotRequest, dat
 	}
 	// A store that has failed takes no entry until it is reopened, and Attach then does this.
 	own := t.ownSnapshot(a)
-	if err := a.supersede(own.index, own.term); !errors.Is(err, errs.ErrFailed) {
+	err = a.supersede(own.index, own.term)
+	if !errors.Is(err, errs.ErrFailed) {
 		answer.Error = err
 	}
 	return answer

@@ -24,7 +24,9 @@ const lastResort = 4
 
 // successor returns the voter that should lead in place of self, whose disk has not
 // answered for stalled. ok is false if the leader should stay.
-func (fs *followers) successor(self raft.ServerID, servers []raft.Server, stalled, timeout time.Duration, now time.Time) (best raft.Server, ok bool) {
+func (fs *followers) successor(self raft.ServerID, servers []raft.Server,
+	stalled, timeout time.Duration, now time.Time,
+) (best raft.Server, ok bool) {
 	var able int
 	var bestMatched uint64
 	for _, server := range servers {
@@ -46,9 +48,9 @@ func (fs *followers) successor(self raft.ServerID, servers []raft.Server, stalle
 
 // giveWayLocked is successor with the doubling wait. If the leader is to give way, it
 // notes what follows from that.
-func (n *Node) giveWayLocked(self raft.ServerID, servers []raft.Server, stalled, timeout time.Duration) (successor raft.Server, ok bool) {
+func (n *Node) giveWayLocked(self raft.ServerID, servers []raft.Server, stalled, timeout time.Duration) (raft.Server, bool) {
 	stalled >>= n.lastResorts // the same as doubling the wait, but it cannot overflow
-	successor, ok = n.followers.successor(self, servers, stalled, timeout, time.Now())
+	successor, ok := n.followers.successor(self, servers, stalled, timeout, time.Now())
 	if !ok {
 		return successor, false
 	}
@@ -86,7 +88,8 @@ func (t *transport) checkDisk(req *raft.AppendEntriesRequest) error {
 	if begins {
 		n.logger.Error("the disk has stalled: giving way to another leader", "waited", stalled, "successor", successor.ID)
 		// If this is lost, the followers' own timeouts start the election.
-		_ = t.TimeoutNow(successor.ID, successor.Address, &raft.TimeoutNowRequest{RPCHeader: req.RPCHeader}, new(raft.TimeoutNowResponse))
+		stand := &raft.TimeoutNowRequest{RPCHeader: req.RPCHeader}
+		_ = t.TimeoutNow(successor.ID, successor.Address, stand, new(raft.TimeoutNowResponse))
 	}
 	if givingWay {
 		return errStalled

@@ -21,7 +21,8 @@ func (k *Keeper) CheckTerm(entries []*raft.Log) error {
 	first := entries[0]
 	isWrite := first.Type == raft.LogCommand || first.Type == raft.LogBarrier
 	if isWrite && first.Term != k.checkedTerm.Load() && k.isForged(first) {
-		return fmt.Errorf("entry %d cannot be stored: it is a write in term %d, which this node does not lead", first.Index, first.Term)
+		return fmt.Errorf("entry %d cannot be stored: it is a write in term %d, which this node does not lead",
+			first.Index, first.Term)
 	}
 	k.checkedTerm.Store(entries[len(entries)-1].Term)
 	return nil
@@ -36,7 +37,8 @@ func (k *Keeper) isForged(entry *raft.Log) bool {
 	if _, err := s.Read(s.Log.Last(), &last); err != nil {
 		return false
 	}
-	return last.Index+1 == entry.Index && 0 < last.Term && last.Term < entry.Term && last.Term == k.storedNumber(format.VoteTermKey)
+	return last.Index+1 == entry.Index && 0 < last.Term && last.Term < entry.Term &&
+		last.Term == k.storedNumber(format.VoteTermKey)
 }
 
 // storedNumber returns zero for a key that holds none.

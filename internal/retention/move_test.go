@@ -1,9 +1,17 @@
 package retention
 
 import (
+	"math"
 	"testing"
+	"testing/synctest"
 
+	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide/index"
+	"github.com/lowtide/lowtide/internal/journal"
+	"github.com/lowtide/lowtide/internal/testkit/journaltest"
+	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
 
 func TestWhichSegmentsAreWorthMoving(t *testing.T) {
@@ -33,4 +41,48 @@ func TestWhichSegmentsAreWorthMoving(t *testing.T) {
 		}
 		require.Equal(t, c.moved, moved, name)
 	}
+}
+
+func TestASweepAlsoMovesWhatTheActiveSegmentGainsWhileItReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := journaltest.Open(t, simdisk.New())
+		j.Add(1, 1)
+		source := j.Head().Active
+		w := sweep{sources: map[*index.Table]bool{source: true}, last: math.MaxUint64}
+		swept := make(chan error)
+		require.NoError(t, j.WriteAndAwait(func(tx journal.Tx) error {
+			go func() {
+				var err error
+				for !w.done && err == nil {
+					err = w.advance(j.Journal, moveBytes, moveFrames)
+				}
+				swept <- err
+			}()
+			synctest.Wait() // it has read entry 1, and waits for the write lock
+			return tx.Append(journaltest.Batch(2, 1))
+		}))
+		require.NoError(t, <-swept)
+		require.Equal(t, [2]uint64{1, 2}, j.Bounds())
+		require.Zero(t, j.Head().Log.Live(source))
+	})
+}
+
+func TestASweepBringsBackNoEntryThatIsOverwrittenWhileItReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := journaltest.Open(t, simdisk.New())
+		j.Add(1, 1)
+		w := sweep{sources: map[*index.Table]bool{j.Head().Active: true}, last: math.MaxUint64}
+		j.Add(2, 4)
+		swept := make(chan error)
+		require.NoError(t, j.WriteAndAwait(func(tx journal.Tx) error {
+			go func() { swept <- w.advance(j.Journal, moveBytes, moveFrames) }()
+			synctest.Wait()
+			return tx.Append(journaltest.Batch(2, 7))
+		}))
+		require.NoError(t, <-swept)
+		var entry raft.Log
+		require.NoError(t, j.Read(2, &entry))
+		require.EqualValues(t, 7, entry.Term)
+		require.False(t, w.done, "entries 1 and 3 have yet to move")
+	})
 }

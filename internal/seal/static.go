@@ -44,7 +44,8 @@ func (s *static) Wrap(dataKey []byte) ([]byte, error) {
 
 func (s *static) Unwrap(wrapped []byte) ([]byte, error) {
 	for _, c := range s.ciphers {
-		if dataKey, err := c.Open(nil, wrapped, []byte(wrapLabel)); err == nil {
+		dataKey, err := c.Open(nil, wrapped, []byte(wrapLabel))
+		if err == nil {
 			return dataKey, nil
 		}
 	}
