@@ -9,6 +9,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 var backupCommand = command{
@@ -82,7 +83,7 @@ func (a *app) backup(ctx context.Context) error {
 	}
 	b.Keys = a.keys
 	// Neither a warning nor the report may get into the stream.
-	mayWarn := !isSame(stream, os.Stderr)
+	mayWarn := !vfs.IsSame(stream, os.Stderr)
 	if stream == os.Stdout && mayWarn {
 		a.out.Reset(os.Stderr)
 	} else if stream == os.Stdout {

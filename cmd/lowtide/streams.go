@@ -12,24 +12,14 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // pipe as a FILE is standard input or output.
 const pipe = "-"
 
-// isSame reports whether two open files are one. Either may be nil.
-func isSame(a, b *os.File) bool {
-	first, _ := a.Stat()
-	second, _ := b.Stat()
-	return os.SameFile(first, second)
-}
-
 // meansStdout reports whether -o names standard output, as "-" and /dev/stdout do.
-func meansStdout(file string) bool {
-	named, _ := os.Stat(file)
-	stdout, _ := os.Stdout.Stat()
-	return file == pipe || os.SameFile(named, stdout)
-}
+func meansStdout(file string) bool { return file == pipe || vfs.LeadsTo(file, os.Stdout) }
 
 // openStream returns the stream that -o names, or nil for an ordinary file. A named pipe is
 // opened before anything can fail, or its reader would wait for ever.
