@@ -17,15 +17,19 @@ import (
 )
 
 func TestABackupEncryptsWhatItsNodeHasNotYet(t *testing.T) {
-	for name, open := range map[string]func(dir string) raft.SnapshotStore{
-		"raft's files":  func(dir string) raft.SnapshotStore { return must(raft.NewFileSnapshotStore(dir, 1, io.Discard)) },
-		"raft's memory": func(string) raft.SnapshotStore { return raft.NewInmemSnapshotStore() },
-		"plain":         func(dir string) raft.SnapshotStore { return openSnapshots(t, dir, snapstore.Options{}) },
-		"compressed":    func(dir string) raft.SnapshotStore { return openSnapshots(t, dir, snapstore.Options{Compress: true}) },
+	for name, open := range map[string]func(t *testing.T, dir string) raft.SnapshotStore{
+		"raft's files": func(_ *testing.T, dir string) raft.SnapshotStore {
+			return must(raft.NewFileSnapshotStore(dir, 1, io.Discard))
+		},
+		"raft's memory": func(*testing.T, string) raft.SnapshotStore { return raft.NewInmemSnapshotStore() },
+		"plain":         func(t *testing.T, dir string) raft.SnapshotStore { return openSnapshots(t, dir, snapstore.Options{}) },
+		"compressed": func(t *testing.T, dir string) raft.SnapshotStore {
+			return openSnapshots(t, dir, snapstore.Options{Compress: true})
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			plain, snapshots := openStore(t, dir, lowtide.Options{}), open(dir)
+			plain, snapshots := openStore(t, dir, lowtide.Options{}), open(t, dir)
 			fill(plain, snapshots)
 			check(plain.Close())
 			opts := lowtide.Options{Keys: keys, Logger: hclog.NewNullLogger()}

@@ -51,7 +51,7 @@ func TestInfoSaysWhatIsStillPlain(t *testing.T) {
 	info := run(t, exitFine, "info", n.path, "--json").json()
 	assert.Equal(t, "partial", info["encryption"])
 	assert.Subset(t, info["plain"], object{"entries": float64(lastIndex), "files": true, "snapshots": 1.0})
-	assert.Regexp(t, `300 entries, 1 snapshot, 1 old copy.*\n.*\.damaged \(yours to remove`, run(t, exitFine, "info", n.path).stdout)
+	assert.Regexp(t, `300 entries, 1 snapshot, 1 old copy.*\n.*\.damaged"? \(yours to remove`, run(t, exitFine, "info", n.path).stdout)
 	assert.Contains(t, run(t, exitFine, "verify", n.path).stdout, "only partly encrypted")
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -77,7 +78,7 @@ func TestTheReportNeverSpoilsABackupOnStandardOutput(t *testing.T) {
 	n := newNode(t, false, nil)
 	n.flip(filepath.Join(n.snapshot(200, 20), "state.bin"), 0) // so that there is a warning too
 	outputs := []string{"-"}
-	if _, err := os.Stat("/dev/stdout"); err == nil {
+	if runtime.GOOS != "windows" {
 		outputs = append(outputs, "/dev/stdout")
 	}
 	for _, output := range outputs {

@@ -22,6 +22,7 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
+	"github.com/lowtide/lowtide/internal/testkit/emulator"
 	"github.com/lowtide/lowtide/internal/testkit/heaptest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
@@ -180,6 +181,7 @@ func TestTheLayoutIsTheNamesUnderTheCommonParent(t *testing.T) {
 		assert.NoError(t, want.check())
 	}
 
+	emulator.Wine.Skip(t, "only pretends to make symbolic links")
 	actual, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
 	if os.Symlink(actual, link) == nil {
 		assert.Zero(t, layoutOf(Files{FS: vfs.OS{}, Path: filepath.Join(link, StoreName), Snapshots: filepath.Join(actual, "snapshots")}))

@@ -3,6 +3,7 @@ package storedir_test
 import (
 	"encoding/binary"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -51,7 +52,7 @@ func TestNoStoreIsMadeAmongAnothersState(t *testing.T) {
 		before := fmt.Sprint(disk.Files("/"))
 		_, err := open(disk, "/data")
 		require.ErrorIs(t, err, lowtide.ErrNotStore, want)
-		require.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, filepath.FromSlash(want))
 		require.Equal(t, before, fmt.Sprint(disk.Files("/")))
 	}
 }

@@ -189,15 +189,19 @@ func TestRequestsStaySmallOnAThinLink(t *testing.T) {
 
 func TestClusterGoesOnWhenItsLinksTurnThin(t *testing.T) {
 	w := new(wire)
-	play(t, onWire(w, kib), func(c *cluster) {
-		a := c.lead()
-		c.burst(a, 300, 4)
-		w.mu.Lock()
-		w.rate = 400 * kib
-		w.mu.Unlock()
-		c.burst(a, 300, 6)
-		c.level(a)
-	})
+	// The clients may happen to fall into rounds that are small enough for the thin link.
+	for try := 0; try < 10 && w.tooLarge == 0; try++ {
+		w = new(wire)
+		play(t, onWire(w, kib), func(c *cluster) {
+			a := c.lead()
+			c.burst(a, 300, 4)
+			w.mu.Lock()
+			w.rate = 400 * kib
+			w.mu.Unlock()
+			c.burst(a, 300, 6)
+			c.level(a)
+		})
+	}
 	require.NotZero(t, w.tooLarge)
 	require.LessOrEqual(t, w.tooLarge, 8, "one request to each follower, and the heartbeats behind it")
 }
