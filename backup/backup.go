@@ -53,11 +53,12 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	}
 	b := offline.BackupOf(ondisk.Of(store), snapshots)
 	err := b.Write(ctx, w)
+	logger := ondisk.Of(store).Config.Logger
 	for _, s := range b.Rejected {
-		ondisk.Of(store).Config.Logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
+		logger.Warn("a backup passed over a snapshot: take a new one", "id", s.ID, "error", s.Problem)
 	}
 	if _, own := snapshots.(*snapdir.Store); err == nil && b.EncryptedSnapshot && !own {
-		ondisk.Of(store).Config.Logger.Warn("the log has a key, so the backup's snapshot was encrypted too: " +
+		logger.Warn("the log has a key, so the backup's snapshot was encrypted too: " +
 			"a node that is restored from it needs snapstore, with the same Keys")
 	}
 	if errors.Is(err, offline.ErrNoTerm) {
@@ -93,7 +94,8 @@ func WriteFiles(ctx context.Context, w io.Writer, files Files) error {
 		err = b.Write(ctx, w)
 	}
 	if errors.Is(err, offline.ErrNoTerm) {
-		err = fmt.Errorf("%s %w: set Files.Stable to the node's StableStore", cmp.Or(files.Stable, files.Log), offline.ErrNoTerm)
+		path := cmp.Or(files.Stable, files.Log)
+		err = fmt.Errorf("%s %w: set Files.Stable to the node's StableStore", path, offline.ErrNoTerm)
 	}
 	return wrap(err)
 }

@@ -1,7 +1,6 @@
 package offline
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -97,113 +96,91 @@ type numbers struct {
 	StateSize                           int64
 }
 
-func (m Manifest) encode() ([]byte, error) {
-	b, err := binary.Append(nil, le, numbers{m.Taken.UnixNano(), m.Term, m.Commit, m.First, m.Entries,
-		uint64(m.Flags | format.RingFlags(m.KeyRing)), m.StateSize})
-	var description []byte
-	if err == nil && m.Snapshot != nil {
-		description, err = m.Snapshot.Encode()
-	}
-	if len(description) > maxMembership {
-		return nil, errMembership
-	}
-	fields := [][]byte{m.KeyRing, description, m.Envelope}
-	if m.version() > 1 {
-		fields = append(fields, []byte(m.Layout.Log), []byte(m.Layout.Snapshots), []byte(m.Layout.Stable), m.encodeStable())
-	}
-	for _, field := range fields {
-		b = append(le.AppendUint32(b, uint32(len(field))), field...)
-	}
-	return b, errors.Join(err, m.check())
-}
-
 // stableHead comes before the key ring of a stable store that lies apart.
 type stableHead struct {
 	IsBolt bool
 	Flags  uint64
 }
 
-func (m Manifest) encodeStable() []byte {
-	if m.Layout.Stable == "" {
-		return nil
+// fields are those of variable size, each of which follows its length. An empty one is nil.
+type fields struct{ keyRing, description, envelope, log, snapshots, stable, stableStore []byte }
+
+// of lists the fields that a version has, in order.
+func (f *fields) of(version uint32) []*[]byte {
+	if version == 1 {
+		return []*[]byte{&f.keyRing, &f.description, &f.envelope}
 	}
-	b, _ := binary.Append(nil, le, stableHead{m.Layout.StableIsBolt, uint64(m.StableFlags)}) // its size is fixed
-	return append(b, m.StableRing...)
+	return append(f.of(1), &f.log, &f.snapshots, &f.stable, &f.stableStore)
 }
 
-// decodeLayout takes the fields that version 2 adds.
-func (m *Manifest) decodeLayout(fields [][]byte) (err error) {
-	m.Layout = Layout{Log: string(fields[0]), Snapshots: string(fields[1]), Stable: string(fields[2])}
-	if m.Layout.Stable == "" {
-		return nil
+func (m Manifest) encode() (b []byte, err error) {
+	l := m.Layout
+	f := fields{m.KeyRing, nil, m.Envelope, []byte(l.Log), []byte(l.Snapshots), []byte(l.Stable), nil}
+	if m.Snapshot != nil {
+		f.description, err = m.Snapshot.Encode()
 	}
-	var head stableHead
-	used, err := binary.Decode(fields[3], le, &head)
-	if err != nil {
-		return errors.New("its stable store is not described")
+	if len(f.description) > maxMembership {
+		return nil, errMembership
 	}
-	if len(fields[3]) > used {
-		m.StableRing = fields[3][used:]
+	// Append fails only for a type whose size is not fixed.
+	if l.Stable != "" {
+		f.stableStore, _ = binary.Append(nil, le, stableHead{l.StableIsBolt, uint64(m.StableFlags)})
+		f.stableStore = append(f.stableStore, m.StableRing...)
 	}
-	m.Layout.StableIsBolt = head.IsBolt
-	m.StableFlags, err = decodeFlags(head.Flags)
-	return err
+	b, _ = binary.Append(nil, le, numbers{m.Taken.UnixNano(), m.Term, m.Commit, m.First, m.Entries,
+		uint64(m.Flags | format.RingFlags(m.KeyRing)), m.StateSize})
+	for _, field := range f.of(m.version()) {
+		b = append(le.AppendUint32(b, uint32(len(*field))), *field...)
+	}
+	return b, errors.Join(err, m.check())
 }
 
-func decodeFlags(stored uint64) (format.Flags, error) {
-	if uint32(format.Flags(stored)&^(format.FlagDataKeys|format.FlagLittleEndian)) != 0 { // another required flag
-		return 0, errs.ErrNewerFormat
+// splitManifest reports whether b has just the parts of a manifest.
+func splitManifest(b []byte, version uint32) (n numbers, f fields, ok bool) {
+	used, err := binary.Decode(b, le, &n)
+	b = b[used:]
+	for _, field := range f.of(version) {
+		if err != nil || len(b) < 4 || uint64(le.Uint32(b)) > uint64(len(b)-4) {
+			return n, f, false
+		}
+		end := 4 + int(le.Uint32(b))
+		*field, b = append([]byte(nil), b[4:end]...), b[end:]
 	}
-	return format.Flags(stored) & (format.FlagNewTimeFormat | format.FlagLittleEndian), nil
+	return n, f, len(b) == 0
 }
 
 // decodeManifest returns errs.ErrNewerFormat, or an error that says what is wrong.
-func decodeManifest(b []byte, version uint32) (Manifest, error) {
-	errLength := errors.New("its length is wrong")
-	var n numbers
-	used, err := binary.Decode(b, le, &n)
-	if err != nil {
-		return Manifest{}, errLength
+func decodeManifest(b []byte, version uint32) (m Manifest, err error) {
+	n, f, ok := splitManifest(b, version)
+	if !ok {
+		return m, errors.New("its length is wrong")
 	}
-	b = b[used:]
-	fields := make([][]byte, 3, 7)
-	if version > 1 {
-		fields = fields[:7]
-	}
-	for i := range fields {
-		if len(b) < 4 || uint64(le.Uint32(b)) > uint64(len(b)-4) {
-			return Manifest{}, errLength
-		}
-		length := int(le.Uint32(b))
-		if length > 0 {
-			fields[i] = bytes.Clone(b[4:][:length])
-		}
-		b = b[4+length:]
-	}
-	if len(b) > 0 {
-		return Manifest{}, errLength
-	}
-	flags, err := decodeFlags(n.Flags)
-	if err != nil {
-		return Manifest{}, err
-	}
-	m := Manifest{
+	m = Manifest{
 		Taken: time.Unix(0, n.Taken), Term: n.Term, Commit: n.Commit, First: n.First, Entries: n.Entries,
-		Flags: flags, KeyRing: fields[0], Envelope: fields[2],
-		StateSize: n.StateSize,
+		KeyRing: f.keyRing, Envelope: f.envelope, StateSize: n.StateSize,
+		Layout: Layout{Log: string(f.log), Snapshots: string(f.snapshots), Stable: string(f.stable)},
 	}
-	if version > 1 {
-		if err := m.decodeLayout(fields[3:]); err != nil {
-			return Manifest{}, err
-		}
-	}
-	if len(fields[1]) > maxMembership {
-		return Manifest{}, errMembership
-	}
-	if fields[1] != nil {
-		snapshot, err := snapdir.DecodeMeta(fields[1])
+	var stable stableHead
+	if f.stable != nil {
+		used, err := binary.Decode(f.stableStore, le, &stable)
 		if err != nil {
-			return Manifest{}, fmt.Errorf("the snapshot's description: %w", err)
+			return m, errors.New("its stable store is not described")
+		}
+		m.Layout.StableIsBolt, m.StableRing = stable.IsBolt, append([]byte(nil), f.stableStore[used:]...)
+	}
+	const known = format.FlagDataKeys | format.FlagLittleEndian
+	const kept = format.FlagNewTimeFormat | format.FlagLittleEndian
+	if uint32(format.Flags(n.Flags|stable.Flags)&^known) != 0 { // another required flag
+		return m, errs.ErrNewerFormat
+	}
+	m.Flags, m.StableFlags = format.Flags(n.Flags)&kept, format.Flags(stable.Flags)&kept
+	if len(f.description) > maxMembership {
+		return m, errMembership
+	}
+	if f.description != nil {
+		snapshot, err := snapdir.DecodeMeta(f.description)
+		if err != nil {
+			return m, fmt.Errorf("the snapshot's description: %w", err)
 		}
 		m.Snapshot = &snapshot
 	}

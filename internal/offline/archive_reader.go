@@ -71,7 +71,8 @@ func (r *archiveReader) Entries(visit func(entry *raft.Log, stored time.Time) er
 }
 
 func (r *archiveReader) decode(record []byte, index uint64, entry *raft.Log) error {
-	switch base, baseTerm := r.manifest.Base(); {
+	base, baseTerm := r.manifest.Base()
+	switch {
 	case format.DecodeRecord(record, 0, index, entry) != nil:
 		return r.damage("entry %d does not check out", index)
 	case entry.Term > maxNumber:

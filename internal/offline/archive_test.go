@@ -65,7 +65,7 @@ func (b whole) writeTo(w *archiveWriter) error {
 
 func (b whole) encode(t testing.TB) []byte {
 	var stream bytes.Buffer
-	w := newArchiveWriter(&stream)
+	w := newArchiveWriter(t.Context(), &stream)
 	require.NoError(t, errors.Join(b.writeTo(w), w.Finish()))
 	return stream.Bytes()
 }
@@ -147,7 +147,7 @@ func TestOnlyTheLastAttemptCounts(t *testing.T) {
 	damaged, want := sample(snapdir.Options{}, []byte("state"), 1, 2, 3), sample(snapdir.Options{Compress: true}, []byte("older"), 4)
 	damaged.state[0]++
 	var stream bytes.Buffer
-	w := newArchiveWriter(&stream)
+	w := newArchiveWriter(t.Context(), &stream)
 	require.NoError(t, errors.Join(w.Begin(damaged.Manifest), w.Entry(&damaged.entries[0], storedAt)))
 	require.ErrorIs(t, damaged.writeTo(w), errs.ErrCorrupt)
 	require.NoError(t, errors.Join(want.writeTo(w), w.Finish()))
@@ -212,7 +212,7 @@ func TestAStreamThatNoWriterMadeIsRefused(t *testing.T) {
 func TestAnOutputsErrorIsKept(t *testing.T) {
 	_, closed := io.Pipe()
 	require.NoError(t, closed.Close())
-	w := newArchiveWriter(closed)
+	w := newArchiveWriter(t.Context(), closed)
 	assert.ErrorIs(t, sample(snapdir.Options{}, nil, 1).writeTo(w), io.ErrClosedPipe)
 	assert.ErrorIs(t, w.Finish(), io.ErrClosedPipe)
 }

@@ -1,6 +1,8 @@
 package offline
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"time"
@@ -13,9 +15,11 @@ import (
 // archiveWriter encodes a stream. Its methods are called in the order in which they stand here,
 // and after an error of the output they all return that.
 type archiveWriter struct {
-	out     io.Writer
-	written int64
-	sum     uint32
+	ctx      context.Context // nothing is written once it has ended
+	out      io.Writer
+	progress func(written int64)
+	written  int64
+	sum      uint32
 
 	kind  kind
 	block []byte // a header to be filled in, and the body so far
@@ -23,8 +27,9 @@ type archiveWriter struct {
 }
 
 // newArchiveWriter returns a Writer that has written nothing yet.
-func newArchiveWriter(out io.Writer) *archiveWriter {
-	return &archiveWriter{out: out, block: make([]byte, blockHeaderSize, blockHeaderSize+maxBlock)}
+func newArchiveWriter(ctx context.Context, out io.Writer) *archiveWriter {
+	block := make([]byte, blockHeaderSize, blockHeaderSize+maxBlock)
+	return &archiveWriter{ctx: ctx, out: out, progress: func(int64) {}, block: block}
 }
 
 // Begin starts an attempt, and gives up any before it.
@@ -115,6 +120,7 @@ func (w *archiveWriter) writeBlock() {
 }
 
 func (w *archiveWriter) write(p []byte) {
+	w.err = cmp.Or(w.err, w.ctx.Err())
 	if w.err != nil {
 		return
 	}
@@ -123,4 +129,5 @@ func (w *archiveWriter) write(p []byte) {
 		err = io.ErrShortWrite
 	}
 	w.written, w.err = w.written+int64(n), err
+	w.progress(w.written)
 }

@@ -51,15 +51,13 @@ type Backup struct {
 
 // Write writes a whole backup, or a stream that no reader accepts.
 func (b *Backup) Write(ctx context.Context, out io.Writer) error {
-	return vfs.Eagerly(out, func(out io.Writer) error {
-		return b.write(&watched{ctx: ctx, out: out, progress: b.files.stage("backing up")})
-	})
+	return vfs.Eagerly(out, func(out io.Writer) error { return b.write(newArchiveWriter(ctx, out)) })
 }
 
-func (b *Backup) write(output *watched) error {
-	w := newArchiveWriter(output)
+func (b *Backup) write(w *archiveWriter) error {
+	progress := b.files.stage("backing up")
 	for attempt := 1; ; attempt++ {
-		err := b.attempt(w, output)
+		err := b.attempt(w, progress)
 		b.Written = w.written
 		switch {
 		case w.err != nil: // which is no fault of the node's, whatever it looks like
@@ -75,7 +73,7 @@ func (b *Backup) write(output *watched) error {
 
 var errRejected = errors.New("the snapshot is of no use")
 
-func (b *Backup) attempt(w *archiveWriter, output *watched) error {
+func (b *Backup) attempt(w *archiveWriter, progress Progress) error {
 	src, err := b.open()
 	if err != nil {
 		return err
@@ -89,7 +87,7 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 	m.Layout = layoutOf(b.files)
 	if b.files.isApart() { // after the log and the snapshots, so that its term is not behind them
 		src.Files = b.files
-		if err := addStable(output.ctx, src); err != nil {
+		if err := addStable(w.ctx, src); err != nil {
 			return err
 		}
 		m.StableFlags, m.StableRing = src.Apart.Flags, src.Apart.KeyRing
@@ -121,7 +119,8 @@ func (b *Backup) attempt(w *archiveWriter, output *watched) error {
 		return err
 	}
 	b.Manifest = m
-	output.done, output.total = 0, m.StateSize+src.size/int64(max(1, src.Entries))*int64(m.Entries)
+	start, total := w.written, m.StateSize+src.size/int64(max(1, src.Entries))*int64(m.Entries)
+	w.progress = func(written int64) { progress(written-start, total) }
 	if err := writeStore(w, m, src, log, stable); err != nil {
 		return err
 	}
@@ -229,22 +228,4 @@ func writeKeys(w *archiveWriter, src *Source, s sealing) error {
 		}
 		return w.Key(key, value)
 	})
-}
-
-// watched is a backup's output, which takes nothing once ctx has ended.
-type watched struct {
-	ctx         context.Context
-	out         io.Writer
-	progress    Progress
-	done, total int64
-}
-
-func (w *watched) Write(p []byte) (int, error) {
-	if err := w.ctx.Err(); err != nil {
-		return 0, err
-	}
-	n, err := w.out.Write(p)
-	w.done += int64(n)
-	w.progress(w.done, w.total)
-	return n, err
 }

@@ -56,7 +56,8 @@ func (s sealing) entry(stored *raft.Log) (*raft.Log, error) {
 	case !s.ring.Plain(stored):
 		return stored, nil
 	case s.sealer == nil:
-		return nil, refuse(fmt.Sprintf("its entries from %d to %d are", stored.Index, max(stored.Index, s.ring.PlainThrough)))
+		last := max(stored.Index, s.ring.PlainThrough)
+		return nil, refuse(fmt.Sprintf("its entries from %d to %d are", stored.Index, last))
 	}
 	sealed := *stored
 	_, err := s.sealer.SealStored(&sealed)

@@ -284,12 +284,12 @@ func TestABackupThatListsAMillionServersIsRefusedUnread(t *testing.T) {
 		func(w *archiveWriter) error { return w.add(kindLog, make([]byte, clockSize), header[:], entry.Data) },
 	} {
 		var stream bytes.Buffer
-		w := newArchiveWriter(&stream)
+		w := newArchiveWriter(t.Context(), &stream)
 		do(errors.Join(w.Begin(b.Manifest), add(w), w.Finish()))
 		heaptest.Bounded(t, 48<<20/128, func() { // 48 MiB in all
 			_, err := VerifyBackup(t.Context(), bytes.NewReader(stream.Bytes()))
 			assert.ErrorContains(t, err, "too many servers")
 		})
 	}
-	assert.ErrorIs(t, newArchiveWriter(io.Discard).Entry(&entry, storedAt), errMembership)
+	assert.ErrorIs(t, newArchiveWriter(t.Context(), io.Discard).Entry(&entry, storedAt), errMembership)
 }

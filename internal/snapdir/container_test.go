@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
+	"errors"
 	"io"
 	"os"
 	"regexp"
@@ -227,4 +228,24 @@ func FuzzMeta(f *testing.F) {
 			require.Equal(t, m, must(DecodeMeta(must(m.Encode()))))
 		}
 	})
+}
+
+func TestARestoreNeverGetsAllOfAPlainStateThatIsDamagedAfterOpen(t *testing.T) {
+	disk, ids := diskWith(t, plain, 1)
+	_, state, err := open(t, disk, plain).Open(ids[0])
+	require.NoError(t, err)
+	require.NoError(t, disk.Flip(statePath(disk, ids[0]), 7))
+	_, err = io.ReadFull(state, make([]byte, len(stateAt(1))))
+	require.ErrorIs(t, err, errs.ErrCorrupt)
+}
+
+func TestAFileOfAnotherLengthThanItsDescriptionSaysIsRefused(t *testing.T) {
+	meta, container := encode(Options{Compress: true}, text)
+	for _, file := range []File{{Length: int64(len(container))}, {Meta: meta, Length: int64(len(container))}} {
+		for _, content := range [][]byte{container, container[:len(container)-1], append(slices.Clip(container), 0)} {
+			file.Content = bytes.NewReader(content)
+			_, err := file.Copy(io.Discard)
+			require.Equal(t, len(content) != len(container), errors.Is(err, errs.ErrCorrupt), err)
+		}
+	}
 }

@@ -127,13 +127,12 @@ func (s *Store) encrypt(old Snapshot, pace *rate.Limiter) error {
 	return err
 }
 
+// checkRoom passes what it cannot tell. The copy then fails cleanly.
 func (s *Store) checkRoom(old Snapshot) error {
-	state, err := s.fs().Stat(old.statePath())
-	if err != nil {
-		return nil //nolint:nilerr // the reader says what is wrong
-	}
-	free, err := s.fs().Free(s.dir)
-	if need := state.Size + min(state.Size, spareRoom); err == nil && free < need {
+	state, missing := s.fs().Stat(old.statePath())
+	free, unknown := s.fs().Free(s.dir)
+	need := state.Size + min(state.Size, spareRoom)
+	if missing == nil && unknown == nil && free < need {
 		return fmt.Errorf("%w: encrypting it needs %d bytes, and %d are free", vfs.ErrNoSpace, need, free)
 	}
 	return nil
