@@ -123,7 +123,9 @@ func TestOverwrittenValuesAreReclaimed(t *testing.T) {
 		for _, value := range want {
 			live += len(value)
 		}
-		require.Less(t, disk.Used(), int64(2*live+maxZeros+400<<10))
+		// What is set with this value is at most the keys file.
+		waste := min(wasteFor*(len(want[key])+maxRecentBytes+format.BlockSize), maxWaste)
+		require.Less(t, disk.Used(), int64(2*live+waste+maxZeros+400<<10))
 		if i%100 == 0 {
 			require.NoError(t, f.Close())
 			f = open(t, disk)

@@ -146,7 +146,9 @@ func (r *reader) bytes(offset, n int64) ([]byte, error) {
 	}
 	if offset < r.start || offset+n > r.start+int64(len(r.buf)) {
 		size := int(min(max(n, r.ahead), r.Length-offset))
-		r.buf = slices.Grow(r.buf[:0], size)
+		if cap(r.buf) < size {
+			r.buf = make([]byte, size)
+		}
 		got, err := r.file.ReadAt(r.buf[:size], offset)
 		r.buf, r.start = r.buf[:got], offset
 		if got < size {

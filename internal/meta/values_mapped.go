@@ -7,6 +7,9 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
+// maxQuick is the largest record that is copied from the mapping. A system call copies a larger one faster.
+const maxQuick = 512 << 10
+
 // MapWith lets a writer's Get read the values file through one of mappings, which spares it a system call.
 func (f *Files) MapWith(mappings *vfs.MapCache) {
 	f.show(func() { f.mappings = mappings })
@@ -31,7 +34,7 @@ func (t *table) unmap() {
 // quickGet returns a checked copy of key's value from the mapping. If it cannot, reader.get tells why.
 func (t *table) quickGet(key string) (value []byte, ok bool) {
 	at, found := t.places[key]
-	if !found || t.mapped == nil {
+	if !found || t.mapped == nil || at.size > maxQuick {
 		return nil, false
 	}
 	var head format.ValueHead

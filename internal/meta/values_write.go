@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// minWaste spares a small file from being written afresh every few calls.
-	minWaste = 256 << 10
+	// A small file may be mostly dead, so that it is not written afresh every few calls.
+	minWaste, maxWaste = 256 << 10, 8 << 20
+	wasteFor           = 128 // calls of the same size
 
 	// A flush that grows a file takes about three times as long as one that does not. So records that
 	// grow it carry zeros for those after them, unless the zeros would cost as much as they save.
@@ -28,7 +29,7 @@ const (
 // each byte that is set.
 func (t *table) wasteful(pairs map[string][]byte) bool {
 	kept, added := t.sizesWith(pairs)
-	return t.Length-kept > max(kept+added, minWaste)
+	return t.Length-kept > max(kept+added, minWaste, min(wasteFor*added, maxWaste))
 }
 
 // sizesWith returns the size of the live records that pairs do not replace, and
