@@ -129,7 +129,7 @@ func (t *table) opened(read func(*table) error) error {
 	if err := t.open(vfs.Read); err != nil {
 		return err
 	}
-	defer t.close() //nolint:errcheck // nothing was written
+	defer t.close()
 	if err := t.load(); err != nil {
 		return err
 	}

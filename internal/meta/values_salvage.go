@@ -31,7 +31,7 @@ func (s Salvaged) EachKey(newer map[string][]byte, visit func(key string, value 
 	if err := s.kept.open(vfs.Read); err != nil {
 		return changed(err)
 	}
-	defer s.kept.close() //nolint:errcheck // nothing was written
+	defer s.kept.close()
 	r := s.kept.reader(nearAhead)
 	for _, key := range s.kept.names(newer) {
 		value, err := r.get(key, newer)
@@ -60,7 +60,7 @@ func SalvageValues(f ValuesFile, newer map[string][]byte) (Salvaged, []*errs.Cor
 	if err != nil {
 		return Salvaged{}, nil, err
 	}
-	defer t.close() //nolint:errcheck // nothing was written
+	defer t.close()
 
 	r := t.reader(scanAhead)
 	spoiled := map[string]*errs.CorruptError{} // the keys whose latest value so far is damaged
