@@ -33,18 +33,18 @@ func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err err
 	err = UntilSteady(func() (err error) {
 		start.Snapshots, err = s.ownSnapshots()
 		if err == nil {
-			start.From, err = start.Snapshots.newestSound(ctx, progress)
+			start.From, err = start.newestSound(ctx, progress)
 		}
 		return err
 	})
 	if err != nil {
 		return start, err
 	}
-	listed := start.Snapshots.Listed
+	listed := start.Listed
 	at := slices.IndexFunc(listed, func(other Snapshot) bool { return other.ID == start.From.ID })
 	if all && at >= 0 {
 		for _, older := range listed[at+1:] {
-			_, err := start.Snapshots.check(ctx, older, progress)
+			_, err := start.check(ctx, older, progress)
 			if err != nil && !errors.Is(err, errs.ErrChanged) {
 				return start, err
 			}
@@ -67,7 +67,7 @@ func (s *Source) CheckStart(ctx context.Context, all bool) (start Start, err err
 	switch {
 	case refusal == nil:
 		// Raft gives up if it has snapshots and none of them opens.
-		start.CanStart = start.From.ID != "" || len(start.Snapshots.Rejected) == 0
+		start.CanStart = start.From.ID != "" || len(start.Rejected) == 0
 	case refusal.Reason == logstate.EntriesMissing:
 		start.Missing = &refusal.Missing
 	default:

@@ -44,7 +44,7 @@ func (s *Source) pin(store *ondisk.Store) error {
 		return err
 	}
 	s.closers = append(s.closers, releaser(stored.Release))
-	log := stored.State.Log
+	log := stored.Log
 	s.Format, s.store, s.state, s.Summary = StoreFormat, store, stored.State, stored.Summary
 	s.Bounds, s.Entries, s.size = Range{First: log.First(), Last: log.Last()}, log.Entries(), log.Weight()
 	s.Holds, s.Flags, s.KeyRing = store.Log.Meta().Holds(), stored.Flags, stored.KeyRing

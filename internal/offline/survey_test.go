@@ -143,6 +143,41 @@ func TestWhatDamageCosts(t *testing.T) {
 	}
 }
 
+func TestNeighbouringDamageAfterAGapEachCostsItsOwnEntry(t *testing.T) {
+	w := newWorld(t, 1)
+	w.append(1, 10, 10)
+	w.append(20, 10, 10)
+	w.append(30, 10, 10)
+	w.stop(true)
+	for _, text := range []string{"<20>", "<21>"} { // entries 29 and 30
+		require.NoError(t, w.disk.Flip(w.find(text)))
+	}
+	damage := w.survey().Damage()
+	require.Len(t, damage, 2)
+	assert.Equal(t, List[Range]{{First: 29, Last: 29}}, damage[0].Unreadable)
+	assert.Equal(t, List[Range]{{First: 30, Last: 30}}, damage[1].Unreadable)
+}
+
+func TestAWalkMeetsNoDamageBeyondItsRange(t *testing.T) {
+	w := newWorld(t, 1)
+	w.append(1, 10, 10)
+	w.append(11, 10, 10)
+	w.stop(true)
+	require.NoError(t, w.disk.Flip(w.find("<6>")))
+	s := must(Files{FS: w.disk, Path: storePath}.Open(t.Context()))
+	defer s.Close()
+	var seen []uint64
+	visit := func(entry Entry) error {
+		seen = append(seen, entry.Index)
+		return nil
+	}
+	require.NoError(t, s.Walk(t.Context(), Range{First: 4, Last: 5}, visit))
+	assert.Empty(t, s.Damage())
+	require.NoError(t, s.Walk(t.Context(), Range{First: 5, Last: 7}, visit))
+	assert.Len(t, s.Damage(), 1)
+	assert.Equal(t, []uint64{4, 5, 5, 7}, seen)
+}
+
 func TestAnOverwrittenEntryStaysGoneWhateverByteOfTheOverwriteIsLost(t *testing.T) {
 	w := newWorld(t, 1)
 	w.append(1, 10, 0)
