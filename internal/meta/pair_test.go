@@ -101,7 +101,7 @@ func TestAPowerCutLeavesTheOldPayloadOrTheNew(t *testing.T) {
 		old := version(1)
 		requireSafe(t, disk, old)
 		large := bytes.Repeat(version(3), 8)
-		for _, next := range [][]byte{version(2), large, version(4), {}} {
+		for _, next := range [][]byte{version(2), version(5), version(6), large, version(4), {}} {
 			beforeEachOp(disk, func() { requireOneOf(t, disk, old, next) }, func() { require.NoError(t, f.Update(next)) })
 			requireSafe(t, disk, next)
 			old = next
