@@ -2,9 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
+	"maps"
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,19 +21,22 @@ import (
 // fill gives each exported part of v a value, or leaves it zero, at random.
 func fill(random *rand.Rand, v reflect.Value) {
 	words := []string{"off", "voter", "term", "export", "lowtide", "raft-boltdb", "raft-wal", "backup", hostile}
+	neverNil := []reflect.Type{reflect.TypeFor[*offline.Snapshots](), reflect.TypeFor[*offline.Damage]()}
 	switch {
 	case v.Kind() == reflect.Struct:
 		for i := range v.NumField() {
 			fill(random, v.Field(i))
 		}
-	case !v.CanSet() || v.Type() != reflect.TypeFor[*offline.Snapshots]() && v.Type() != reflect.TypeFor[*offline.Damage]() &&
-		random.IntN(2) == 0:
+	case !v.CanSet(), !slices.Contains(neverNil, v.Type()) && random.IntN(3) == 0:
 	case v.Kind() == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		fill(random, v.Elem())
 	case v.Kind() == reflect.Slice || v.Kind() == reflect.Array:
 		if v.Kind() == reflect.Slice {
-			n := []int{1, 1, 2, 2, 2, 2, 2, 51}[random.IntN(8)]
+			n := 1 + random.IntN(2)
+			if v.Type().Elem() == reflect.TypeFor[offline.Key]() {
+				n *= 30 // info cuts a long list short
+			}
 			v.Set(reflect.MakeSlice(v.Type(), n, n))
 		}
 		for i := range v.Len() {
@@ -77,4 +85,44 @@ func TestEscapingKeepsTextAndHidesTheRest(t *testing.T) {
 	var decoded string
 	require.NoError(t, json.Unmarshal([]byte(escaped), &decoded))
 	assert.Equal(t, text+`\xff`, decoded)
+}
+
+// addFields notes the path of every field in decoded JSON.
+func addFields(fields map[string]bool, path string, value any) {
+	switch v := value.(type) {
+	case object:
+		for field, inner := range v {
+			fields[path+field] = true
+			addFields(fields, path+field+".", inner)
+		}
+	case []any:
+		for _, item := range v {
+			addFields(fields, path, item)
+		}
+	}
+}
+
+// Scripts rely on these names, many of which come from the types of package offline.
+func TestReportsKeepTheirJSONFields(t *testing.T) {
+	var got strings.Builder
+	for _, report := range []any{
+		offline.Info{}, diffReport{}, hashReport{}, verifyReport{}, verifyBackupReport{}, repairReport{}, peersReport{},
+		releaseReport{}, backupReport{}, extractReport{}, restoreReport{}, recoverReport{}, readdressReport{},
+		migrateReport{}, benchReport{},
+	} {
+		random, fields := rand.New(rand.NewPCG(1, 2)), map[string]bool{}
+		for range 200 {
+			r := reflect.New(reflect.TypeOf(report)).Elem()
+			fill(random, r)
+			encoded, err := json.Marshal(r.Interface())
+			require.NoError(t, err)
+			var decoded object
+			require.NoError(t, json.Unmarshal(encoded, &decoded))
+			addFields(fields, "", decoded)
+		}
+		fmt.Fprintf(&got, "%T: %s\n", report, strings.Join(slices.Sorted(maps.Keys(fields)), " "))
+	}
+	want, err := os.ReadFile("testdata/json-fields.txt")
+	require.NoError(t, err)
+	assert.Equal(t, strings.Fields(string(want)), strings.Fields(got.String()))
 }
