@@ -33,7 +33,8 @@ type backupReport struct {
 	RejectedSnapshots []offline.Rejected `json:"rejected_snapshots,omitempty"`
 }
 
-const backupText = sharedText + `Backed up {{name .Path}} to index {{.LastIndex}}: {{template "contents" .}} ({{size .Bytes}}).`
+const backupText = sharedText + `
+Backed up {{name .Path}} to index {{.LastIndex}}: {{template "contents" .}} ({{size .Bytes}}).`
 
 // backupContents is what a backup holds.
 type backupContents struct {

@@ -130,7 +130,8 @@ func (r *benchResult) measure(ctx context.Context, parent string, commits int64,
 	for start := time.Now(); err == nil && r.Commits < commits && time.Since(start) < benchPatience; {
 		r.Commits = min(r.Commits+benchTurn, commits)
 		err = errors.Join(ctx.Err(), bare.runTo(r.Commits), log.runTo(r.Commits))
-		if old := (r.Commits - slots) * r.Entries; err == nil && old > 0 {
+		old := (r.Commits - slots) * r.Entries
+		if err == nil && old > 0 {
 			err = store.DeleteRange(0, uint64(old))
 		}
 		progress(r.Commits)

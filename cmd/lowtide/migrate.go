@@ -73,7 +73,8 @@ Once the node has run, putting that back would roll back its vote. To go back:
   lowtide {{.Back}} {{word .Path}}{{with .KeyFile}} --key-file {{word .}}{{end}}
 {{end}}{{end}}
 {{with .Snapshots}}{{range .Converted}}
-Snapshot {{name .}} {{if $.DryRun}}can be converted for raft's own store{{else}}is now plain, and raft's own store reads it{{end}}.
+Snapshot {{name .}} {{if $.DryRun}}can be converted for raft's own store
+  {{- else}}is now plain, and raft's own store reads it{{end}}.
 {{end}}
 {{range .Damaged}}Snapshot {{name .ID}} stays as it is: {{.Problem}}
 {{end}}

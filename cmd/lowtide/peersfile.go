@@ -66,14 +66,17 @@ func parsePeers(file io.Reader, allowed voters) (servers []raft.Server, err erro
 	if err := p.checkSyntax(); err != nil {
 		return nil, err
 	}
-	if token, at := p.token(); token != json.Delim('[') {
+	opening, at := p.token()
+	if opening != json.Delim('[') {
 		return nil, p.mistake(at, "the file must be a list, such as %s", examplePeers)
 	}
 	var voter raft.ServerID
 	for p.decoder.More() {
 		at := p.offset()
 		s, err := p.server()
-		same := slices.IndexFunc(servers, func(other raft.Server) bool { return other.ID == s.ID || other.Address == s.Address })
+		same := slices.IndexFunc(servers, func(other raft.Server) bool {
+			return other.ID == s.ID || other.Address == s.Address
+		})
 		switch {
 		case err != nil:
 			return nil, err
@@ -128,9 +131,11 @@ func (p peersParser) checkSyntax() error {
 	case len(bytes.TrimSpace(p.text)) == 0:
 		return errors.New("the file is empty")
 	case bytes.Contains(p.text, []byte{0}):
-		return p.mistake(bytes.IndexByte(p.text, 0), "this seems to be UTF-16 with no byte-order mark: save the file as UTF-8")
+		return p.mistake(bytes.IndexByte(p.text, 0),
+			"this seems to be UTF-16 with no byte-order mark: save the file as UTF-8")
 	case !utf8.Valid(p.text):
-		return p.mistake(bytes.IndexRune(p.text, utf8.RuneError), "this is neither UTF-8 nor UTF-16: save the file as one of those")
+		return p.mistake(bytes.IndexRune(p.text, utf8.RuneError),
+			"this is neither UTF-8 nor UTF-16: save the file as one of those")
 	case !wrong:
 		return nil
 	}

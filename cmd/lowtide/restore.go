@@ -69,7 +69,8 @@ func (a *app) restore(ctx context.Context) (err error) {
 	}
 	made := restored.Layout.Under(a.args[1])
 	r := restoreReport{
-		File: a.args[0], Backup: contentsOf(restored.Manifest), Path: made.Path, Stable: made.Stable, Snapshots: made.Snapshots,
+		File: a.args[0], Backup: contentsOf(restored.Manifest),
+		Path: made.Path, Stable: made.Stable, Snapshots: made.Snapshots,
 		LastIndex: restored.Founding.Index - 1, Term: restored.Founding.Term, Servers: a.target.Members.Servers,
 	}
 	if r.LastIndex < restored.Last() {

@@ -49,7 +49,8 @@ const verifyText = sharedText + `
 {{with .Start}}
 {{template "rejected snapshots" .}}
 {{if not .CanStart}}{{template "cannot start" .}}{{else}}
-{{if not $.Damage}}The node can start from {{with .From.ID}}snapshot {{name .}} and its log{{else}}its log alone{{end}}.{{end}}
+{{if not $.Damage}}The node can start from {{with .From.ID}}snapshot {{name .}} and its log
+  {{- else}}its log alone{{end}}.{{end}}
 {{if .Rejected}}Have the node take a new snapshot, or move the damaged ones out of {{name .Dir}}.{{end}}
 {{end}}
 {{else}}{{if and .Compacted (not .Damage)}}

@@ -40,7 +40,8 @@ func (f Files) DropHold(name string) (dropped Hold, err error) {
 		i = slices.IndexFunc(holds, func(h format.Hold) bool { return Name(h.Name).String() == name })
 	}
 	if i < 0 {
-		return dropped, fmt.Errorf(`there is no hold named %s: "lowtide info %s" lists the holds`, Name(name), errs.ShellWord(f.Path))
+		return dropped, fmt.Errorf(`there is no hold named %s: "lowtide info %s" lists the holds`,
+			Name(name), errs.ShellWord(f.Path))
 	}
 	dropped = holdOf(holds[i])
 	return dropped, files.SetHolds(slices.Delete(holds, i, i+1))

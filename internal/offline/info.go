@@ -144,14 +144,14 @@ func (s *Source) DescribeSnapshots() ([]SnapshotInfo, error) {
 	list := []SnapshotInfo{}
 	for _, one := range found.All {
 		info := SnapshotInfo{
-			ID: Name(one.ID), Index: one.Index, Term: one.Term, Bytes: one.Size, DiskBytes: s.snapshotBytes(one), Err: one.Problem,
+			ID: Name(one.ID), Index: one.Index, Term: one.Term, Bytes: one.Size, DiskBytes: s.snapshotBytes(one),
 			Compressed: one.Container != nil && one.Container.Compressed, Encrypted: one.Sealed() && !one.HoldsPlain(),
 		}
 		if taken, ok := TakenAt(one.ID); ok {
 			info.TakenAt = taken.UTC().Format(time.RFC3339)
 		}
 		if one.Problem != nil {
-			info.Problem = strings.TrimPrefix(one.Problem.Error(), "lowtide: ")
+			info.Err, info.Problem = one.Problem, strings.TrimPrefix(one.Problem.Error(), "lowtide: ")
 		}
 		list = append(list, info)
 	}

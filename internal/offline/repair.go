@@ -36,7 +36,7 @@ func (s *Source) PlanRepair(start Start) (Repair, error) {
 	if start.CanStart {
 		r.footing = &start.footing
 	}
-	return r, s.checkOutside(start.Snapshots.Dir, "repair")
+	return r, s.checkOutside(start.Dir, "repair")
 }
 
 // Apply carries the repair out, and returns where the damaged store is kept.
