@@ -110,6 +110,12 @@ func init() {
 		}
 		return nil
 	}
+	ondisk.SnapshotsDir = func(store raft.SnapshotStore) string {
+		if s := snapdir.Behind(store); s != nil {
+			return s.Dir()
+		}
+		return ""
+	}
 }
 
 func wrap(err error) error {

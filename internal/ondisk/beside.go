@@ -14,7 +14,6 @@ import (
 	"github.com/hashicorp/raft"
 	"golang.org/x/time/rate"
 
-	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/storedir"
 )
 
@@ -47,6 +46,10 @@ const (
 // PlainBeside does no I/O.
 func (s *Store) PlainBeside() Plain { return *cmp.Or(s.beside.found.Load(), &Plain{}) }
 
+// SnapshotsDir returns the directory of a snapstore.Store, and nothing for any other. That package
+// sets it, so that a program without it does not link zstd.
+var SnapshotsDir = func(raft.SnapshotStore) string { return "" }
+
 // LookBeside brings PlainBeside up to date, and returns the copies that can go.
 func (s *Store) LookBeside() (useless []storedir.Copy) {
 	b := &s.beside
@@ -57,8 +60,8 @@ func (s *Store) LookBeside() (useless []storedir.Copy) {
 		FS: s.Config.FS, Path: s.Config.Dir, Snapshots: filepath.Join(filepath.Dir(s.Config.Dir), storedir.SnapshotsDir),
 		ID: s.Log.Meta().ID(), Reached: max(state.Log.Last(), max(state.Marks.Requested, 1)-1),
 	}
-	if own := snapdir.Behind(snapshots); own != nil {
-		node.Snapshots = own.Dir()
+	if dir := SnapshotsDir(snapshots); dir != "" {
+		node.Snapshots = dir
 	}
 	count, copies, err := node.PlainSnapshots()
 	_, inMemory := snapshots.(*raft.InmemSnapshotStore)

@@ -10,7 +10,6 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
-	"github.com/lowtide/lowtide/internal/snapdir"
 )
 
 // checkNew refuses to make a store beside the snapshots of an earlier one. It comes before
@@ -121,7 +120,7 @@ func judge(path string, node logstate.Node, snapshots raft.SnapshotStore, listed
 		if isRefused(from) {
 			return explainRefusal(path, node.CheckStart(from), unopened)
 		}
-		err := snapdir.Try(snapshots, listed[i].ID)
+		err := trySnapshot(snapshots, listed[i].ID)
 		if err == nil {
 			return nil
 		}
@@ -136,4 +135,18 @@ func explainRefusal(path string, refusal *logstate.Refusal, unopened error) erro
 	}
 	err := fmt.Errorf(`%s: %w. "lowtide verify" with --snapshots says more. %s`, path, refusal, errs.Rejoin)
 	return errors.Join(err, unopened)
+}
+
+// trySnapshot finds out whether a snapshot of any store opens, just before raft starts from it.
+// If it is snapstore's, raft's Open does not check the whole file once more.
+func trySnapshot(store raft.SnapshotStore, id string) error {
+	_, state, err := store.Open(id)
+	if err != nil {
+		return err
+	}
+	own, ok := state.(interface{ Vouch() bool })
+	if ok && !own.Vouch() { // an earlier try vouched for it, and no raft started
+		return errors.Join(state.Close(), trySnapshot(store, id))
+	}
+	return state.Close()
 }

@@ -213,7 +213,7 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	return &snapshot.SnapshotMeta, reader{state, s, id, !justTried}, nil
 }
 
-// tried is the snapshot that Try has found sound, until the next Open.
+// tried is the snapshot that has been vouched for, until the next Open.
 type tried struct {
 	id string
 	at time.Time
@@ -222,22 +222,13 @@ type tried struct {
 // triedFor is how long that counts. It need only last from lowtide.Open to raft.NewRaft.
 const triedFor = 10 * time.Second
 
-// Try finds out whether a snapshot of any store opens, just before raft starts from it.
-// If a Store is behind that one, raft's Open does not check the whole file once more.
-func Try(store raft.SnapshotStore, id string) error {
-	_, state, err := store.Open(id)
-	if err != nil {
-		return err
+// Vouch spares the next Open of the snapshot its check, if that comes soon. It is for a caller who
+// has opened the snapshot only to try it. It reports false if this reader's Open was spared itself.
+func (r reader) Vouch() bool {
+	if r.checked {
+		r.store.tried.Store(&tried{r.id, time.Now()})
 	}
-	r, ok := state.(reader)
-	if !ok {
-		return state.Close()
-	}
-	if !r.checked { // an earlier Try vouched for it, and no raft started
-		return errors.Join(r.Close(), Try(store, id))
-	}
-	r.store.tried.Store(&tried{r.id, time.Now()})
-	return r.Close()
+	return r.checked
 }
 
 // Read describes one snapshot.
@@ -247,6 +238,9 @@ func (s *Store) Read(id string) (Snapshot, error) {
 	}
 	return Read(s.fs(), s.dir, id)
 }
+
+// Behind returns the Store in a snapstore.Store, and nil for any other. That package sets it.
+var Behind = func(raft.SnapshotStore) *Store { return nil }
 
 // StoreOf returns the Store whose Open returned state, perhaps through a wrapper, or nil.
 func StoreOf(state io.Reader) *Store {
