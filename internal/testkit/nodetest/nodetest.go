@@ -16,21 +16,22 @@ import (
 // blockSize is small, so that a state of a few dozen writes takes several blocks.
 const blockSize = 1024
 
-type world struct {
+// Transport is one with a world around it.
+type Transport struct {
 	raft.Transport
 	storetest.Env
 }
 
 // World returns what to give Start in place of transport, so that the store,
 // the snapshots and every look at the directory are in env.
-func World(transport raft.Transport, env storetest.Env) *world {
+func World(transport raft.Transport, env storetest.Env) *Transport {
 	env.BlockSize = blockSize
-	return &world{transport, env}
+	return &Transport{transport, env}
 }
 
 // Start is raftnode.Start, in the World that transport is, if it is one.
 func Start(dir string, config *raft.Config, fsm raft.FSM, transport raft.Transport, opts raftnode.Options) (*raftnode.Node, error) {
-	if w, ok := transport.(*world); ok {
+	if w, ok := transport.(*Transport); ok {
 		transport = w.Transport
 		opts.Store.Logger = storetest.In(w.Env, cmp.Or(opts.Store.Logger, config.Logger))
 		opts.Snapshots.Logger = storetest.In(w.Env, cmp.Or(opts.Snapshots.Logger, config.Logger))
