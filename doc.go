@@ -22,7 +22,7 @@
 // is a batch of entries or a deletion, and nothing is changed in place. An append
 // is one write and one flush. An index leads from a log index to a record, which
 // is read through a mapping and checked against its checksum every time. Raft's
-// term and vote live in a small file of their own, in two copies.
+// term and vote live in a small file of their own, in several copies.
 //
 // After each snapshot raft deletes the start of the log. That only moves a low
 // water mark, and a background cleaner then recycles the segments below it.
