@@ -9,7 +9,6 @@
 package boltfile
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -234,9 +233,9 @@ func (f *File) Walk(from uint64, visit func(*raft.Log) error) error {
 	})
 }
 
-// EachKey visits the stable keys in order, each with a copy of its value.
+// EachKey visits the stable keys in order, each with a value that lasts only as long as its visit.
 func (f *File) EachKey(visit func(key string, value []byte) error) error {
 	return f.view(func() error {
-		return f.db.each(f.keys, nil, func(key, value []byte) error { return visit(string(key), bytes.Clone(value)) })
+		return f.db.each(f.keys, nil, func(key, value []byte) error { return visit(string(key), value) })
 	})
 }

@@ -1,13 +1,13 @@
 package offline
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"path/filepath"
 	"sync"
 	"time"
@@ -110,7 +110,6 @@ type Output interface {
 // the swap's flush.
 type writer interface {
 	append(*batch) error
-	setKeys(map[string][]byte) error
 	finish() error
 	io.Closer
 }
@@ -201,11 +200,19 @@ func (b *Build) checkRoom(fsys vfs.FS, path string) (err error) {
 }
 
 // copyTo gives w the entries and the keys, and keeps their digest for compare.
-func (b *Build) copyTo(ctx context.Context, w writer) (err error) {
-	batches := batcher{src: b.From, write: w.append}
+func (b *Build) copyTo(ctx context.Context, w writer) error {
+	batches := &batcher{src: b.From, write: w.append}
 	defer batches.writing.Wait() // also if Report or a caller's store panics
+	ending, err := b.copyEntries(ctx, batches)
+	if err == nil {
+		err = b.copyKeys(batches, ending)
+	}
+	b.written = batches.digest
+	return err
+}
 
-	var term uint64
+func (b *Build) copyEntries(ctx context.Context, batches *batcher) (ending Ending, err error) {
+	var term, commit uint64
 	err = b.walk(ctx, b.From, b.Keep, func(entry Entry) error {
 		term = max(term, entry.Term)
 		if b.Edit != nil {
@@ -214,52 +221,31 @@ func (b *Build) copyTo(ctx context.Context, w writer) (err error) {
 				return err
 			}
 		}
-		b.written.addEntry(entry.Log) // here, since the writer is the busier of the two goroutines
-		return batches.add(entry, min(b.From.Commit, entry.Index))
+		commit = min(b.From.Commit, entry.Index)
+		return batches.addEntry(entry, commit)
 	})
 	if err == nil && b.Done != b.Entries {
 		err = fmt.Errorf("the source had %d entries and gave %d", b.Entries, b.Done)
 	}
-	var ending Ending
 	if err == nil && b.End != nil {
 		ending, err = b.End(term)
 	}
-	if err == nil && ending.Added != nil {
-		b.written.addEntry(ending.Added)
-		err = batches.add(Entry{Log: ending.Added, Stored: ending.Added.AppendedAt}, batches.commit)
+	if err == nil && ending.Added != nil { // which the source has not committed
+		err = batches.addEntry(Entry{Log: ending.Added, Stored: ending.Added.AppendedAt}, commit)
 	}
-	if err == nil {
-		err = batches.finish()
-	}
-	if err != nil {
-		return err
-	}
-	return b.copyKeys(w, ending)
+	return ending, err
 }
 
-// copyKeys copies the stable keys about a megabyte at a time, and changes raft's as ending says.
-// Raft's own go last and together, since a vote is two of them.
-func (b *Build) copyKeys(w writer, ending Ending) error {
-	rafts, pending, size := map[string][]byte{}, map[string][]byte{}, 0
-	set := func() error {
-		for key, value := range pending {
-			b.written.addKey(key, value)
-		}
-		defer clear(pending)
-		size = 0
-		return w.setKeys(pending)
-	}
+// copyKeys changes raft's keys as ending says. Those go last and together, since a vote is two of them.
+func (b *Build) copyKeys(batches *batcher, ending Ending) error {
+	rafts := map[string][]byte{}
 	err := b.From.eachKey(func(key string, value []byte) error {
 		if format.IsRaftKey(key) {
-			rafts[key] = value
+			rafts[key] = bytes.Clone(value)
 			return nil
 		}
-		pending[key] = value
-		size += format.ValueHeaderSize + len(key) + len(value)
-		if size < batchBytes {
-			return nil
-		}
-		return set()
+		batches.addKey(key, value)
+		return batches.passOn()
 	})
 	if err != nil {
 		return err
@@ -270,8 +256,10 @@ func (b *Build) copyKeys(w writer, ending Ending) error {
 	if ending.Candidate != "" {
 		rafts[format.VoteCandidateKey] = []byte(ending.Candidate)
 	}
-	maps.Copy(pending, rafts)
-	return set()
+	for key, value := range rafts {
+		batches.addKey(key, value)
+	}
+	return batches.finish()
 }
 
 // compare checks that the store at path has what copyTo has written, and judges it by the Footing.

@@ -7,15 +7,18 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/format"
 )
 
 // batchBytes bounds a Build's memory: one batch is written while the next is read.
 const batchBytes = 1 << 20
 
-// batch is a copy of some entries. Its memory is used again.
+// batch is a copy of some entries and stable keys. Its memory is used again.
 type batch struct {
 	entries []batched
-	bytes   []byte // what the entries point into
+	keys    map[string][]byte
+	bytes   []byte // what the entries and the values point into
 	weight  int
 }
 
@@ -35,7 +38,7 @@ func (b *batch) clone(p []byte) []byte {
 	return slices.Clip(b.bytes[len(b.bytes)-len(p):])
 }
 
-// batcher gathers the entries of a source, and writes each batch on another goroutine.
+// batcher gathers the entries and keys of a source, and writes each batch on another goroutine.
 type batcher struct {
 	src   *Source
 	write func(*batch) error
@@ -43,7 +46,7 @@ type batcher struct {
 	filling, full batch
 	writing       sync.WaitGroup
 	err           error  // of the last write, once that is done
-	commit        uint64 // as of the last entry
+	digest        digest // is summed here, since the writer is the busier of the two goroutines
 
 	// next is the nearest entry with a time that a look ahead has found.
 	next struct {
@@ -52,25 +55,46 @@ type batcher struct {
 	}
 }
 
-// add adds the next entry. One without a time, from an old raft or from bootstrapping, is no
+// addEntry adds the next entry. One without a time, from an old raft or from bootstrapping, is no
 // younger than the next entry that has one, and takes that time.
-func (b *batcher) add(entry Entry, commit uint64) (err error) {
+func (b *batcher) addEntry(entry Entry, commit uint64) (err error) {
 	own := batched{Log: *entry.Log, stored: entry.Stored, commit: commit}
 	own.Data, own.Extensions = b.filling.clone(own.Data), b.filling.clone(own.Extensions)
+	b.digest.addEntry(entry.Log)
 	if own.stored.IsZero() {
 		own.stored, err = b.nextTime(own.Index)
 	}
-	b.filling.entries, b.commit = append(b.filling.entries, own), commit
-	b.filling.weight += weight(&own.Log)
-	if err != nil || b.filling.weight < batchBytes {
+	if err != nil {
 		return err
+	}
+	b.filling.entries = append(b.filling.entries, own)
+	b.filling.weight += weight(&own.Log)
+	return b.passOn()
+}
+
+func (b *batcher) addKey(key string, value []byte) {
+	if b.filling.keys == nil {
+		b.filling.keys = map[string][]byte{}
+	}
+	b.filling.keys[key] = b.filling.clone(value)
+	b.digest.addKey(key, value)
+	b.filling.weight += format.ValueHeaderSize + len(key) + len(value)
+}
+
+// passOn starts to write the batch if it is full, and goes on in the memory of the one before.
+func (b *batcher) passOn() error {
+	if b.filling.weight < batchBytes {
+		return nil
 	}
 	b.writing.Wait()
 	if b.err != nil {
 		return b.err
 	}
-	clear(b.full.entries) // they may hold on to a huge one
-	b.full, b.filling = b.filling, batch{entries: b.full.entries[:0], bytes: slices.Grow(b.full.bytes[:0], batchBytes)}
+	old := b.full
+	clear(old.entries) // they may hold on to a huge one
+	clear(old.keys)
+	b.full = b.filling
+	b.filling = batch{entries: old.entries[:0], keys: old.keys, bytes: slices.Grow(old.bytes[:0], batchBytes)}
 	b.writing.Go(func() { b.err = b.write(&b.full) })
 	return nil
 }

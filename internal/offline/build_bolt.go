@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"os"
 
@@ -34,7 +35,6 @@ func (BoltOutput) open(ctx context.Context, fsys vfs.FS, path string) (*Source, 
 	return Files{FS: fsys, Path: path}.open(ctx, loadBolt)
 }
 
-// boltWriter makes each of the two buckets at its first use, and a Build uses both.
 type boltWriter struct {
 	*bbolt.DB
 	encoder boltfile.Encoder
@@ -42,8 +42,9 @@ type boltWriter struct {
 
 func (w boltWriter) append(b *batch) error {
 	return w.Update(func(tx *bbolt.Tx) error {
-		logs, err := tx.CreateBucketIfNotExists([]byte(boltfile.LogsBucket))
-		if err != nil {
+		logs, logsErr := tx.CreateBucketIfNotExists([]byte(boltfile.LogsBucket))
+		conf, confErr := tx.CreateBucketIfNotExists([]byte(boltfile.ConfBucket))
+		if err := cmp.Or(logsErr, confErr); err != nil {
 			return err
 		}
 		logs.FillPercent = 1
@@ -56,18 +57,8 @@ func (w boltWriter) append(b *batch) error {
 				return err
 			}
 		}
-		return nil
-	})
-}
-
-func (w boltWriter) setKeys(keys map[string][]byte) error {
-	return w.Update(func(tx *bbolt.Tx) error {
-		conf, err := tx.CreateBucketIfNotExists([]byte(boltfile.ConfBucket))
-		if err != nil {
-			return err
-		}
 		// Bolt splits no page until the commit, so a Put out of order moves all later keys.
-		return eachOf(keys)(func(key string, value []byte) error { return conf.Put([]byte(key), value) })
+		return eachOf(b.keys)(func(key string, value []byte) error { return conf.Put([]byte(key), value) })
 	})
 }
 

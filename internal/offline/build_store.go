@@ -104,7 +104,10 @@ func (w *storeWriter) append(b *batch) error {
 			return err
 		}
 	}
-	return nil
+	if len(b.keys) == 0 {
+		return nil
+	}
+	return w.SetKeys(b.keys)
 }
 
 // nextFrame says how many of the entries go into one frame. It counts as stored when its latest
@@ -120,8 +123,6 @@ func nextFrame(entries []batched, grain time.Duration) (n int, stored time.Time)
 	}
 	return n, stored
 }
-
-func (w *storeWriter) setKeys(keys map[string][]byte) error { return w.SetKeys(keys) }
 
 // finish gives the store what is neither an entry nor a key.
 func (w *storeWriter) finish() (err error) {

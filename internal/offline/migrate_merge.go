@@ -121,7 +121,7 @@ func (s *Source) merge(stable *Source) (merged bool, err error) {
 func (s *Source) allKeys() (map[string][]byte, error) {
 	keys := map[string][]byte{}
 	return keys, s.eachKey(func(key string, value []byte) error {
-		keys[key] = value
+		keys[key] = bytes.Clone(value)
 		return nil
 	})
 }

@@ -67,7 +67,6 @@ func (f Files) startingPoint(ctx context.Context) (from string, appended time.Ti
 // nowhere is a writer that keeps nothing.
 type nowhere struct{}
 
-func (nowhere) append(*batch) error             { return nil }
-func (nowhere) setKeys(map[string][]byte) error { return nil }
-func (nowhere) finish() error                   { return nil }
-func (nowhere) Close() error                    { return nil }
+func (nowhere) append(*batch) error { return nil }
+func (nowhere) finish() error       { return nil }
+func (nowhere) Close() error        { return nil }

@@ -70,7 +70,7 @@ type Source struct {
 	closers []io.Closer
 }
 
-// keyVisitor is given a stable key and its value, which is its to keep.
+// keyVisitor is given a stable key and its value, which lasts only as long as the visit and must not be changed.
 type keyVisitor = func(key string, value []byte) error
 
 // Range is the indexes from First to Last, inclusive.
