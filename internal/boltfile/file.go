@@ -161,7 +161,7 @@ func (f *File) Alone() error {
 	if err := vfs.InPlace(f.file); err != nil {
 		return err
 	}
-	if eventually(func() bool { return !openElsewhere(f.file) }) && f.nobodyWaits() {
+	if eventually(func() bool { return !vfs.OpenElsewhere(f.file) }) && f.nobodyWaits() {
 		return vfs.InPlace(f.file)
 	}
 	return fmt.Errorf("%s is open in another process, which may be waiting to use it: stop that process and try again",
@@ -172,7 +172,7 @@ func (f *File) Alone() error {
 // several of bolt's tries, and reports whether it has it again with nothing written meanwhile.
 func (f *File) nobodyWaits() bool {
 	const boltsPause = 50 * time.Millisecond
-	relock := offerLock(f.file)
+	relock := vfs.OfferLock(f.file)
 	if relock == nil {
 		return true
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -90,6 +91,12 @@ func (n Node) whyKeep(path, suffix string, info vfs.Info, last uint64) string {
 		return "it may have files of the program's own"
 	}
 	return ""
+}
+
+// mayHaveOthersBuckets is false if the bolt file at path is known to have only those that raft-boltdb makes.
+func mayHaveOthersBuckets(fsys vfs.FS, path string) bool {
+	contents, err := boltfile.Peek(fsys, path)
+	return err != nil || contents.Foreign
 }
 
 func hasOthersFiles(fsys vfs.FS, dir string) bool {

@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -69,6 +70,9 @@ func inspect(fsys vfs.FS, dir string) (exists bool, err error) {
 	}
 	return files.Any, nil
 }
+
+// IsBolt reports whether the file at path is a bolt database, though perhaps a damaged one.
+func IsBolt(fsys vfs.FS, path string) bool { return boltfile.Is(fsys, path) }
 
 func notStore(fsys vfs.FS, path string) error {
 	if IsBolt(fsys, path) {

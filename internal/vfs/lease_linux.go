@@ -1,4 +1,4 @@
-package boltfile
+package vfs
 
 import (
 	"errors"
@@ -7,13 +7,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func openElsewhere(file *os.File) bool {
+// OpenElsewhere reports whether file is known to have another opener.
+func OpenElsewhere(file *os.File) bool {
 	open, known := askLease(file)
 	return open && known
 }
 
-// offerLock lets go of the lock if openElsewhere cannot tell, and returns a try to take it again.
-func offerLock(file *os.File) (relock func() bool) {
+// OfferLock lets go of an exclusive lock on file if OpenElsewhere cannot tell, and returns a try
+// to take it again. Otherwise it returns nil.
+func OfferLock(file *os.File) (relock func() bool) {
 	if _, known := askLease(file); known {
 		return nil
 	}
