@@ -25,7 +25,7 @@ linters:
           files:
             - "!$test"
             - "**/{index,segment,confdb,allocator}/*.go"
-            - "**/internal/{errs,format,logstate,meta,metrics,seal,snapdir,storedir,vfs}/*.go"
+            - "**/internal/{boltfile,errs,format,logstate,meta,metrics,seal,snapdir,storedir,vfs}/*.go"
           deny:
             - pkg: github.com/lowtide/lowtide/internal/journal
             - pkg: github.com/lowtide/lowtide/internal/replication

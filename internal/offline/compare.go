@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/seal"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Diff and Hash take the same parts of an entry: its index, term, type, data and extensions.
@@ -128,7 +129,11 @@ func Diff(ctx context.Context, sides [2]Side, within Range) (a Agreement, err er
 		case second.Index > first.Index:
 			return nil
 		}
-		part := first.differsFrom(second)
+		// The second may lie in a mapping, which its walk guards only on its own goroutine.
+		var part string
+		if err := vfs.Guard(func() { part = first.differsFrom(second) }); err != nil {
+			return fmt.Errorf("reading %s and %s: %w", sides[0].Path, sides[1].Path, err)
+		}
 		if part != "" {
 			a.Difference = &Difference{Index: first.Index, In: part, Entries: [2]Compared{first.summary(), second.summary()}}
 			return ErrEnough
