@@ -38,7 +38,10 @@ type Migration struct {
 }
 
 // The time formats of a bolt file.
-const OldTimes, NewTimes = "old", "new"
+const (
+	OldTimes = "old"
+	NewTimes = "new"
+)
 
 // ToStore replaces the bolt file or the raft-wal at the path with a store, unless one is there.
 func (m Migration) ToStore(ctx context.Context, from Format) error {

@@ -31,7 +31,8 @@ const (
 func AsideSuffix(store uint64) string { return fmt.Sprintf("%s-%016x", RecoveredSuffix, store) }
 
 var (
-	copyPattern    = regexp.MustCompile(`^(?:(?:\.stale-(\d+)|\.damaged|\.before-(?:recover|readdress))(?:\.\d+)?|\.lowtide-new)$`)
+	copyPattern = regexp.MustCompile(
+		`^(?:(?:\.stale-(\d+)|\.damaged|\.before-(?:recover|readdress))(?:\.\d+)?|\.lowtide-new)$`)
 	partialPattern = regexp.MustCompile(`^\.lowtide-[A-Z2-7]{8}\.partial$`)
 	asidePattern   = regexp.MustCompile(`^\d+-\d+-\d+\.before-recover-[0-9a-f]{16}(\.\d+)?\.tmp$`)
 )
