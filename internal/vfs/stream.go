@@ -4,11 +4,17 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 )
 
-// streamPart is how much of a stream is written at a time.
-const streamPart = 2 << 20
+const (
+	// streamPart is how much of a stream is gathered before it is written.
+	streamPart = 2 << 20
+	// streamWrite is the most in one system call. Linux sizes the cache's pages by the write, and a
+	// virtual machine may have given its large free pages back to the host, which makes them slow.
+	streamWrite = 32 << 10
+)
 
 // Stream fills a long file from start to end. On a real file it writes one part, and starts
 // that on its way to the disk, while its owner fills the next. So an error comes with a later call,
@@ -71,17 +77,23 @@ func (s *Stream) Write(p []byte) (written int, err error) {
 		written += n
 		s.filling, s.writing = s.writing[:0], s.filling
 		s.work.Go(func() {
-			_, s.err = s.out.Write(s.writing)
+			s.put(s.writing)
 			startFlush(s.disk, 0, 0)
 		})
 	}
 }
 
+func (s *Stream) put(part []byte) {
+	for piece := range slices.Chunk(part, streamWrite) {
+		if s.err == nil {
+			_, s.err = s.out.Write(piece)
+		}
+	}
+}
+
 func (s *Stream) drain() error {
 	s.work.Wait()
-	if s.err == nil && len(s.filling) > 0 {
-		_, s.err = s.out.Write(s.filling)
-	}
+	s.put(s.filling)
 	return s.err
 }
 
