@@ -246,7 +246,7 @@ func TestASmallBatchOnFreshBlocksFillsThemForTheNext(t *testing.T) {
 func TestZerosAreEitherRareOrFew(t *testing.T) {
 	for frame := int64(format.FrameHeaderSize); frame < 2*FillBelow; frame += 1000 {
 		fill := fillTo(frame, frame) - frame
-		require.True(t, fill >= 0 && fill <= 512<<10 || fill >= 200*frame && fill <= 2<<20, "%d bytes after a frame of %d", fill, frame)
+		require.True(t, fill >= 0 && fill <= 256<<10 || fill >= 200*frame && fill <= 2<<20, "%d bytes after a frame of %d", fill, frame)
 	}
 }
 

@@ -19,10 +19,8 @@ func fillTo(end, frame int64) int64 {
 	switch {
 	case frame <= 8<<10:
 		return format.RoundUp(end+256*frame, format.BlockSize)
-	case frame <= 32<<10:
-		return format.RoundUp(end, 256<<10)
 	case frame < FillBelow:
-		return format.RoundUp(end, 512<<10)
+		return format.RoundUp(end, 256<<10)
 	}
 	return end // they would cost as much as they save
 }
