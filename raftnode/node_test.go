@@ -119,6 +119,7 @@ func TestKeysEncryptTheLogAndTheSnapshots(t *testing.T) {
 	apply(t, node.Raft, "secret in a snapshot")
 	require.NoError(t, node.Snapshot().Error())
 	apply(t, node.Raft, "secret in the log")
+	needed := node.Store.Stats().KeyFingerprint
 	require.NoError(t, node.Close())
 	before := files(t, dir)
 	for name, contents := range before {
@@ -126,7 +127,9 @@ func TestKeysEncryptTheLogAndTheSnapshots(t *testing.T) {
 	}
 
 	for _, wrong := range []lowtide.KeyWrapper{nil, newKeys(t, 2)} {
-		require.ErrorIs(t, refusal(t, dir, newTransport(), raftnode.Options{Keys: wrong}), lowtide.ErrWrongKey)
+		err := refusal(t, dir, newTransport(), raftnode.Options{Keys: wrong})
+		require.ErrorIs(t, err, lowtide.ErrWrongKey)
+		require.ErrorContains(t, err, "needs the key with fingerprint "+needed)
 		require.Equal(t, before, files(t, dir))
 	}
 	opts.Store.Keys, opts.Snapshots.Keys = opts.Keys, opts.Keys // saying it again is no conflict

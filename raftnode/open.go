@@ -15,6 +15,9 @@ import (
 // open opens the node's stores, and refuses those that raft must not run on.
 func (n *Node) open(files offline.Files, opts Options) (err error) {
 	n.Snapshots, err = openSnapshots(files, opts)
+	if errors.Is(err, lowtide.ErrWrongKey) {
+		return withNeededKey(err, files.Path, opts)
+	}
 	if err != nil {
 		return err
 	}
@@ -28,6 +31,19 @@ func (n *Node) open(files offline.Files, opts Options) (err error) {
 		resumeEncryption()
 	}
 	return err
+}
+
+// withNeededKey replaces the snapshots' refusal of a key with the log's, if that refuses it too.
+// Only the log records the fingerprint of the key that it needs.
+func withNeededKey(refusal error, path string, opts Options) error {
+	store, err := lowtide.Open(path, lowtide.Options{ReadOnly: true, Keys: opts.Store.Keys, Logger: opts.Store.Logger})
+	if errors.Is(err, lowtide.ErrWrongKey) {
+		return err
+	}
+	if err != nil {
+		return refusal
+	}
+	return errors.Join(refusal, store.Close())
 }
 
 // openSnapshots opens the snapshots under the log's lock. They have none of their own, and
