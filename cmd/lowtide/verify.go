@@ -51,7 +51,7 @@ const verifyText = sharedText + `
 {{if not .CanStart}}{{template "cannot start" .}}{{else}}
 {{if not $.Damage}}The node can start from {{with .From.ID}}snapshot {{name .}} and its log
   {{- else}}its log alone{{end}}.{{end}}
-{{if .Rejected}}Have the node take a new snapshot, or move the damaged ones out of {{name .Dir}}.{{end}}
+{{if .Rejected}}Move the damaged snapshots out of {{name .Dir}}, and have the node take a new one.{{end}}
 {{end}}
 {{else}}{{if and .Compacted (not .Damage)}}
 The node also needs a snapshot. To check those too:
