@@ -17,9 +17,19 @@ const tornLooks = 4
 // inline returns the keys in the meta file, which hide any others.
 func (f *Files) inline() map[string][]byte { return f.meta.value.Load().Keys }
 
+// recent returns the keys in the keys file, which hide those in the values file.
+func (f *Files) recent() map[string][]byte {
+	f.showing.RLock()
+	defer f.showing.RUnlock()
+	return f.table.recent
+}
+
 // Get returns a copy of key's value, or errs.ErrKeyNotFound.
 func (f *Files) Get(key string) (value []byte, err error) {
 	value, found := f.inline()[key]
+	if !found {
+		value, found = f.recent()[key]
+	}
 	if found {
 		return bytes.Clone(value), nil
 	}

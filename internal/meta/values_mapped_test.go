@@ -55,3 +55,16 @@ func TestAReadThroughTheMappingIsChecked(t *testing.T) {
 	})
 	require.Equal(t, want[key], get(t, f, key))
 }
+
+func TestAReaderGetsAKeyOfTheKeysFileWithoutTheDisk(t *testing.T) {
+	disk, f := create(t, id)
+	require.NoError(t, f.SetAll(numbered(200, 10, "")))
+	require.NoError(t, f.Set("recent", []byte("value")))
+	reader, err := Read(disk, root)
+	require.NoError(t, err)
+	disk.SetHook(func(op simdisk.Op) simdisk.Fault {
+		t.Errorf("Get makes a call: %v", op)
+		return simdisk.Fault{}
+	})
+	require.Equal(t, []byte("value"), get(t, reader, "recent"))
+}
