@@ -269,3 +269,17 @@ func TestReadsBesideWritesSeeNoDamageAndNeverGoBack(t *testing.T) {
 	close(done)
 	readers.Wait()
 }
+
+func TestSizeCountsOnlyTheZerosThatTheDiskHadRoomFor(t *testing.T) {
+	disk, f := create(t, id)
+	require.NoError(t, f.Set("first", make([]byte, 2*maxRecentBytes)))
+	disk.SetCapacity(disk.Used() + 8*maxRecentBytes)
+	require.NoError(t, f.Set("second", make([]byte, 2*maxRecentBytes)))
+	var size int64
+	for _, name := range disk.Files(root) {
+		info, err := disk.Stat(name)
+		require.NoError(t, err)
+		size += info.Size
+	}
+	require.Equal(t, size, f.Size())
+}

@@ -67,7 +67,9 @@ func (t *table) append(pairs map[string][]byte) error {
 	}
 	if t.size < t.Length && added <= maxCarrier {
 		t.size = t.Length + min(zerosFor*added, maxZeros)
-		_ = vfs.Zero(t.file, t.Length, t.size) // they are for speed, and a full disk goes without
+		if vfs.Zero(t.file, t.Length, t.size) != nil { // they are for speed, and a full disk goes without
+			t.size, _ = t.file.Size() // the length stands in for a size that is not known
+		}
 	}
 	t.size = max(t.size, t.Length)
 	// A failed write harms nothing that counts, but a failed flush is errs.ErrFailed as in every other file.
