@@ -58,8 +58,8 @@ func grow(e *env) error {
 	t := e.table("A log that grows to "+size, fmt.Sprintf("The logs grow together, in turns of %d batches of %s. Then each is read in order twice, "+
 		"and the second read is timed, so the log is in the page cache. Here the bare disk extends a new file and flushes each batch. "+
 		"It reads each entry with a pread into new memory, and computes its CRC.", perTurn, sh))
-	t.addTimes("Write, s", write).speedUp = fmt.Sprintf("Write a log of %s, %s at a time", size, sh)
-	t.addTimes("Read, s", read).speedUp = fmt.Sprintf("Read that log of %s in order", size)
+	t.addTimes("Write, s", write)
+	t.addTimes("Read, s", read)
 	t.add("Bytes to the disk per byte stored", writes.figures(func(s *sample) float64 { return s.written / bytes }))
 	t.atLeast(must, "write vs the better peer", write.overPeers(), 1.15)
 	t.atLeast(goal, "write vs the bare disk", write.over(bareName), 1)
