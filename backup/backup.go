@@ -48,7 +48,7 @@ func Write(ctx context.Context, w io.Writer, store *lowtide.Store, snapshots raf
 	if w == nil || store == nil || snapshots == nil {
 		return wrap(errors.New("a writer, a store and a snapshot store are all needed"))
 	}
-	if own := snapdir.Behind(snapshots); own != nil {
+	if own := ondisk.Behind(snapshots); own != nil {
 		snapshots = own
 	}
 	b := offline.BackupOf(ondisk.Of(store), snapshots)

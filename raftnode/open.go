@@ -7,6 +7,7 @@ import (
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
+	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/migrate"
 	"github.com/lowtide/lowtide/snapstore"
@@ -21,7 +22,8 @@ func (n *Node) open(files offline.Files, opts Options) (err error) {
 	if err != nil {
 		return err
 	}
-	resumeEncryption := snapdir.Behind(n.Snapshots).Pause() // until the log has accepted the key
+	snapshots := ondisk.Behind(n.Snapshots).(*snapdir.Store)
+	resumeEncryption := snapshots.Pause() // until the log has accepted the key
 	opts.Store.Retention.Snapshots = n.Snapshots
 	n.Store, err = openStore(files, opts)
 	if err == nil {

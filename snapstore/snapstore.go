@@ -45,8 +45,12 @@ type Options struct {
 
 // Store is a raft.SnapshotStore. It is safe for concurrent use.
 type Store struct {
+	door
 	dir *snapdir.Store
 }
+
+// door is how packages lowtide, backup and raftnode get from a Store to its directory.
+type door = ondisk.SnapshotsDoor
 
 var _ raft.SnapshotStore = (*Store)(nil)
 
@@ -66,7 +70,9 @@ func Open(dir string, opts Options) (*Store, error) {
 		return nil, wrap(err)
 	}
 	store.Start()
-	return &Store{store}, nil
+	s := &Store{dir: store}
+	s.door = ondisk.NewSnapshotsDoor(s, store)
+	return s, nil
 }
 
 // Create begins a snapshot. It exists, durably, once the sink's Close has returned nil.
@@ -102,21 +108,6 @@ func (s *Store) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 // snapshots even if the path comes to mean another. Call it after raft has shut down.
 // A Store that is never closed loses nothing, and the garbage collector lets go for it.
 func (s *Store) Close() error { return wrap(s.dir.Close()) }
-
-func init() {
-	snapdir.Behind = func(store raft.SnapshotStore) *snapdir.Store {
-		if s, ok := store.(*Store); ok {
-			return s.dir
-		}
-		return nil
-	}
-	ondisk.SnapshotsDir = func(store raft.SnapshotStore) string {
-		if s := snapdir.Behind(store); s != nil {
-			return s.Dir()
-		}
-		return ""
-	}
-}
 
 func wrap(err error) error {
 	if err == nil {

@@ -46,10 +46,6 @@ const (
 // PlainBeside does no I/O.
 func (s *Store) PlainBeside() Plain { return *cmp.Or(s.beside.found.Load(), &Plain{}) }
 
-// SnapshotsDir returns the directory of a snapstore.Store, and nothing for any other. That package
-// sets it, so that a program without it does not link zstd.
-var SnapshotsDir = func(raft.SnapshotStore) string { return "" }
-
 // LookBeside brings PlainBeside up to date, and returns the copies that can go.
 func (s *Store) LookBeside() (useless []storedir.Copy) {
 	b := &s.beside
@@ -60,8 +56,8 @@ func (s *Store) LookBeside() (useless []storedir.Copy) {
 		FS: s.Config.FS, Path: s.Config.Dir, Snapshots: filepath.Join(filepath.Dir(s.Config.Dir), storedir.SnapshotsDir),
 		ID: s.Log.Meta().ID(), Reached: max(state.Log.Last(), max(state.Marks.Requested, 1)-1),
 	}
-	if dir := SnapshotsDir(snapshots); dir != "" {
-		node.Snapshots = dir
+	if own := Behind(snapshots); own != nil {
+		node.Snapshots = own.Dir()
 	}
 	count, copies, err := node.PlainSnapshots()
 	_, inMemory := snapshots.(*raft.InmemSnapshotStore)

@@ -226,14 +226,3 @@ func random() uint64 {
 	_, _ = rand.Read(b[:]) // documented never to fail
 	return binary.LittleEndian.Uint64(b[:])
 }
-
-// Door is a field of lowtide.Store. It has nothing exported, so only this module can go through it.
-type Door struct{ store *Store }
-
-// Door returns a door that leads to s.
-func (s *Store) Door() Door { return Door{s} }
-
-func (d Door) inside() *Store { return d.store }
-
-// Of returns the contents of a *lowtide.Store.
-func Of(store interface{ inside() *Store }) *Store { return store.inside() }

@@ -239,9 +239,6 @@ func (s *Store) Read(id string) (Snapshot, error) {
 	return Read(s.fs(), s.dir, id)
 }
 
-// Behind returns the Store in a snapstore.Store, and nil for any other. That package sets it.
-var Behind = func(raft.SnapshotStore) *Store { return nil }
-
 // StoreOf returns the Store whose Open returned state, perhaps through a wrapper, or nil.
 func StoreOf(state io.Reader) *Store {
 	r, _ := state.(reader)
