@@ -38,7 +38,8 @@ func (k *Keeper) Purge(ctx context.Context) error {
 	return k.store.RemoveCopies(ctx, nil)
 }
 
-// Tick runs a periodic pass now, and then one step of the chore, if that is due.
+// Tick runs a periodic pass now, and then one step of the chore, if that is due. It stands
+// in for the pool under ondisk.Env.Manual.
 func (k *Keeper) Tick() error {
 	_, err := k.pass(k.config.Life, unlimited, false)
 	if err == nil {
