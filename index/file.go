@@ -41,7 +41,8 @@ func (t *Table) Save(closing Closing) error {
 	t.fileSize.Store(int64(len(contents)))
 	// Raft is about to apply the segment's last entries, and must not lack a descriptor for that.
 	file := t.Segment.Dir.Mappings.Index(t.path, int64(len(contents)))
-	if err := file.Map(nil); vfs.Exhausted(err) {
+	err := file.Map(nil)
+	if vfs.Exhausted(err) {
 		return err
 	}
 	t.source.Store(&source{file: file})

@@ -90,7 +90,8 @@ func (t *Table) Weight(n uint32) int64 {
 // slot. The slots must be on the heap; see Load.
 func (t *Table) Add(frame *segment.Frame) uint32 {
 	first, src := t.count.Load(), t.source.Load()
-	if heap := src.heap.put(t.Segment.Salt, first, frame.Slots...); len(heap) != len(src.heap) {
+	heap := src.heap.put(t.Segment.Salt, first, frame.Slots...)
+	if len(heap) != len(src.heap) {
 		t.source.Store(&source{heap: heap})
 	}
 	t.length.Store(frame.End)

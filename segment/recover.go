@@ -41,7 +41,8 @@ func (s *Segment) Replay(known format.LogEnd, visit func(*Frame) error) (Tail, e
 		return Tail{}, err
 	}
 	defer sc.file.Close()
-	if err := sc.through(known.Flushed.Offset, visit); err != nil || known.Clean {
+	err = sc.through(known.Flushed.Offset, visit)
+	if err != nil || known.Clean {
 		return Tail{End: sc.offset, Chain: sc.chain}, err
 	}
 

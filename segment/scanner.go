@@ -217,7 +217,8 @@ func (s *Segment) Scan(end int64, visit func(*Frame) error) error {
 
 // endScan closes sc's file, unless it has been already.
 func (s *Segment) endScan(sc *scanner) {
-	if _, open := s.scanners.LoadAndDelete(sc); open {
+	_, open := s.scanners.LoadAndDelete(sc)
+	if open {
 		_ = sc.file.Close() // it was only read
 	}
 }

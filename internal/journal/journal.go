@@ -153,7 +153,8 @@ func (j *Journal) recordCleanEndLocked() error {
 		j.flusher.timer.Stop()
 	}
 	head := j.head.Load()
-	if err := j.flush(head.End); err != nil && j.config.Lazy {
+	err := j.flush(head.End)
+	if err != nil && j.config.Lazy {
 		return err // writes that returned nil may not be on the disk
 	}
 	if j.Err() != nil || head.Active == nil {

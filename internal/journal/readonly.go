@@ -80,7 +80,8 @@ func (r *ReadOnly) load(files *meta.Files) error {
 	}
 	r.unused.Store(new(allocator.Measure(found.unused())))
 	r.meta.Store(files)
-	if old := r.visible.Swap(found.state); old != nil {
+	old := r.visible.Swap(found.state)
+	if old != nil {
 		return closeTables(old)
 	}
 	return nil

@@ -57,7 +57,8 @@ func (p *Pin) eachSlot(from, to uint64, visit func(*segment.Segment, format.Slot
 			if slot.Index > to {
 				return p.reader.Closed()
 			}
-			if err := visit(e.Table.Segment, slot); err != nil || slot.Index == to {
+			err := visit(e.Table.Segment, slot)
+			if err != nil || slot.Index == to {
 				return err
 			}
 			from = slot.Index + 1

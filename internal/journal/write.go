@@ -106,7 +106,8 @@ func (tx Tx) Delete(d format.Deletion) error {
 	head := tx.State()
 	if d.From > head.Log.First() && d.From <= d.To && d.To < head.Log.Last() {
 		// A hole in the middle adds an extent. The reserves have room for hundreds.
-		if err := tx.j.growReservesLocked(1); err != nil && !errs.OnlyFull(err) {
+		err := tx.j.growReservesLocked(1)
+		if err != nil && !errs.OnlyFull(err) {
 			return err
 		}
 	}

@@ -53,7 +53,8 @@ func (f *Files) SetAll(pairs map[string][]byte) error {
 // small and the values file at most half dead.
 func (f *Files) storeLocked(pairs map[string][]byte) error {
 	// After a failed update, the keys file may name bytes that f takes for unused.
-	if err := f.keys.do((*Pair).Level); err != nil || len(pairs) == 0 {
+	err := f.keys.do((*Pair).Level)
+	if err != nil || len(pairs) == 0 {
 		return err
 	}
 	recent := merged(f.table.recent, pairs)

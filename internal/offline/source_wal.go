@@ -171,7 +171,8 @@ func (r *walReader) checkReplaceable(meta *boltfile.File) error {
 		return fmt.Errorf("%s is replaced as a whole, and also holds %q: move %s and the .wal files "+
 			"into a directory of their own, and migrate that", r.Path, others, storedir.WALMetaName)
 	}
-	if err := meta.Alone(); err != nil || !meta.LetGo {
+	err = meta.Alone()
+	if err != nil || !meta.LetGo {
 		return err
 	}
 	// An append meanwhile would have left the database as it was.

@@ -192,7 +192,8 @@ func (h *Held) removeStore() error {
 	if err != nil {
 		return err
 	}
-	if err := h.discard(files.Temporary...); err != nil || !files.Any {
+	err = h.discard(files.Temporary...)
+	if err != nil || !files.Any {
 		return err
 	}
 	if err := meta.MarkUnready(h.FS, h.path); err != nil {

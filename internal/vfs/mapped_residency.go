@@ -113,7 +113,8 @@ func (r *residency) trust(from, to int64) {
 		time.AfterFunc(trustFor, func() {
 			r.expiring.Store(false)
 			for i := range r.windows {
-				if had := r.windows[i].Swap(0); had != 0 {
+				had := r.windows[i].Swap(0)
+				if had != 0 {
 					r.wereWhole[i].Store(had == math.MaxUint64)
 				}
 			}

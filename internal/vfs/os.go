@@ -145,7 +145,8 @@ func (o OS) List(dir string) ([]Info, error) {
 // Mkdir implements FS.
 func (o OS) Mkdir(name string) error {
 	o.owner = o.dir.ownerFor(name, o.owner)
-	if err := o.dir.mkdir(name); err != nil || o.owner == nil {
+	err := o.dir.mkdir(name)
+	if err != nil || o.owner == nil {
 		return pathError("mkdir", name, err)
 	}
 	dir, err := o.dir.open(name, openNewDirectory)

@@ -162,7 +162,8 @@ func (f *osFile) Warm(lock bool) error {
 }
 
 func (f *osFile) unmap() error {
-	if view := f.view.Swap(nil); view != nil {
+	view := f.view.Swap(nil)
+	if view != nil {
 		return view.Close()
 	}
 	return nil
