@@ -62,8 +62,9 @@ func (m *Migration) finishMerge(ctx context.Context, merged *Source) error {
 	if merged.KeyRing == nil || m.DryRun {
 		return nil
 	}
-	err := merged.Walk(ctx, WholeLog, func(Entry) error { return nil })
-	if err == nil && len(merged.Damage()) == 0 {
+	// Walk would go on without the key from an entry that does not decrypt, and find nothing wrong.
+	err := merged.walk(WholeLog, func(Entry) error { return ctx.Err() })
+	if err == nil {
 		m.removePlain(merged.Bounds.Last)
 	}
 	return err

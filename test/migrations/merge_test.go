@@ -6,11 +6,14 @@ import (
 	"reflect"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/ondisk"
+	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
 )
 
@@ -140,4 +143,29 @@ func TestAMergeThatStopsAtAnyStepCanBeRunAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASecondMergeKeepsThePlainLogWhileAnEntryDoesNotDecrypt(t *testing.T) {
+	logs, stable := apart(t, 5)
+	old, err := os.ReadFile(logs)
+	require.NoError(t, err)
+	opts := migrate.Options{KeyWrapper: withKey(t).Keys}
+	require.NoError(t, migrate.Merge(t.Context(), logs, stable, opts))
+	require.NoError(t, os.WriteFile(logs+".stale-2", old, 0o600)) // as a crash just after the swap leaves it
+
+	config := ondisk.At(vfs.OS{}, logs)
+	config.Keyless = true
+	store, err := ondisk.Open(config)
+	require.NoError(t, err)
+	var moved raft.Log
+	require.NoError(t, store.Read(2, &moved))
+	moved.Index++
+	last := raft.Log{Index: 4, Term: 4, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(raft.Configuration{})}
+	require.NoError(t, store.AppendAt([]*raft.Log{&moved, &last}, time.Now()))
+	require.NoError(t, store.Close())
+
+	err = migrate.Merge(t.Context(), logs, stable, opts)
+	require.FileExists(t, logs+".stale-2")
+	require.ErrorIs(t, err, lowtide.ErrCorrupt)
+	require.ErrorContains(t, err, "entry 3")
 }
