@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -164,5 +165,18 @@ func TestVerifyWithAKeyFindsASnapshotUnderAnother(t *testing.T) {
 	run(t, exitFine, "backup", n.path, "--snapshots", n.dir, "-o", file)
 	for _, path := range []string{n.path, file} {
 		assert.Regexp(t, "snapshot.*another key", run(t, exitError, "verify", path, "--key-file", key).stderr)
+	}
+}
+
+func TestADamagedCopyIsPlainOnlyIfItsOtherSmallFileSaysSo(t *testing.T) {
+	for _, file := range []string{"meta", "keys"} {
+		complete, _, _ := encrypted(t)
+		partial, _ := justGivenAKey(t)
+		for want, n := range map[bool]node{false: complete, true: partial} {
+			flipEveryImage(file)(n)
+			run(t, exitFine, "repair", n.path, "--snapshots", n.dir, "--apply", "--accept-data-loss")
+			info := run(t, exitFine, "info", n.path).stdout
+			assert.Equal(t, want, strings.Contains(info, "Plain copy"), "%s: %s", file, info)
+		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/lowtide/lowtide/internal/boltfile"
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -105,14 +106,17 @@ func hasOthersFiles(fsys vfs.FS, dir string) bool {
 	return err != nil || len(others) > 0
 }
 
-// isEncrypted reports whether dir is known to be a store with nothing plain in it.
+// isEncrypted reports whether dir is known to be a store with nothing plain in it. Both small files
+// have the key ring, and in a store that a repair has set aside one of them may be damaged.
 func isEncrypted(fsys vfs.FS, dir string) bool {
-	files, err := meta.Read(fsys, dir)
-	if err != nil {
+	metaImage, metaErr := meta.ReadPair(meta.SpecOf(fsys, dir, format.MetaName))
+	keysImage, keysErr := meta.ReadPair(meta.SpecOf(fsys, dir, format.KeysName))
+	if metaErr == nil && keysErr == nil && metaImage.Store != keysImage.Store {
 		return false
 	}
-	defer files.Close()
-	ring, err := seal.DecodeKeyRing(files.KeyRing())
+	own, _ := format.DecodeMeta(metaImage.Payload) // what cannot be read has no ring
+	keys, _ := format.DecodeKeys(keysImage.Payload)
+	ring, err := seal.DecodeKeyRing(format.NewerRing(own.KeyRing, keys.KeyRing))
 	return err == nil && !ring.Mixed
 }
 
