@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/bbolt"
+
+	"github.com/lowtide/lowtide"
 )
 
 func TestMigrateRefusesANodeThatCouldNotStart(t *testing.T) {
@@ -94,4 +96,24 @@ func TestABackupOfABoltFileRestoresAsAStore(t *testing.T) {
 		"restores as a lowtide store")
 	run(t, exitFine, "restore", file, made.dir, "--peers", onlySelf(t))
 	assert.EqualValues(t, lastIndex, made.startRaft(made.open()))
+}
+
+func TestABackupGivesAnEntryWithoutATimeThatOfTheNext(t *testing.T) {
+	n, file := vacant(t), filepath.Join(t.TempDir(), "backup")
+	require.NoError(t, os.MkdirAll(filepath.Join(n.dir, "snapshots"), 0o700))
+	store, err := lowtide.Open(n.path, lowtide.Options{})
+	require.NoError(t, err)
+	require.NoError(t, store.SetUint64([]byte("CurrentTerm"), 2))
+	require.NoError(t, store.StoreLogs([]*raft.Log{
+		{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(raft.Configuration{Servers: members[1]})},
+		{Index: 2, Term: 2, Type: raft.LogNoop, AppendedAt: longAgo.AddDate(1, 0, 0)},
+	}))
+	require.NoError(t, store.Close())
+	run(t, exitFine, "export", n.path)
+	run(t, exitFine, "backup", n.path, "--snapshots", n.dir, "-o", file)
+	made := vacant(t)
+	run(t, exitFine, "restore", file, made.dir, "--peers", onlySelf(t))
+	for _, path := range []string{file, made.path} {
+		assert.Equal(t, "2021-01-01T00:00:00Z", dump(t, exitFine, path)[0].StoredAt, path)
+	}
 }

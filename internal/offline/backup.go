@@ -193,14 +193,19 @@ func writeStore(w *archiveWriter, m Manifest, src *Source, log, stable sealing) 
 	}
 	if m.Entries > 0 {
 		var term uint64
+		clock := storedClock{src: src}
 		err := src.walk(Range{First: m.First, Last: m.Last()}, func(entry Entry) error {
 			if entry.Term < term {
 				return logstate.OutOfOrder(entry.Index-1, term, entry.Term)
 			}
 			term = entry.Term
+			stored, err := clock.timeOf(entry)
+			if err != nil {
+				return err
+			}
 			sealed, err := log.entry(entry.Log)
 			if err == nil {
-				err = w.Entry(sealed, entry.Stored)
+				err = w.Entry(sealed, stored)
 			}
 			return err
 		})

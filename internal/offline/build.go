@@ -201,7 +201,7 @@ func (b *Build) checkRoom(fsys vfs.FS, path string) (err error) {
 
 // copyTo gives w the entries and the keys, and keeps their digest for compare.
 func (b *Build) copyTo(ctx context.Context, w writer) error {
-	batches := &batcher{src: b.From, write: w.append}
+	batches := &batcher{clock: storedClock{src: b.From}, write: w.append}
 	defer batches.writing.Wait() // also if Report or a caller's store panics
 	ending, err := b.copyEntries(ctx, batches)
 	if err == nil {

@@ -40,30 +40,20 @@ func (b *batch) clone(p []byte) []byte {
 
 // batcher gathers the entries and keys of a source, and writes each batch on another goroutine.
 type batcher struct {
-	src   *Source
+	clock storedClock
 	write func(*batch) error
 
 	filling, full batch
 	writing       sync.WaitGroup
 	err           error  // of the last write, once that is done
 	digest        digest // is summed here, since the writer is the busier of the two goroutines
-
-	// next is the nearest entry with a time that a look ahead has found.
-	next struct {
-		index uint64
-		at    time.Time
-	}
 }
 
-// addEntry adds the next entry. One without a time, from an old raft or from bootstrapping, is no
-// younger than the next entry that has one, and takes that time.
 func (b *batcher) addEntry(entry Entry, commit uint64) (err error) {
-	own := batched{Log: *entry.Log, stored: entry.Stored, commit: commit}
+	own := batched{Log: *entry.Log, commit: commit}
 	own.Data, own.Extensions = b.filling.clone(own.Data), b.filling.clone(own.Extensions)
 	b.digest.addEntry(entry.Log)
-	if own.stored.IsZero() {
-		own.stored, err = b.nextTime(own.Index)
-	}
+	own.stored, err = b.clock.timeOf(entry)
 	if err != nil {
 		return err
 	}
@@ -108,20 +98,32 @@ func (b *batcher) finish() error {
 	return b.write(&b.filling)
 }
 
-// nextTime returns the time of the first entry after index that has one, or now.
-func (b *batcher) nextTime(index uint64) (time.Time, error) {
-	if !b.next.at.IsZero() && b.next.index >= index {
-		return b.next.at, nil
+// storedClock gives a time to each entry of a copy, in order.
+type storedClock struct {
+	src *Source
+	// index and at are those of the nearest entry with a time that a look ahead has found.
+	index uint64
+	at    time.Time
+}
+
+// timeOf returns when an entry counts as stored. One without a time, from an old raft or from
+// bootstrapping, is no younger than the next entry that has one, and takes that time, or else now.
+func (c *storedClock) timeOf(entry Entry) (time.Time, error) {
+	if !entry.Stored.IsZero() {
+		return entry.Stored, nil
 	}
-	b.next.index, b.next.at = Unknown, time.Now()
-	err := b.src.walk(Range{First: index, Last: Unknown}, func(entry Entry) error {
-		if entry.Stored.IsZero() {
+	if !c.at.IsZero() && c.index >= entry.Index {
+		return c.at, nil
+	}
+	c.index, c.at = Unknown, time.Now()
+	err := c.src.walk(Range{First: entry.Index, Last: Unknown}, func(next Entry) error {
+		if next.Stored.IsZero() {
 			return nil
 		}
-		b.next.index, b.next.at = entry.Index, entry.Stored
+		c.index, c.at = next.Index, next.Stored
 		return ErrEnough
 	})
-	return b.next.at, err
+	return c.at, err
 }
 
 func dataSize(entry *raft.Log) int { return len(entry.Data) + len(entry.Extensions) }
