@@ -43,6 +43,10 @@ func ReadPair(spec PairSpec) (Image, error) {
 
 	newest, err := readImage(file, spec.Magic, 0, size)
 	found, failures := err == nil, []error{err}
+	var undamaged []int64 // the offsets of the images that are whole, or may only be torn
+	if found || errors.Is(err, errMayBeTorn) {
+		undamaged = append(undamaged, 0)
+	}
 	others := []int64{size / 4, size / 2, size / 4 * 3} // wherever one can be, if the first does not tell
 	if found {
 		others = []int64{newest.Capacity, 2 * newest.Capacity, 3 * newest.Capacity}[:newest.Images()-1]
@@ -50,6 +54,9 @@ func ReadPair(spec PairSpec) (Image, error) {
 	same := 0 // as the newest
 	for _, offset := range others {
 		image, err := readImage(file, spec.Magic, offset, size)
+		if err == nil || errors.Is(err, errMayBeTorn) {
+			undamaged = append(undamaged, offset)
+		}
 		switch {
 		case err != nil:
 			failures = append(failures, err)
@@ -65,14 +72,31 @@ func ReadPair(spec PairSpec) (Image, error) {
 	switch {
 	case errors.Is(failure, errs.ErrNewerFormat):
 		return Image{}, fmt.Errorf("%s was %w", spec.Path, errs.ErrNewerFormat)
-	case found:
+	case found && !newest.mayBeStale(size, undamaged):
 		newest.Alone, newest.uneven, newest.wrongSize = failure != nil, same < newest.Images()-1, size != newest.FileSize()
 		return newest, nil
-	case slices.ContainsFunc(failures, func(err error) bool { return !errors.Is(err, format.ErrInvalid) }):
+	case slices.ContainsFunc(failures, func(err error) bool { return err != nil && !errors.Is(err, format.ErrInvalid) }):
 		return Image{}, fmt.Errorf("read %s: %w", spec.Path, failure)
+	case found:
+		return Image{}, errs.Corrupt(spec.Path, (1-newest.side)*newest.Capacity, "both images that may have its last update are damaged")
 	}
 	return Image{}, errs.Corrupt(spec.Path, 0, "none of its images checks out")
 }
+
+// mayBeStale reports whether a later update than im may have been lost. In a doubled file only one
+// side is sure to have the last update, so the other cannot stand in for it. A file that is too
+// long was being grown in place, which flushes both.
+func (im Image) mayBeStale(size int64, undamaged []int64) bool {
+	onOtherSide := func(offset int64) bool { return offset/im.Capacity%2 != im.side }
+	return im.Doubled && size <= im.FileSize() && !slices.ContainsFunc(undamaged, onOtherSide)
+}
+
+// sectorSize is the least that a disk writes, whole or not at all.
+const sectorSize = 512
+
+// errMayBeTorn is given for an image that a power cut can explain: its header is sound,
+// and it has more than one sector.
+var errMayBeTorn = fmt.Errorf("%w, or torn", format.ErrInvalid)
 
 func readImage(file vfs.File, magic format.Magic, offset, size int64) (Image, error) {
 	room := size - offset - format.ImageHeaderSize
@@ -87,19 +111,20 @@ func readImage(file vfs.File, magic format.Magic, offset, size int64) (Image, er
 	if err != nil {
 		return Image{}, err
 	}
-	// A doubled file that is cut to less than half may have lost the only side with the last update.
-	oneSided := header.Doubled && size < 2*header.Capacity
-	if offset%header.Capacity != 0 || offset >= header.FileSize() || oneSided || header.Length > min(maxPayload, room) {
+	if offset%header.Capacity != 0 || offset >= header.FileSize() || header.Length > min(maxPayload, room) {
 		return Image{}, format.ErrInvalid
 	}
 	payload := make([]byte, header.Length)
 	if _, err := io.ReadFull(r, payload); err != nil {
 		return Image{}, err
 	}
-	if format.Sum(0, payload) != header.Sum {
-		return Image{}, format.ErrInvalid
+	switch {
+	case format.Sum(0, payload) == header.Sum:
+		return Image{ImageHeader: header, Payload: payload, side: offset / header.Capacity % 2}, nil
+	case format.ImageHeaderSize+header.Length > sectorSize:
+		return Image{}, errMayBeTorn
 	}
-	return Image{ImageHeader: header, Payload: payload, side: offset / header.Capacity % 2}, nil
+	return Image{}, format.ErrInvalid
 }
 
 // openStored opens a file that must exist, and returns its size too.

@@ -317,3 +317,31 @@ func TestDamageToNeighbouringImagesNeverRollsAnUpdateBack(t *testing.T) {
 		require.ErrorIs(t, err, errs.ErrCorrupt)
 	}
 }
+
+func TestTheLossOfAWholeSideIsNeverTakenForATornUpdate(t *testing.T) {
+	for name, c := range map[string]struct {
+		payload, damage []byte
+		at              int64
+	}{
+		"lost blocks":                  {version(3), make([]byte, format.BlockSize), 0},
+		"a byte of a one-sector image": {[]byte("vote"), []byte{0xff}, format.ImageHeaderSize},
+	} {
+		disk, f := newPair(t, true)
+		require.NoError(t, f.Update(c.payload)) // which flushes images 1 and 3
+		for damaged := range 16 {
+			after := disk.PowerCutKeeping(func(int) bool { return false })
+			for image := range int64(4) {
+				if damaged>>image&1 != 0 {
+					require.NoError(t, after.Damage(path, image*format.BlockSize+c.at, c.damage))
+				}
+			}
+			found, err := ReadPair(specOn(after))
+			if damaged&0b1010 == 0b1010 || damaged&0b0101 == 0b0101 {
+				require.ErrorIs(t, err, errs.ErrCorrupt, "%s in images %04b", name, damaged)
+				continue
+			}
+			require.NoError(t, err, "%s in images %04b", name, damaged)
+			require.Equal(t, c.payload, found.Payload)
+		}
+	}
+}
