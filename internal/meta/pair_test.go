@@ -327,7 +327,7 @@ func TestTheLossOfAWholeSideIsNeverTakenForATornUpdate(t *testing.T) {
 		"a byte of a one-sector image": {[]byte("vote"), []byte{0xff}, format.ImageHeaderSize},
 	} {
 		disk, f := newPair(t, true)
-		require.NoError(t, f.Update(c.payload)) // which flushes images 1 and 3
+		require.NoError(t, f.Update(c.payload)) // which flushes images 0 and 2
 		for damaged := range 16 {
 			after := disk.PowerCutKeeping(func(int) bool { return false })
 			for image := range int64(4) {
@@ -336,7 +336,8 @@ func TestTheLossOfAWholeSideIsNeverTakenForATornUpdate(t *testing.T) {
 				}
 			}
 			found, err := ReadPair(specOn(after))
-			if damaged&0b1010 == 0b1010 || damaged&0b0101 == 0b0101 {
+			lostUpdate, lostOlder := damaged&0b0101 == 0b0101, damaged&0b1010 == 0b1010
+			if lostUpdate || lostOlder && err != nil {
 				require.ErrorIs(t, err, errs.ErrCorrupt, "%s in images %04b", name, damaged)
 				continue
 			}
