@@ -27,7 +27,7 @@ func TestInfo(t *testing.T) {
 	} {
 		assert.Contains(t, text, want)
 	}
-	assert.Regexp(t, `\.seg +64.0 KiB  -+#+\.*  10-95\n`, text)
+	assert.Regexp(t, `\.seg +64 KiB  -+#+\.*  10-95\n`, text)
 	assert.Regexp(t, `#+\.+  286-300, active\n`, text)
 	assert.NotContains(t, text, "secret")
 

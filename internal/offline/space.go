@@ -3,8 +3,9 @@ package offline
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"path/filepath"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/ondisk"
@@ -111,14 +112,5 @@ func (s *Source) space() (space Space, segments []SegmentSpace, err error) {
 	return space, segments, err
 }
 
-// ByteSize writes a size as the tools print it, with one decimal from 1 KiB up.
-func ByteSize(n int64) string {
-	value, unit := float64(n), 0
-	for ; value >= 1024 && unit < 4; unit++ {
-		value /= 1024
-	}
-	if unit == 0 {
-		return fmt.Sprintf("%d B", n)
-	}
-	return fmt.Sprintf("%.1f %ciB", value, " KMGT"[unit])
-}
+// ByteSize writes a size as the tools print it.
+func ByteSize(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
