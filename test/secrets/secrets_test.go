@@ -158,7 +158,7 @@ func (o *operator) goOn() {
 	o.killOften(life{Keys: []byte{2, 1}})
 	o.live(life{Keys: []byte{2, 1}}, 0)
 	o.damageAndRepair()
-	o.live(life{Keys: []byte{2}, Kept: len(o.unreadable())}, 0)
+	o.live(life{Keys: []byte{2}}, 0) // the store that was set aside still shows that it is encrypted
 	require.Empty(o, o.leaks(o.dir))
 	require.Contains(o, o.run("verify", o.store(), "--key-file", o.key(2)), "2 stable values and ")
 
@@ -167,13 +167,6 @@ func (o *operator) goOn() {
 	require.Equal(o, 1, status)
 	require.Contains(o, refusal, "needs the key with fingerprint")
 	o.restore(backup, 2)
-}
-
-// unreadable returns the damaged stores, of which nothing can show that they are encrypted.
-func (o *operator) unreadable() []string {
-	names, err := filepath.Glob(o.store() + ".damaged*")
-	require.NoError(o, err)
-	return names
 }
 
 // restore makes a new node from a backup that must be encrypted, and gives it a key of its own.
