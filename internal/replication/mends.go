@@ -46,8 +46,9 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 	if a == nil {
 		return t.ask(raft.RPC{Command: mended}, false)
 	}
-	if req.Term > a.CurrentTerm() { // so that raft has stepped down before it is put right
+	if term := latestTerm(req); term > a.CurrentTerm() { // so that raft has stepped down before it is put right
 		heartbeat := *req
+		heartbeat.Term = term
 		heartbeat.PrevLogEntry, heartbeat.PrevLogTerm, heartbeat.Entries, heartbeat.LeaderCommitIndex = 0, 0, nil, 0
 		t.ask(raft.RPC{Command: &heartbeat}, false)
 	}
@@ -63,6 +64,17 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		t.unstored = t.findUnstored(a, req)
 	}
 	return answer
+}
+
+// latestTerm returns the highest term that req shows to have begun. That is above the request's own if
+// a deposed leader read it from its successor's log or snapshot. Raft would store those without
+// raising its term, and the node would then look like one whose store was replaced. In the later term it refuses them.
+func latestTerm(req *raft.AppendEntriesRequest) uint64 {
+	term := max(req.Term, req.PrevLogTerm)
+	if len(req.Entries) > 0 {
+		term = max(term, req.Entries[len(req.Entries)-1].Term)
+	}
+	return term
 }
 
 func accepted(answer raft.RPCResponse) bool {
