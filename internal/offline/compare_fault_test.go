@@ -11,10 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/internal/ondisk"
+	"github.com/lowtide/lowtide/internal/testkit/emulator"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 func TestABoltFileCutShortDuringADiffIsAnError(t *testing.T) {
+	emulator.SkipFaults(t)
 	var sides [2]Side
 	for i := range sides {
 		files := Files{FS: vfs.OS{}, Path: filepath.Join(t.TempDir(), "raft.db")}

@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/testkit/emulator"
 	"github.com/lowtide/lowtide/migrate"
 )
 
@@ -94,6 +95,7 @@ func TestABoltFileThatIsNotAllRaftBoltdbsIsRefusedUntouched(t *testing.T) {
 }
 
 func TestABoltFileCutShortWhileItIsReadIsAnError(t *testing.T) {
+	emulator.SkipFaults(t)
 	if runtime.GOOS == "windows" {
 		t.Skip("Windows lets nobody cut a mapped file short")
 	}
