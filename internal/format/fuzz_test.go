@@ -132,7 +132,8 @@ func FuzzImageHeader(f *testing.F) {
 			require.LessOrEqual(t, ImageHeaderSize+h.Length, h.Capacity)
 			again, err := decodeImage(AppendImage(nil, MetaMagic, h, nil))
 			require.NoError(t, err)
-			require.Equal(t, ImageHeader{Flags: h.Flags, Store: h.Store, Generation: h.Generation, Capacity: h.Capacity}, again)
+			h.Length, h.Sum = 0, 0
+			require.Equal(t, h, again)
 		},
 	}.fuzz(f, AppendImage(nil, MetaMagic, sampleImage, []byte("abc")))
 }
