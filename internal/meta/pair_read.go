@@ -41,25 +41,29 @@ func ReadPair(spec PairSpec) (Image, error) {
 	}
 	defer file.Close()
 
-	newest, err := readImage(file, spec.Magic, 0, size)
-	found, failures := err == nil, []error{err}
+	var failures []error
 	var undamaged []int64 // the offsets of the images that are whole, or may only be torn
-	if found || errors.Is(err, errMayBeTorn) {
-		undamaged = append(undamaged, 0)
+	read := func(offset int64) (image Image, valid bool) {
+		image, err := readImage(file, spec.Magic, offset, size)
+		if err != nil {
+			failures = append(failures, err)
+		}
+		if err == nil || errors.Is(err, errMayBeTorn) {
+			undamaged = append(undamaged, offset)
+		}
+		return image, err == nil
 	}
+
+	newest, found := read(0)
 	others := []int64{size / 4, size / 2, size / 4 * 3} // wherever one can be, if the first does not tell
 	if found {
 		others = []int64{newest.Capacity, 2 * newest.Capacity, 3 * newest.Capacity}[:newest.Images()-1]
 	}
 	same := 0 // as the newest
 	for _, offset := range others {
-		image, err := readImage(file, spec.Magic, offset, size)
-		if err == nil || errors.Is(err, errMayBeTorn) {
-			undamaged = append(undamaged, offset)
-		}
+		image, valid := read(offset)
 		switch {
-		case err != nil:
-			failures = append(failures, err)
+		case !valid:
 		case found && image.Store != newest.Store:
 			return Image{}, errs.Corrupt(spec.Path, offset, "its images belong to different stores")
 		case !found || image.Generation > newest.Generation:
@@ -75,7 +79,7 @@ func ReadPair(spec PairSpec) (Image, error) {
 	case found && !newest.mayBeStale(size, undamaged):
 		newest.Alone, newest.uneven, newest.wrongSize = failure != nil, same < newest.Images()-1, size != newest.FileSize()
 		return newest, nil
-	case slices.ContainsFunc(failures, func(err error) bool { return err != nil && !errors.Is(err, format.ErrInvalid) }):
+	case slices.ContainsFunc(failures, func(err error) bool { return !errors.Is(err, format.ErrInvalid) }):
 		return Image{}, fmt.Errorf("read %s: %w", spec.Path, failure)
 	case found:
 		return Image{}, errs.Corrupt(spec.Path, (1-newest.side)*newest.Capacity, "both images that may have its last update are damaged")
