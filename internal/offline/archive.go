@@ -19,7 +19,7 @@ import (
 // the stream and starts again with another manifest, and a reader drops what it has.
 //
 //  1. A Reader hands out nothing that has not passed its block's checksum, and a backup
-//     is whole only once Finish has returned nil.
+//     is whole only once it has been read to its end.
 //  2. A Reader allocates one block ahead of the bytes that have arrived, whatever length
 //     the stream claims.
 //  3. The only file names in a stream are the snapshot's ID, which is three numbers, and

@@ -20,9 +20,10 @@ import (
 type archiveReader struct {
 	blocks
 	manifest Manifest
-	index    uint64 // of the next entry
-	term     uint64 // of the entry that was read last
-	logKeys  bool   // the keys of the log's store come next, and then those of a stable store apart
+	first    time.Time // when the first entry was stored, once that has been read
+	index    uint64    // of the next entry
+	term     uint64    // of the entry that was read last
+	logKeys  bool      // the keys of the log's store come next, and then those of a stable store apart
 }
 
 // newArchiveReader reads the stream's header.
@@ -48,9 +49,8 @@ func (r *archiveReader) Manifest() (Manifest, error) {
 	return m, nil
 }
 
-// Entries visits the log in order, each entry with the time at which it was stored. An entry lasts
-// only as long as its visit.
-func (r *archiveReader) Entries(visit func(entry *raft.Log, stored time.Time) error) error {
+// Entries visits the rest of the log in order, from an index on.
+func (r *archiveReader) Entries(from uint64, visit func(Entry) error) error {
 	var entry raft.Log
 	ring := ringOf(r.manifest.KeyRing)
 	for r.index <= r.manifest.Last() {
@@ -61,9 +61,16 @@ func (r *archiveReader) Entries(visit func(entry *raft.Log, stored time.Time) er
 		if err := r.decode(item[clockSize:], r.index, &entry); err != nil {
 			return err
 		}
+		stored := time.Unix(0, int64(le.Uint64(item)))
+		if r.index == r.manifest.First {
+			r.first = stored
+		}
 		r.index++
 		r.manifest.plain.addEntry(ring, &entry)
-		if err := visit(&entry, time.Unix(0, int64(le.Uint64(item)))); err != nil {
+		if entry.Index < from {
+			continue
+		}
+		if err := visit(Entry{Log: &entry, Stored: stored}); err != nil {
 			return err
 		}
 	}
@@ -126,7 +133,7 @@ func skipKey(string, []byte) error { return nil }
 
 // storeKeys visits the keys of the next store, which at first is the log's.
 func (r *archiveReader) storeKeys(visit keyVisitor) error {
-	if err := r.Entries(func(*raft.Log, time.Time) error { return nil }); err != nil {
+	if err := r.Entries(Unknown, nil); err != nil { // which checks the rest, and visits none
 		return err
 	}
 	ring := ringOf(r.manifest.KeyRing)
@@ -169,27 +176,40 @@ func (r *archiveReader) storeKeys(visit keyVisitor) error {
 	}
 }
 
-// Finish reads the rest of the stream. use is given the snapshot, if there is one, and must read all
-// of it. The file's end comes only once the stream's has checked out.
-func (r *archiveReader) Finish(use func(snapdir.File) error) error {
+// Snapshot returns the rest of the stream, whose last byte comes only once the stream's end has checked
+// out. Without a snapshot it checks the end itself, and returns nil.
+func (r *archiveReader) Snapshot() (*snapdir.File, error) {
 	if err := r.Keys(skipKey); err != nil {
-		return err
+		return nil, err
 	}
 	m := r.manifest
 	if m.Snapshot == nil {
 		_, err := r.more(kindEnd)
-		return err
+		return nil, err
 	}
-	state := part{&r.blocks, kindState}
-	failure := use(snapdir.File{
-		Meta: *m.Snapshot, Envelope: m.Envelope, Path: "the snapshot", Content: state, Length: m.StateSize,
-	})
+	return &snapdir.File{
+		Meta: *m.Snapshot, Envelope: m.Envelope, Path: "the snapshot",
+		Content: part{&r.blocks, kindState}, Length: m.StateSize,
+	}, nil
+}
+
+// explain returns what a failure to read the snapshot means for the backup.
+func (r *archiveReader) explain(failure error) error {
 	if !errors.Is(failure, errs.ErrCorrupt) {
 		return failure
 	}
 	// If the writer found the snapshot damaged too, a restart follows.
-	_, err := io.Copy(io.Discard, state)
+	_, err := io.Copy(io.Discard, part{&r.blocks, kindState})
 	return cmp.Or(err, r.damage("%v", failure))
+}
+
+// Finish reads the rest of the stream. use is given the snapshot, if there is one, and must read all of it.
+func (r *archiveReader) Finish(use func(snapdir.File) error) error {
+	file, err := r.Snapshot()
+	if file == nil {
+		return err
+	}
+	return r.explain(use(*file))
 }
 
 // checkSums is a use for Finish that only checks the snapshot.

@@ -82,8 +82,8 @@ func decodeAttempt(r *archiveReader) (b whole, err error) {
 	if b.Manifest, err = r.Manifest(); err != nil {
 		return b, err
 	}
-	if err := r.Entries(func(entry *raft.Log, _ time.Time) error {
-		b.entries = append(b.entries, *entry)
+	if err := r.Entries(0, func(entry Entry) error {
+		b.entries = append(b.entries, *entry.Log)
 		b.entries[len(b.entries)-1].Data = bytes.Clone(entry.Data)
 		return nil
 	}); err != nil {

@@ -1,15 +1,11 @@
 package offline
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -19,11 +15,11 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// Build is one copy of a Source. It goes through four stages:
+// Build is the plan for one copy of a Source, and how far that is. It goes through four stages:
 //
 //  1. Checking: the copy has room.
-//  2. Copying: the entries within Keep pass through Edit into a new store beside the path.
-//     The Ending follows them, and then the stable keys.
+//  2. Copying: the entries within Keep go into a new store beside the path, and then the stable keys
+//     and the Ending.
 //  3. Comparing: the copy is opened afresh, and all of it is compared with what it was given.
 //  4. Finished: a swap has put it at the path, and kept the old one.
 //
@@ -31,12 +27,13 @@ import (
 type Build struct {
 	From *Source
 	To   Output
-	// Keep is the cut: the range of the entries to copy.
-	Keep Range
-	// Edit, if set, sees each of those entries. It may change one, or leave it out.
-	Edit func(Entry) (keep bool, err error)
-	// End, if set, is called after the last entry, with the highest term that Edit was shown.
-	End func(term uint64) (Ending, error)
+	// Keep is the cut: the range of the entries to copy. For a stream, which cannot be searched,
+	// Until has a point that ends it earlier.
+	Keep  Range
+	Until Target
+	// Edits has the data that replaces that of some entries, by index.
+	Edits  map[uint64][]byte
+	Ending Ending
 	// Entries that were stored within Grain all count as stored when the last of them was.
 	Grain time.Duration
 
@@ -50,29 +47,27 @@ type Build struct {
 
 	// Suffix is what the name of the old store gains. With none, the path must be vacant.
 	Suffix string
-	// BeforeSwap, if set, runs once the copy is known to be good.
-	BeforeSwap func() error
 
 	// Status starts with the number of entries within Keep and the room that they need, which
 	// measure can find. Report, if set, is given it at each stage and about once a megabyte.
 	Status
 	Report func(Status)
 
+	swap    *storedir.Swap
+	out     writer // until the copy is finished
+	last    batch  // what finish writes
 	written digest
 }
 
 // Ending is how a copy ends.
 type Ending struct {
-	// Added, if set, is an entry to follow the kept ones.
+	// Added, if set, is an entry to follow the kept ones. It does not count as committed.
 	Added *raft.Log
 	// Term is the least that the node's term may be.
 	Term uint64
 	// Candidate, if set, replaces that of the vote.
 	Candidate string
 }
-
-// always is a Build's End for an ending that is known from the start.
-func (e Ending) always(uint64) (Ending, error) { return e, nil }
 
 // The stages of a Build, in order.
 const (
@@ -121,7 +116,7 @@ func (b *Build) measure(ctx context.Context, readAll bool) (found tally, err err
 	b.Entries, b.FirstIndex, b.LastIndex = src.Entries, src.Bounds.First, src.Bounds.Last
 	b.enter(Checking)
 	if readAll || src.largest == 0 {
-		found, err = b.read(ctx, src)
+		found, err = src.tally(ctx, b.advance)
 	} else {
 		found.size, b.Done = size{int64(src.Entries), src.size, src.largest}, src.Entries
 		err = src.eachKey(found.addKey)
@@ -141,43 +136,39 @@ func (b *Build) rehearse(fsys vfs.FS, path string, found tally) error {
 
 // Run replaces what is at path with the copy. The caller has the path's lock, through From.
 func (b *Build) Run(ctx context.Context, fsys vfs.FS, path string) (err error) {
-	s, err := storedir.BeginSwap(fsys, path) // before the check, since it frees the room of an earlier attempt
+	defer b.abort(&err)
+	if err := b.prepare(ctx, fsys, path); err != nil {
+		return err
+	}
+	return b.swapIn()
+}
+
+// prepare is Run up to the swap. The caller defers abort first.
+func (b *Build) prepare(ctx context.Context, fsys vfs.FS, path string) (err error) {
+	b.swap, err = storedir.BeginSwap(fsys, path) // before the check, since it frees the room of an earlier attempt
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.Abort()) }()
-	err = b.fill(ctx, s)
-	if err == nil && b.BeforeSwap != nil {
-		err = b.BeforeSwap()
-	}
-	if err != nil {
+	if err := b.checkRoom(b.swap.FS, b.swap.Path); err != nil {
 		return err
 	}
-	s.Source, s.LastCheck = b.From, b.From.LastCheck
-	b.Kept, err = s.Commit(b.Suffix)
+	if err := b.copyTo(ctx, b.swap.FS, b.swap.Copy); err != nil {
+		return err
+	}
+	if err := b.finish(); err != nil {
+		return err
+	}
+	return b.compare(ctx, b.swap.FS, b.swap.Copy)
+}
+
+// swapIn puts the prepared copy at the path.
+func (b *Build) swapIn() (err error) {
+	b.swap.Source, b.swap.LastCheck = b.From, b.From.LastCheck
+	b.Kept, err = b.swap.Commit(b.Suffix)
 	if err == nil {
 		b.enter(Finished)
 	}
 	return err
-}
-
-// fill is Run up to the swap.
-func (b *Build) fill(ctx context.Context, s *storedir.Swap) error {
-	if err := b.checkRoom(s.FS, s.Path); err != nil {
-		return err
-	}
-	b.enter(Copying)
-	w, err := b.To.create(s.FS, s.Copy, b)
-	if err != nil {
-		return err
-	}
-	if err := b.copyTo(ctx, w); err != nil {
-		return errors.Join(err, w.Close())
-	}
-	if err := w.finish(); err != nil {
-		return err
-	}
-	return b.compare(ctx, s.FS, s.Copy)
 }
 
 func (b *Build) checkRoom(fsys vfs.FS, path string) (err error) {
@@ -199,70 +190,7 @@ func (b *Build) checkRoom(fsys vfs.FS, path string) (err error) {
 	return nil
 }
 
-// copyTo gives w the entries and the keys, and keeps their digest for compare.
-func (b *Build) copyTo(ctx context.Context, w writer) error {
-	batches := &batcher{clock: storedClock{src: b.From}, write: w.append}
-	defer batches.writing.Wait() // also if Report or a caller's store panics
-	ending, err := b.copyEntries(ctx, batches)
-	if err == nil {
-		err = b.copyKeys(batches, ending)
-	}
-	b.written = batches.digest
-	return err
-}
-
-func (b *Build) copyEntries(ctx context.Context, batches *batcher) (ending Ending, err error) {
-	var term, commit uint64
-	err = b.walk(ctx, b.From, b.Keep, func(entry Entry) error {
-		term = max(term, entry.Term)
-		if b.Edit != nil {
-			keep, err := b.Edit(entry)
-			if !keep || err != nil {
-				return err
-			}
-		}
-		commit = min(b.From.Commit, entry.Index)
-		return batches.addEntry(entry, commit)
-	})
-	if err == nil && b.Done != b.Entries {
-		err = fmt.Errorf("the source had %d entries and gave %d", b.Entries, b.Done)
-	}
-	if err == nil && b.End != nil {
-		ending, err = b.End(term)
-	}
-	if err == nil && ending.Added != nil { // which the source has not committed
-		err = batches.addEntry(Entry{Log: ending.Added, Stored: ending.Added.AppendedAt}, commit)
-	}
-	return ending, err
-}
-
-// copyKeys changes raft's keys as ending says. Those go last and together, since a vote is two of them.
-func (b *Build) copyKeys(batches *batcher, ending Ending) error {
-	rafts := map[string][]byte{}
-	err := b.From.eachKey(func(key string, value []byte) error {
-		if format.IsRaftKey(key) {
-			rafts[key] = bytes.Clone(value)
-			return nil
-		}
-		batches.addKey(key, value)
-		return batches.passOn()
-	})
-	if err != nil {
-		return err
-	}
-	if format.Number(rafts[format.TermKey]) < ending.Term {
-		rafts[format.TermKey] = binary.BigEndian.AppendUint64(nil, ending.Term)
-	}
-	if ending.Candidate != "" {
-		rafts[format.VoteCandidateKey] = []byte(ending.Candidate)
-	}
-	for key, value := range rafts {
-		batches.addKey(key, value)
-	}
-	return batches.finish()
-}
-
-// compare checks that the store at path has what copyTo has written, and judges it by the Footing.
+// compare checks that the store at path has what was written, and judges it by the Footing.
 func (b *Build) compare(ctx context.Context, fsys vfs.FS, path string) error {
 	b.enter(Comparing)
 	copied, err := b.To.open(ctx, fsys, path)
@@ -270,7 +198,7 @@ func (b *Build) compare(ctx context.Context, fsys vfs.FS, path string) error {
 		return err
 	}
 	defer copied.Close()
-	found, err := b.read(ctx, copied)
+	found, err := copied.tally(ctx, b.advance)
 	if err != nil {
 		return err
 	}
@@ -288,56 +216,16 @@ func (b *Build) judge(src *Source, found tally) error {
 	return b.Footing.check(src, found.terms, found.term)
 }
 
-// read tallies all of src. It reads the two halves of the log at once if src is a store or a bolt file.
-func (b *Build) read(ctx context.Context, src *Source) (found tally, err error) {
-	var upper tally
-	var upperErr error
-	var reading sync.WaitGroup
-	defer reading.Wait() // also if Report panics
-	lower := WholeLog
-	if src.Format == StoreFormat || src.Format == BoltFormat {
-		lower.Last = src.Bounds.First + (src.Bounds.Last-src.Bounds.First)/2
-		rest := Range{First: lower.Last + 1, Last: Unknown}
-		reading.Go(func() { upperErr = new(Build).walk(ctx, src, rest, upper.addEntry) })
-	}
-	err = b.walk(ctx, src, lower, found.addEntry)
-	reading.Wait()
-	if err := cmp.Or(err, upperErr); err != nil {
-		return found, err
-	}
-	b.Done += uint64(upper.items)
-	found.join(upper)
-	err = src.eachKey(found.addKey)
-	return found, err
-}
-
-// walk visits entries of src, and keeps up the status of the stage.
-func (b *Build) walk(ctx context.Context, src *Source, within Range, visit func(Entry) error) error {
-	unreported := 0
-	err := src.walk(within, func(entry Entry) error {
-		unreported += weight(entry.Log)
-		if unreported >= batchBytes {
-			unreported = 0
-			b.report()
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-		}
-		b.Done++
-		return visit(entry)
-	})
-	if err != nil {
-		return err
-	}
-	b.report()
-	return ctx.Err()
-}
-
 func (b *Build) enter(stage string) {
 	b.Stage = stage
 	if stage != Finished {
 		b.Done = 0
 	}
+	b.report()
+}
+
+func (b *Build) advance(done uint64) {
+	b.Done = done
 	b.report()
 }
 

@@ -99,7 +99,7 @@ func (w *storeWriter) append(b *batch) error {
 				*w.history = w.history.With(&rest[i].Log)
 			}
 		}
-		w.Journal.StageCommitIndex(rest[n-1].commit)
+		w.Journal.StageCommitIndex(min(b.commit, rest[n-1].Index))
 		if err := w.AppendAt(w.frame, stored); err != nil {
 			return err
 		}

@@ -1,8 +1,11 @@
 package offline
 
 import (
+	"cmp"
+	"context"
 	"hash/maphash"
 	"slices"
+	"sync"
 
 	"github.com/hashicorp/raft"
 
@@ -27,6 +30,15 @@ func (d *digest) addEntry(entry *raft.Log) {
 
 func (d *digest) addKey(key string, value []byte) {
 	*d += digest(maphash.Comparable(seed, [...]uint64{maphash.String(seed, key), maphash.Bytes(seed, value)}))
+}
+
+func (d *digest) addBatch(b *batch) {
+	for i := range b.entries {
+		d.addEntry(&b.entries[i].Log)
+	}
+	for key, value := range b.keys {
+		d.addKey(key, value)
+	}
 }
 
 // hashOf tells nil from empty.
@@ -54,7 +66,46 @@ type tally struct {
 	term        uint64 // among the keys
 }
 
-func (t *tally) addEntry(entry Entry) error {
+// tally reads all of s, and tells progress the number of entries so far about once a megabyte.
+// It reads the two halves of the log at once if s is a store or a bolt file.
+func (s *Source) tally(ctx context.Context, progress func(done uint64)) (found tally, err error) {
+	var upper tally
+	var upperErr error
+	var reading sync.WaitGroup
+	defer reading.Wait() // also if progress panics
+	lower := WholeLog
+	if s.Format == StoreFormat || s.Format == BoltFormat {
+		lower.Last = s.Bounds.First + (s.Bounds.Last-s.Bounds.First)/2
+		rest := Range{First: lower.Last + 1, Last: Unknown}
+		reading.Go(func() { upper, upperErr = s.tallyEntries(ctx, rest, func(uint64) {}) })
+	}
+	found, err = s.tallyEntries(ctx, lower, progress)
+	reading.Wait()
+	if err := cmp.Or(err, upperErr); err != nil {
+		return found, err
+	}
+	found.join(upper)
+	progress(uint64(found.items))
+	err = s.eachKey(found.addKey)
+	return found, cmp.Or(err, ctx.Err())
+}
+
+func (s *Source) tallyEntries(ctx context.Context, within Range, progress func(done uint64)) (found tally, err error) {
+	unreported := 0
+	err = s.walk(within, func(entry Entry) error {
+		found.addEntry(entry)
+		unreported += weight(entry.Log)
+		if unreported < batchBytes {
+			return nil
+		}
+		unreported = 0
+		progress(uint64(found.items))
+		return ctx.Err()
+	})
+	return found, err
+}
+
+func (t *tally) addEntry(entry Entry) {
 	bytes := int64(dataSize(entry.Log))
 	t.add(size{1, bytes, bytes})
 	t.digest.addEntry(entry.Log)
@@ -62,7 +113,6 @@ func (t *tally) addEntry(entry Entry) error {
 	if _, ok := confdb.Membership(entry.Log); ok {
 		t.memberships = append(t.memberships, &raft.Log{Index: entry.Index, Type: entry.Type, Data: slices.Clone(entry.Data)})
 	}
-	return nil
 }
 
 // join adds the tally of the entries that follow.

@@ -34,17 +34,18 @@ func TestABuildCutsEditsAndEndsALog(t *testing.T) {
 	src := must(Files{FS: disk, Path: path}.OpenToReplace(t.Context()))
 	src.Commit = 9
 	b := Build{From: src, To: StoreOutput{}, Keep: Range{First: 3, Last: 6}, Suffix: ".old", Status: Status{Entries: 4}}
-	b.Edit = func(entry Entry) (bool, error) {
-		entry.Term = 4
-		return entry.Index < 6, nil
-	}
-	b.End = func(uint64) (Ending, error) { return Ending{Added: &raft.Log{Index: 6, Term: 7}, Term: 7}, nil }
+	b.Until.ToIndex, b.Edits = 5, map[uint64][]byte{4: []byte("edited")}
+	b.Ending = Ending{Added: &raft.Log{Index: 6, Term: 7}, Term: 7}
 	require.NoError(t, errors.Join(b.Run(t.Context(), disk, path), src.Close()))
 
 	built := openNode(t, disk)
 	info := must(built.Info(t.Context()))
 	assert.Equal(t, []uint64{3, 4, 5, 6}, indexesIn(t, built))
-	assert.Equal(t, []uint64{4, 7, 7}, []uint64{info.FirstTerm, info.LastTerm, info.Term})
+	assert.Equal(t, []uint64{2, 7, 7}, []uint64{info.FirstTerm, info.LastTerm, info.Term})
+	for batch, err := range built.batches(Range{First: 3, Last: 4}, Target{}) {
+		require.NoError(t, err)
+		assert.Equal(t, [][]byte{dataOf(3), []byte("edited")}, [][]byte{batch.entries[0].Data, batch.entries[1].Data})
+	}
 	assert.Equal(t, List[Key]{{"app", 5}}, info.Keys)
 	assert.EqualValues(t, 5, built.Commit, "the source never committed the added entry")
 }

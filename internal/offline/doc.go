@@ -6,9 +6,9 @@
 // store (store.go), a damaged store (survey.go), a bolt file, a raft-wal, a backup, or any
 // raft.LogStore (source_*.go).
 //
-// A [Build] copies a Source, through a cut and an edit, into a new store, reads that back,
-// and swaps it in. A migration, a [Repair], a [Recovery], a [Restore] and a [Readdress]
-// are plans for it.
+// A [Build] pulls batches from a Source, through a cut and some edits, into a new store, reads that
+// back, and swaps it in. A migration, a [Repair], a [Recovery], a [Restore] and a [Readdress] each
+// fill in its fields, and call its steps in order.
 //
 //  1. Nothing here opens a log for writing where it lies. Only a hold or a vote changes in place.
 //  2. A copy takes a node's path only after it has read back as it was written.

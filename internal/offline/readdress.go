@@ -38,7 +38,6 @@ type Readdress struct {
 	Found *Snapshots `json:"-"`
 
 	build        Build
-	entries      map[uint64][]byte
 	descriptions map[string]*snapdir.Meta
 	first, final string // the candidate
 }
@@ -65,9 +64,10 @@ func (s *Source) PlanReaddress(ctx context.Context, wanted raft.Configuration) (
 		bad := snapshots.Rejected[0]
 		return nil, errs.Corruptf(snapshots.Dir, 0, "snapshot %s cannot be used, so move it away first: %s", bad.ID, bad.Problem)
 	}
-	r := &Readdress{Found: snapshots, entries: map[uint64][]byte{}, descriptions: map[string]*snapdir.Meta{}}
+	r := &Readdress{Found: snapshots, descriptions: map[string]*snapdir.Meta{}}
 	r.build = Build{
-		From: s, To: StoreOutput{SegmentSize: restoredSegmentSize}, Keep: WholeLog, Edit: r.edit, Grain: time.Second,
+		From: s, To: StoreOutput{SegmentSize: restoredSegmentSize}, Keep: WholeLog, Grain: time.Second,
+		Edits: map[uint64][]byte{},
 		Holds: s.Holds, Marks: s.Marks, History: s.History.Items, Suffix: ReaddressedSuffix, Report: s.reportStages,
 	}
 	memberships, err := r.readLog(ctx, base)
@@ -118,17 +118,11 @@ func (r *Readdress) planEntries(book addresses, memberships []*raft.Log) error {
 			return err
 		}
 		if moved != nil {
-			r.Entries, r.entries[entry.Index] = append(r.Entries, entry.Index), raft.EncodeConfiguration(*moved)
+			r.Entries = append(r.Entries, entry.Index)
+			r.build.Edits[entry.Index] = raft.EncodeConfiguration(*moved)
 		}
 	}
 	return nil
-}
-
-func (r *Readdress) edit(entry Entry) (keep bool, err error) {
-	if data, found := r.entries[entry.Index]; found {
-		entry.Data = data
-	}
-	return true, nil
 }
 
 func (r *Readdress) planSnapshots(book addresses) error {
@@ -165,7 +159,7 @@ func (r *Readdress) planVote() error {
 
 // Apply carries the plan out, and returns where the old stores are kept.
 func (r *Readdress) Apply(ctx context.Context) (kept []string, err error) {
-	s, b, begun := r.build.From, &r.build, false
+	s, b := r.build.From, &r.build
 	setVote := func(candidate string) error {
 		old, err := s.setCandidate(ctx, candidate)
 		if old != "" {
@@ -173,30 +167,31 @@ func (r *Readdress) Apply(ctx context.Context) (kept []string, err error) {
 		}
 		return err
 	}
-	b.BeforeSwap = func() error {
-		begun = true
-		err := setVote(r.first)
-		for _, snapshot := range r.Found.Listed {
-			if err == nil {
-				err = snapdir.Redescribe(s.FS, snapshot.stored.Path, r.descriptions[snapshot.ID])
-			}
-		}
-		return err
-	}
-	copiesVote := len(r.Entries) > 0 && s.Apart == nil
+	copiesLog := len(r.Entries) > 0
+	copiesVote := copiesLog && s.Apart == nil
 	if copiesVote {
-		b.End = Ending{Candidate: r.final}.always
+		b.Ending.Candidate = r.final
 	}
-	if len(r.Entries) == 0 {
-		err = b.BeforeSwap()
-	} else {
-		err = b.Run(ctx, s.FS, s.Path)
+	if copiesLog {
+		defer b.abort(&err)
+		if err := b.prepare(ctx, s.FS, s.Path); err != nil {
+			return nil, err
+		}
+	}
+	err = setVote(r.first)
+	for _, snapshot := range r.Found.Listed {
+		if err == nil {
+			err = snapdir.Redescribe(s.FS, snapshot.stored.Path, r.descriptions[snapshot.ID])
+		}
+	}
+	if err == nil && copiesLog {
+		err = b.swapIn()
 		kept = append(kept, b.Kept)
 	}
 	if err == nil && r.first != r.final && !copiesVote {
 		err = setVote(r.final)
 	}
-	if err != nil && begun {
+	if err != nil {
 		err = fmt.Errorf("%w. Some addresses may have changed, so run this again before the node starts", err)
 	}
 	return kept, err
@@ -230,7 +225,7 @@ func (s *Source) setCandidate(ctx context.Context, candidate string) (kept strin
 	if err != nil {
 		return "", err
 	}
-	b.End = Ending{Candidate: candidate}.always
+	b.Ending.Candidate = candidate
 	err = b.Run(ctx, s.FS, stable.Path)
 	return b.Kept, err
 }

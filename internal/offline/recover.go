@@ -253,22 +253,21 @@ func (p planner) describe(span Range) string {
 func (r Recovery) Apply(ctx context.Context) (kept string, aside []string, err error) {
 	b := r.build(RecoveredSuffix)
 	b.To = StoreOutput{SegmentSize: restoredSegmentSize} // a second survey would double the memory
-	ending := Ending{Added: r.Added, Term: r.Added.Term}
+	b.Ending = Ending{Added: r.Added, Term: r.Added.Term}
 	if r.Stable != nil {
-		r.Stable.End, ending.Term = Ending{Term: ending.Term}.always, 0
+		r.Stable.Ending.Term, b.Ending.Term = r.Added.Term, 0
 	}
-	b.End = ending.always
-	b.BeforeSwap = func() (err error) {
-		// The term goes first. Alone, a higher one only costs the node an election.
-		if r.Stable != nil {
-			if err := r.Stable.Run(ctx, r.From.FS, r.From.Stable); err != nil {
-				return err
-			}
-		}
+	defer b.abort(&err)
+	err = b.prepare(ctx, r.From.FS, r.From.Path)
+	if err == nil && r.Stable != nil { // the term goes first: alone, a higher one only costs the node an election
+		err = r.Stable.Run(ctx, r.From.FS, r.From.Stable)
+	}
+	if err == nil {
 		aside, err = r.setAside(r.From.FS)
-		return err
 	}
-	err = b.Run(ctx, r.From.FS, r.From.Path)
+	if err == nil {
+		err = b.swapIn()
+	}
 	if err != nil && len(aside) > 0 {
 		err = fmt.Errorf("%w. The newest snapshots are set aside already, so run this again before the node starts", err)
 	}

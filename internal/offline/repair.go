@@ -42,12 +42,30 @@ func (s *Source) PlanRepair(start Start) (Repair, error) {
 // Apply carries the repair out, and returns where the damaged store is kept.
 func (r Repair) Apply(ctx context.Context) (kept string, err error) {
 	b := r.build(DamagedSuffix)
-	if r.From.VoteLost() {
-		// Raft expects none of its entries to be from a term after its own.
-		b.End = func(term uint64) (Ending, error) { return Ending{Term: max(term, r.Snapshot.Term)}, nil }
+	if r.From.Survey.VoteLost {
+		b.Ending.Term, err = r.readWithoutMeta(ctx, b.Keep)
+		if err != nil {
+			return "", err
+		}
 	}
 	err = b.Run(ctx, r.From.FS, r.From.Path)
 	return b.Kept, err
+}
+
+// readWithoutMeta goes through the kept entries of a store that has lost its meta file. It returns the term
+// to give the store, since raft expects none of its entries to be from a term after its own.
+func (r Repair) readWithoutMeta(ctx context.Context, keep Range) (term uint64, err error) {
+	err = r.From.walk(keep, func(entry Entry) error {
+		if r.From.Survey.KeysLost && seal.LooksSealed(entry.Data) {
+			return errRingLost
+		}
+		term = max(term, entry.Term)
+		return ctx.Err()
+	})
+	if r.From.Apart != nil { // which has the term
+		return 0, err
+	}
+	return max(term, r.Snapshot.Term), err
 }
 
 func (r Repair) build(suffix string) *Build {
@@ -62,14 +80,7 @@ func (r Repair) build(suffix string) *Build {
 	if r.Keep != nil {
 		b.Keep, b.Entries = *r.Keep, r.Keep.Last-r.Keep.First+1
 	}
-	survey := r.From.Survey
-	b.NeededBytes = survey.leastRoom(b.Keep)
-	b.Edit = func(entry Entry) (bool, error) {
-		if survey.VoteLost && survey.KeysLost && seal.LooksSealed(entry.Data) {
-			return false, errRingLost
-		}
-		return true, nil
-	}
+	b.NeededBytes = r.From.Survey.leastRoom(b.Keep)
 	return b
 }
 

@@ -38,15 +38,7 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 	if err != nil {
 		return restored, err
 	}
-	restored.Manifest, err = readBackup(ctx, in, func(r *archiveReader, m Manifest) error {
-		err := d.begin(m)
-		if err == nil {
-			restored.Founding, err = d.fill(ctx, r, target)
-		} else if errors.Is(err, errComplete) && d.wasCutOff() {
-			restored.Founding, err = d.confirm(ctx, r, target, err)
-		}
-		return err
-	})
+	restored, err = d.read(ctx, in, target)
 	if err == nil && d.swap != nil {
 		err = d.commit()
 	}
@@ -57,24 +49,52 @@ func Restore(ctx context.Context, fsys vfs.FS, in io.Reader, dir string, target 
 	return restored, nil
 }
 
-// fill writes one attempt of the backup to the destination.
+// read makes a node of each attempt in the backup, up to the one that counts.
+func (d *destination) read(ctx context.Context, in io.Reader, target Target) (Restored, error) {
+	r, err := newArchiveReader(cancellable{ctx, in})
+	if err != nil {
+		return Restored{}, err
+	}
+	for {
+		founding, err := d.attempt(ctx, r, target)
+		if !errors.Is(err, errRestart) {
+			return Restored{r.manifest, founding}, err
+		}
+	}
+}
+
+// attempt reads one attempt, and returns the node's new membership.
+func (d *destination) attempt(ctx context.Context, r *archiveReader, target Target) (*raft.Log, error) {
+	m, err := r.Manifest()
+	if err != nil {
+		return nil, err
+	}
+	err = d.begin(m)
+	if errors.Is(err, errComplete) && d.wasCutOff() {
+		return d.confirm(ctx, r, target, err)
+	} else if err != nil {
+		return nil, err
+	}
+	return d.fill(ctx, r, target)
+}
+
+// fill writes the log, a stable store that lies apart, and the snapshot.
 func (d *destination) fill(ctx context.Context, r *archiveReader, target Target) (*raft.Log, error) {
 	m := r.manifest
 	files := m.Layout.Under(d.dir)
-	free, err := d.fs.Free(files.Snapshots)
-	if err != nil { // it is not there yet
-		free, err = d.fs.Free(filepath.Dir(files.Snapshots))
-	}
-	if err == nil && free < m.StateSize {
-		return nil, fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d",
-			vfs.ErrNoSpace, m.StateSize, filepath.Dir(files.Snapshots), free)
-	}
-	b, plan := logBuild(r, target)
-	if err := b.fill(ctx, d.swap); err != nil {
+	if err := d.checkRoom(files.Snapshots, m.StateSize); err != nil {
 		return nil, err
 	}
+	log := logBuild(r, target)
+	if err := copyLog(ctx, r, log, d.swap.FS, d.swap.Copy); err != nil {
+		return nil, err
+	}
+	if err := log.compare(ctx, d.swap.FS, d.swap.Copy); err != nil {
+		return nil, err
+	}
+	founding := log.Ending.Added
 	if files.Stable != "" {
-		if err := stableBuild(r, plan.added.Term).Run(ctx, d.fs, files.Stable); err != nil {
+		if err := stableBuild(r, founding.Term).Run(ctx, d.fs, files.Stable); err != nil {
 			return nil, err
 		}
 	}
@@ -84,74 +104,66 @@ func (d *destination) fill(ctx context.Context, r *archiveReader, target Target)
 	if err := d.makeDir(files.Snapshots); err != nil {
 		return nil, err
 	}
-	return plan.added, r.Finish(func(file snapdir.File) error { return snapdir.Import(d.fs, files.Snapshots, file) })
+	snapshot, err := r.Snapshot()
+	if snapshot == nil {
+		return founding, err
+	}
+	err = snapdir.Import(d.fs, files.Snapshots, *snapshot)
+	return founding, r.explain(err)
 }
 
-// logBuild makes the store of the log that comes next in r.
-func logBuild(r *archiveReader, target Target) (*Build, *restorePlan) {
-	m := r.manifest
-	plan := &restorePlan{Target: target, stream: r, last: m.Last()}
-	b := &Build{
-		From: backupSource(r), To: StoreOutput{SegmentSize: restoredSegmentSize},
-		Keep: WholeLog, Edit: plan.edit, End: plan.end, Grain: time.Second, Status: Status{Entries: m.Entries},
+// checkRoom passes what it cannot tell. The restore then fails cleanly.
+func (d *destination) checkRoom(snapshots string, need int64) error {
+	free, err := d.fs.Free(snapshots)
+	if err != nil { // it is not there yet
+		free, err = d.fs.Free(filepath.Dir(snapshots))
 	}
-	index, term := m.Base()
+	if err == nil && free < need {
+		return fmt.Errorf("%w: the snapshot needs %d bytes in %s, which has %d",
+			vfs.ErrNoSpace, need, filepath.Dir(snapshots), free)
+	}
+	return nil
+}
+
+// logBuild plans the store of the log that comes next in r, all but its ending.
+func logBuild(r *archiveReader, target Target) *Build {
+	index, term := r.manifest.Base()
 	base := logstate.Snapshot{Index: index, Term: term}
-	b.Footing = &Footing{From: base, Snapshots: []logstate.Snapshot{base}}
-	if m.Layout.Stable != "" {
-		b.End = func(term uint64) (Ending, error) {
-			ending, err := plan.end(term)
-			b.Footing.Term, ending.Term = ending.Term, 0
-			return ending, err
-		}
+	return &Build{
+		From: backupSource(r), To: StoreOutput{SegmentSize: restoredSegmentSize},
+		Keep: WholeLog, Until: target, Grain: time.Second, Status: Status{Entries: r.manifest.Entries},
+		Footing: &Footing{From: base, Snapshots: []logstate.Snapshot{base}},
 	}
-	return b, plan
 }
 
-// stableBuild makes the stable store that comes next in r.
+// stableBuild plans the stable store that comes next in r.
 func stableBuild(r *archiveReader, term uint64) *Build {
-	m := r.manifest
-	b := &Build{
-		From: stableSource(r),
-		To:   StoreOutput{}, End: func(uint64) (Ending, error) { return Ending{Term: term}, nil },
-	}
-	if m.Layout.StableIsBolt {
+	b := &Build{From: stableSource(r), To: StoreOutput{}, Ending: Ending{Term: term}}
+	if r.manifest.Layout.StableIsBolt {
 		b.To = BoltOutput{}
 	}
 	return b
 }
 
-// restorePlan cuts a backup as it arrives, since a stream cannot be searched for the point.
-type restorePlan struct {
-	Target
-	stream *archiveReader
-	first  time.Time // when the backup's first entry was stored
-	last   uint64    // the last entry to keep, as far as is known
-	added  *raft.Log
-	// addedAt, if set, is when an earlier run made that entry.
-	addedAt time.Time
-}
-
-func (p *restorePlan) edit(entry Entry) (bool, error) {
-	if entry.Index == p.stream.manifest.First {
-		p.first = entry.Stored
+// copyLog makes the store of logBuild at path. Only the entries show what its ending must be.
+func copyLog(ctx context.Context, r *archiveReader, b *Build, fsys vfs.FS, path string) (err error) {
+	defer b.abort(&err)
+	if err := b.copyTo(ctx, fsys, path); err != nil {
+		return err
 	}
-	if p.passes(entry.Log, entry.Stored) {
-		p.last = min(p.last, entry.Index-1)
-	}
-	return entry.Index <= p.last, nil
-}
-
-func (p *restorePlan) end(term uint64) (Ending, error) {
-	m := p.stream.manifest
-	if refusal := p.checkWithin(m, p.last, p.first); refusal != nil {
-		return Ending{}, cmp.Or(p.stream.Finish(checkSums), refusal) // a later attempt may have the point
+	m := r.manifest
+	last := m.First + b.Done - 1
+	if refusal := b.Until.checkWithin(m, last, r.first); refusal != nil {
+		return cmp.Or(r.Finish(checkSums), refusal) // a later attempt may have the point
 	}
 	_, baseTerm := m.Base()
 	// One more jump for each entry that is left out gives every point terms of its own.
-	p.added = p.founding(p.last, max(term, baseTerm, m.Term)+(m.Last()-p.last)*termJump)
-	p.added.AppendedAt = cmp.Or(p.addedAt, p.added.AppendedAt)
-	return Ending{Added: p.added, Term: p.added.Term}, nil
+	founding := b.Until.founding(last, max(r.term, baseTerm, m.Term)+(m.Last()-last)*termJump)
+	b.Ending = Ending{Added: founding, Term: founding.Term}
+	if m.Layout.Stable != "" {
+		b.Footing.Term, b.Ending.Term = founding.Term, 0
+	}
+	return b.finish()
 }
 
 // checkWithin refuses a point that the backup does not have. last is the entry before the

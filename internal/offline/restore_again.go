@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/storedir"
+	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // confirm is fill for a destination that is occupied. It accepts a node that has just the entries,
@@ -22,14 +23,20 @@ func (d *destination) confirm(ctx context.Context, r *archiveReader, to Target, 
 	if !ok {
 		return nil, cmp.Or(ctx.Err(), refusal)
 	}
-	log, plan := logBuild(r, to)
-	plan.addedAt = foundedAt
-	if err := log.copyTo(ctx, nowhere{}); err != nil {
+	to.foundedAt = foundedAt
+	log := logBuild(r, to)
+	log.To = nowhere{log.To}
+	if err := copyLog(ctx, r, log, d.fs, files.Path); err != nil {
 		return nil, err
 	}
-	stable := stableBuild(r, plan.added.Term)
+	stable := stableBuild(r, log.Ending.Added.Term)
+	stable.To = nowhere{stable.To}
 	if files.Stable != "" {
-		if err := stable.copyTo(ctx, nowhere{}); err != nil {
+		err := stable.copyTo(ctx, d.fs, files.Stable)
+		if err == nil {
+			err = stable.finish()
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -42,7 +49,7 @@ func (d *destination) confirm(ctx context.Context, r *archiveReader, to Target, 
 	if !same {
 		return nil, cmp.Or(ctx.Err(), refusal)
 	}
-	return plan.added, d.fs.SyncDir(filepath.Dir(files.Path), storedir.FlushMoves)
+	return log.Ending.Added, d.fs.SyncDir(filepath.Dir(files.Path), storedir.FlushMoves)
 }
 
 // startingPoint returns the ID of the snapshot that a node would start from, and when its last entry
@@ -64,8 +71,10 @@ func (f Files) startingPoint(ctx context.Context) (from string, appended time.Ti
 	return start.From.ID, appended, err == nil
 }
 
-// nowhere is a writer that keeps nothing.
-type nowhere struct{}
+// nowhere is an Output that writes nothing, so that a Build compares with what is there already.
+type nowhere struct{ Output }
+
+func (n nowhere) create(vfs.FS, string, *Build) (writer, error) { return n, nil }
 
 func (nowhere) append(*batch) error { return nil }
 func (nowhere) finish() error       { return nil }

@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"time"
-
-	"github.com/hashicorp/raft"
 
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -53,17 +50,8 @@ func VerifyBackup(ctx context.Context, in io.Reader) (Manifest, error) {
 // backupSource returns the Source of the attempt that r is at. It reads the backup as it arrives:
 // the entries once, and then the keys of the same store once.
 func backupSource(r *archiveReader) *Source {
-	s := new(Source)
+	s := &Source{eachEntry: r.Entries, eachKey: r.storeKeys}
 	s.describe(r.manifest)
-	s.eachKey = r.storeKeys
-	s.eachEntry = func(from uint64, visit func(Entry) error) error {
-		return r.Entries(func(entry *raft.Log, stored time.Time) error {
-			if entry.Index < from {
-				return nil
-			}
-			return visit(Entry{Log: entry, Stored: stored})
-		})
-	}
 	return s
 }
 
@@ -141,8 +129,6 @@ func loadBackup(ctx context.Context, s *Source) error {
 	}
 	s.describe(m)
 	s.eachKey = func(visit keyVisitor) error { return fork(*atKeys).Keys(visit) }
-	s.eachEntry = func(from uint64, visit func(Entry) error) error {
-		return backupSource(fork(*atEntries)).eachEntry(from, visit)
-	}
+	s.eachEntry = func(from uint64, visit func(Entry) error) error { return fork(*atEntries).Entries(from, visit) }
 	return nil
 }

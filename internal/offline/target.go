@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -33,6 +34,8 @@ type Target struct {
 	// stored by then. With neither, all is kept.
 	ToIndex uint64
 	ToTime  time.Time
+
+	foundedAt time.Time // if set, when an earlier run made the new membership
 }
 
 // Voter returns the only voter.
@@ -92,6 +95,6 @@ func (t Target) point() string {
 func (t Target) founding(last, term uint64) *raft.Log {
 	return &raft.Log{
 		Index: last + 1, Term: term + termJump, Type: raft.LogConfiguration,
-		Data: raft.EncodeConfiguration(t.Members), AppendedAt: time.Now(),
+		Data: raft.EncodeConfiguration(t.Members), AppendedAt: cmp.Or(t.foundedAt, time.Now()),
 	}
 }
