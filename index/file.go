@@ -92,7 +92,7 @@ func (t *Table) Load() error {
 	defer t.mu.Unlock()
 	if src := t.source.Load(); src.file != nil {
 		var heap chunks
-		if t.viewWhole(src.file, func(n uint32, slot format.Slot) { heap = heap.put(t.Segment.Salt, n, slot) }) {
+		if t.readWhole(src.file, &heap) {
 			t.source.Store(&source{heap: heap})
 			return src.file.Close()
 		}
@@ -103,26 +103,41 @@ func (t *Table) Load() error {
 	return t.source.Load().damage
 }
 
-// viewWhole visits file's slots, and reports whether the file is this table's
-// and all of it checks out.
-func (t *Table) viewWhole(file *vfs.MappedFile, visit func(n uint32, slot format.Slot)) bool {
-	ref, good := t.Ref(), false
-	err := file.View(0, int(format.HintOffset(ref.Count, ref.Count)), func(b []byte) {
-		h, err := format.DecodeIndexHeader(b)
-		good = err == nil && h.Salt == ref.Salt && h.Length == ref.Length && h.Count == ref.Count
-		for n := uint32(0); good && n < ref.Count; n++ {
-			slot, ok := format.DecodeSlot(b[format.SlotOffset(n):], ref.Salt, n)
-			good = ok && slot.Offset == format.DecodeHint(b[format.HintOffset(ref.Count, n):], ref.Salt, n)
-			visit(n, slot)
+// readWhole reports whether file is this table's and all of it checks out. It puts the slots in heap, unless that is nil.
+func (t *Table) readWhole(file *vfs.MappedFile, heap *chunks) bool {
+	ref := t.Ref()
+	var header [format.IndexHeaderSize]byte
+	if file.Read(header[:], 0) != nil {
+		return false
+	}
+	h, err := format.DecodeIndexHeader(header[:])
+	if err != nil || h.Salt != ref.Salt || h.Length != ref.Length || h.Count != ref.Count {
+		return false
+	}
+	var slots [slotsAtOnce]format.Slot
+	var hints [slotsAtOnce * format.HintSize]byte
+	for n := uint32(0); n < ref.Count; n += slotsAtOnce {
+		some := slots[:min(ref.Count-n, slotsAtOnce)]
+		err := file.Read(hints[:len(some)*format.HintSize], format.HintOffset(ref.Count, n))
+		if err != nil || t.readSlots(file, n, some) < len(some) {
+			return false
 		}
-	})
-	return err == nil && good
+		for i, slot := range some {
+			if slot.Offset != format.DecodeHint(hints[i*format.HintSize:], ref.Salt, n+uint32(i)) {
+				return false
+			}
+		}
+		if heap != nil {
+			*heap = heap.put(ref.Salt, n, some...)
+		}
+	}
+	return true
 }
 
 // Check mends the index file, and reads the segment's frames up to end, dead
 // ones too.
 func (t *Table) Check(end int64, visit func(*segment.Frame) error) error {
-	if src := t.source.Load(); src.file != nil && !t.viewWhole(src.file, func(uint32, format.Slot) {}) {
+	if src := t.source.Load(); src.file != nil && !t.readWhole(src.file, nil) {
 		if err := t.mend(src); err != nil {
 			return err
 		}

@@ -102,16 +102,6 @@ func (t *Table) Add(frame *segment.Frame) uint32 {
 // Slots fills slots with those from n on, and returns how many it has set, which is at
 // least one unless there is an error. It rebuilds the table if its file cannot supply them.
 func (t *Table) Slots(n uint32, slots []format.Slot) (filled int, err error) {
-	decode := func(b []byte) {
-		for ; filled < len(slots) && len(b) >= format.SlotSize; b = b[format.SlotSize:] {
-			slot, ok := format.DecodeSlot(b, t.Segment.Salt, n+uint32(filled))
-			if !ok {
-				return
-			}
-			slots[filled] = slot
-			filled++
-		}
-	}
 	for filled == 0 && err == nil {
 		src := t.source.Load()
 		if src.damage != nil {
@@ -122,9 +112,9 @@ func (t *Table) Slots(n uint32, slots []format.Slot) (filled int, err error) {
 		}
 		if src.file == nil {
 			b, _ := src.heap.at(n)
-			decode(b)
+			filled = t.decode(b, n, slots)
 		} else {
-			_ = src.file.View(format.SlotOffset(n), len(slots)*format.SlotSize, decode) // the segment has them too
+			filled = t.readSlots(src.file, n, slots)
 		}
 		if filled == 0 {
 			err = t.mend(src)
@@ -133,13 +123,40 @@ func (t *Table) Slots(n uint32, slots []format.Slot) (filled int, err error) {
 	return filled, err
 }
 
+// slotsAtOnce is the most slots in one read of the file.
+const slotsAtOnce = 128
+
+// readSlots is decode for the file. It ignores an error, since the segment has the slots too.
+func (t *Table) readSlots(file *vfs.MappedFile, n uint32, slots []format.Slot) int {
+	var buffer [slotsAtOnce * format.SlotSize]byte
+	b := buffer[:min(len(slots), slotsAtOnce)*format.SlotSize]
+	if file.Read(b, format.SlotOffset(n)) != nil {
+		return 0
+	}
+	return t.decode(b, n, slots)
+}
+
+// decode fills slots from b, which starts with slot n, up to the first that does not check out.
+func (t *Table) decode(b []byte, n uint32, slots []format.Slot) (filled int) {
+	for ; filled < len(slots) && len(b) >= format.SlotSize; b = b[format.SlotSize:] {
+		slot, ok := format.DecodeSlot(b, t.Segment.Salt, n+uint32(filled))
+		if !ok {
+			break
+		}
+		slots[filled] = slot
+		filled++
+	}
+	return filled
+}
+
 // hints returns where record n and the next one should start. They may be wrong.
 func (t *Table) hints(n uint32) (start, next uint32) {
 	src, salt := t.source.Load(), t.Segment.Salt
 	if src.file != nil {
-		_ = src.file.View(format.HintOffset(t.count.Load(), n), 2*format.HintSize, func(b []byte) {
-			start, next = format.DecodeHint(b, salt, n), format.DecodeHint(b[format.HintSize:], salt, n+1)
-		})
+		var b [2 * format.HintSize]byte
+		if src.file.Read(b[:], format.HintOffset(t.count.Load(), n)) == nil {
+			start, next = format.DecodeHint(b[:], salt, n), format.DecodeHint(b[format.HintSize:], salt, n+1)
+		}
 	} else if _, second := src.heap.at(n + 1); second != nil {
 		_, first := src.heap.at(n)
 		start, next = format.DecodeHint(first, salt, n), format.DecodeHint(second, salt, n+1)
@@ -167,14 +184,16 @@ func (t *Table) mend(failed *source) error {
 func (t *Table) rebuildLocked() error {
 	var heap chunks
 	var n uint32
-	// A scan that finds no descriptor has visited no frame.
-	err := t.Segment.Dir.Mappings.Spare.Insist(func() error {
-		return t.Segment.Scan(t.length.Load(), func(frame *segment.Frame) error {
-			heap = heap.put(t.Segment.Salt, n, frame.Slots...)
-			n += uint32(len(frame.Slots))
-			return nil
-		})
-	})
+	add := func(frame *segment.Frame) error {
+		heap = heap.put(t.Segment.Salt, n, frame.Slots...)
+		n += uint32(len(frame.Slots))
+		return nil
+	}
+	wait := t.Segment.Dir.Mappings.Spare.Wait()
+	err := t.Segment.Scan(t.length.Load(), add)
+	for wait.Again(err) { // a scan that finds no descriptor has visited no frame
+		err = t.Segment.Scan(t.length.Load(), add)
+	}
 	if err == nil && n != t.count.Load() {
 		err = errs.Corrupt(t.Segment.Path, t.length.Load(), "it has not as many records as the checkpoint says")
 	}

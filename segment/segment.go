@@ -103,7 +103,7 @@ func (s *Segment) Read(slot format.Slot, entry *raft.Log) error {
 	offset := int64(slot.Offset)
 	err := format.ErrInvalid
 	if slot.Size >= format.RecordHeaderSize && slot.Size <= format.RecordHeaderSize+format.MaxEntry+format.SealOverhead {
-		record, err = s.copyOut(offset, int(slot.Size))
+		record, err = s.reader.Clone(offset, int(slot.Size))
 	}
 	if err == nil {
 		err = format.DecodeRecord(record, format.Seed(s.Salt, offset), slot.Index, entry)
@@ -122,7 +122,7 @@ func (s *Segment) ReadBefore(index uint64, start, next uint32, entry *raft.Log) 
 	if next <= start || next-start < format.RecordHeaderSize || next-start > maxSpan {
 		return false
 	}
-	span, err := s.copyOut(int64(start), int(next-start))
+	span, err := s.reader.Clone(int64(start), int(next-start))
 	if err != nil {
 		return false
 	}
@@ -130,18 +130,6 @@ func (s *Segment) ReadBefore(index uint64, start, next uint32, entry *raft.Log) 
 	nextFrame := format.RoundUp(int64(start)+size, format.FrameAlign) + format.FrameHeaderSize
 	return (size == int64(len(span)) || nextFrame == int64(next)) &&
 		format.DecodeRecord(span[:size:size], format.Seed(s.Salt, int64(start)), index, entry) == nil
-}
-
-func (s *Segment) copyOut(offset int64, n int) (copied []byte, err error) {
-	err = s.reader.View(offset, n, func(b []byte) {
-		// Loading both ends first lets memory answer during the allocation, which
-		// is not zeroed, since the compiler sees the copy.
-		first, last := b[0], b[n-1]
-		clone := make([]byte, len(b))
-		copy(clone, b)
-		clone[0], clone[n-1], copied = first, last, clone
-	})
-	return copied, err
 }
 
 // Close waits for the reads in progress, and leaves the file neither open nor mapped.

@@ -4,7 +4,7 @@
 //
 // It offers three things apart, so that a caller can put other work between them:
 //
-//   - [Journal.Append] and [Journal.Write] add frames (write.go, roll.go).
+//   - [Journal.Append] and a [Tx] add frames (write.go, roll.go).
 //   - [Journal.Await] waits until they are durable (flush.go).
 //   - [Reader] reads the log, and pins a state of it (reader.go).
 //

@@ -21,7 +21,7 @@ func walkAmidChange(t *testing.T, writer *journaltest.Journal, pin *journal.Pin)
 		require.Equal(t, journaltest.Batch(entry.Index, 1).Entries[0], entry)
 		if indexes = append(indexes, entry.Index); entry.Index == 2 {
 			writer.Delete(1, 7)
-			require.NoError(t, writer.WriteAndAwait(func(tx journal.Tx) error { return tx.Append(journaltest.Batch(9, 2)) }))
+			require.NoError(t, writer.Put(journaltest.Batch(9, 2)))
 			require.NoError(t, writer.Recycle())
 			writer.Add(11, 20)
 		}
@@ -60,7 +60,7 @@ func TestAWalkKeepsToItsRangeAcrossGaps(t *testing.T) {
 	j := journaltest.Open(t, simdisk.New())
 	j.Add(3, 4)
 	j.Add(8, 9)
-	require.NoError(t, j.WriteAndAwait(func(tx journal.Tx) error { return tx.Append(journaltest.Batch(math.MaxUint64, 1)) }))
+	require.NoError(t, j.Put(journaltest.Batch(math.MaxUint64, 1)))
 	for bounds, want := range map[[2]uint64][]uint64{
 		{0, math.MaxUint64}: {3, 4, 8, 9, math.MaxUint64}, {4, 8}: {4, 8}, {5, 7}: nil, {0, 2}: nil, {9, 3}: nil,
 	} {

@@ -60,15 +60,16 @@ func (j *Journal) Recycle() error {
 	if !j.Head().HasDead() {
 		return nil
 	}
+	tx, err := j.Begin()
+	if err != nil {
+		return err
+	}
 	// If replay may still search a dead segment (see gapped), a roll ends that need.
-	var emptied *logstate.State
-	err := j.WriteAndAwait(func(tx Tx) error {
-		emptied = tx.State()
-		if slices.ContainsFunc(j.write.gapped, emptied.IsDead) {
-			return tx.Roll(nil)
-		}
-		return nil
-	})
+	emptied := tx.State()
+	if slices.ContainsFunc(j.write.gapped, emptied.IsDead) {
+		err = tx.Roll(nil)
+	}
+	err = tx.Finish(err)
 	// The frame that emptied a segment is on record before the file goes.
 	// Otherwise damage to that frame would pass for a torn write, and leave a
 	// checkpoint that lists a missing segment.

@@ -47,44 +47,47 @@ func (j *Journal) Store(b logstate.Batch) error {
 }
 
 // Append is the first half of Store. It returns the log with the batch, which is durable after Await.
-func (j *Journal) Append(b logstate.Batch) (written *logstate.State, err error) {
-	_, err = j.Write(func(tx Tx) error {
-		if !b.Continues(tx.State()) {
-			return ErrGap
-		}
-		err := tx.Append(b)
-		written = tx.State()
-		return err
-	})
-	return written, err
-}
-
-// Write runs stage under the write lock, where it may write frames. It returns
-// where the log then ends, also after an error, since earlier frames of the stage
-// may have been written. stage must not wait for a lock whose holder does I/O.
-func (j *Journal) Write(stage func(Tx) error) (format.Position, error) {
-	j.write.mu.Lock()
-	defer j.write.mu.Unlock()
-	if err := j.Writable(); err != nil {
-		return format.Position{}, err
+func (j *Journal) Append(b logstate.Batch) (*logstate.State, error) {
+	tx, err := j.Begin()
+	if err != nil {
+		return nil, err
 	}
-	j.writing.start()
-	defer j.writing.stop()
-	err := j.StopIfFailed(stage(Tx{j}))
-	return j.Head().End, err
-}
-
-// WriteAndAwait is Write and then Await.
-func (j *Journal) WriteAndAwait(stage func(Tx) error) error {
-	end, err := j.Write(stage)
-	return cmp.Or(err, j.Await(end))
+	defer tx.End()
+	if !b.Continues(tx.State()) {
+		return nil, ErrGap
+	}
+	err = tx.Append(b)
+	return tx.State(), err
 }
 
 // StageCommitIndex sets raft's commit index for the batches from now on.
 func (j *Journal) StageCommitIndex(index uint64) { j.staged.Store(index) }
 
-// Tx writes frames. It is valid while the stage that it was given to runs.
+// Tx holds the write lock, and writes frames. Until End or Finish, its owner must not wait for a
+// lock whose holder does I/O.
 type Tx struct{ j *Journal }
+
+// Begin takes the write lock, unless the journal takes no write.
+func (j *Journal) Begin() (Tx, error) {
+	j.write.mu.Lock()
+	if err := j.Writable(); err != nil {
+		j.write.mu.Unlock()
+		return Tx{}, err
+	}
+	j.writing.start()
+	return Tx{j}, nil
+}
+
+// End frees the write lock, and returns the position for Await.
+func (tx Tx) End() format.Position {
+	defer tx.j.write.mu.Unlock()
+	tx.j.writing.stop()
+	return tx.State().End
+}
+
+// Finish is End and then Await. It waits even if it is given an error to return, since frames
+// may have been written before that.
+func (tx Tx) Finish(err error) error { return cmp.Or(err, tx.j.Await(tx.End())) }
 
 // State is the head, which only this Tx can change.
 func (tx Tx) State() *logstate.State { return tx.j.Head() }
@@ -98,7 +101,7 @@ func (tx Tx) Append(b logstate.Batch) error {
 	now := j.correctLocked()
 	j.lastAppend.Store(now)
 	clock := max(head.Clock, min(now, b.NotAfter))
-	return j.writeLocked(segment.Op{Kind: format.KindBatch, Entries: b.Entries, Clock: clock, Commit: j.staged.Load()})
+	return tx.Write(segment.Op{Kind: format.KindBatch, Entries: b.Entries, Clock: clock, Commit: j.staged.Load()})
 }
 
 // Delete writes a deletion. It works on a full disk, and with no free descriptor.
@@ -112,23 +115,26 @@ func (tx Tx) Delete(d format.Deletion) error {
 		}
 	}
 	op := segment.Op{Kind: format.KindDeletion, Message: d.Append(nil), Clock: head.Clock, Commit: head.Commit}
-	return tx.j.dir.Mappings.Spare.Insist(func() error {
-		if err := tx.j.Writable(); err != nil { // it may have changed since the last try
-			return err
+	wait := tx.j.dir.Mappings.Spare.Wait()
+	err := tx.Write(op)
+	for wait.Again(err) {
+		err = tx.j.Writable() // it may have changed meanwhile
+		if err == nil {
+			err = tx.Write(op)
 		}
-		return tx.j.writeLocked(op)
-	})
+	}
+	return err
 }
 
-// Move writes a frame that gives live entries a new place.
-func (tx Tx) Move(op segment.Op) error { return tx.j.writeLocked(op) }
+// Write writes a frame that needs no more room in the reserves, such as a move.
+func (tx Tx) Write(op segment.Op) error { return tx.j.StopIfFailed(tx.j.writeLocked(op)) }
 
 // Roll finishes the active segment. The next one starts with op, if that is not nil.
-func (tx Tx) Roll(op *segment.Op) error { return tx.j.rollLocked(op) }
+func (tx Tx) Roll(op *segment.Op) error { return tx.j.StopIfFailed(tx.j.rollLocked(op)) }
 
 // growReservesLocked keeps C4 for a log with added more extents.
 func (j *Journal) growReservesLocked(added int) error {
-	return j.Allocator.GrowReserves(segment.Overhead(j.Head().CheckpointSize(added)) + ReserveRoom)
+	return j.StopIfFailed(j.Allocator.GrowReserves(segment.Overhead(j.Head().CheckpointSize(added)) + ReserveRoom))
 }
 
 // writeLocked is steps 1 and 2. A frame that does not fit starts a new segment.

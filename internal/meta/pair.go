@@ -216,16 +216,15 @@ func (f *Pair) replace(flags format.Flags, capacity int64, payload []byte) error
 	}
 	inUse := wasOpen && errors.Is(err, fs.ErrPermission)
 	if inUse {
-		err = nil
 		_ = vfs.Discard(fsys, temp) // it only takes room, until the next Open
-	} else if err == nil {
-		err = vfs.AwaitDescriptor(func() error { return fsys.SyncDir(filepath.Dir(target), format.FlushPairName) })
 	}
-	if err == nil { // the descriptor that was just closed may have been taken, and an error here stops the store
-		err = vfs.AwaitDescriptor(func() (err error) {
-			f.file, err = fsys.Open(f.spec.Path, vfs.Write)
-			return err
-		})
+	if err == nil || inUse {
+		// The descriptor that was just closed may have been taken, and an error here stops the store.
+		var wait vfs.Wait
+		err = f.reopen(target, !inUse)
+		for wait.Again(err) {
+			err = f.reopen(target, !inUse)
+		}
 	}
 	if err == nil && inUse {
 		next, err = f.overwrite(next)
@@ -233,6 +232,17 @@ func (f *Pair) replace(flags format.Flags, capacity int64, payload []byte) error
 	f.now, f.leveled, f.failure = next, true, errs.Failed(err)
 	f.size.Store(next.FileSize())
 	return f.failure
+}
+
+// reopen opens the file at target again, once its name is durable if that is new.
+func (f *Pair) reopen(target string, renamed bool) (err error) {
+	if renamed {
+		err = f.spec.FS.SyncDir(filepath.Dir(target), format.FlushPairName)
+	}
+	if err == nil {
+		f.file, err = f.spec.FS.Open(f.spec.Path, vfs.Write)
+	}
+	return err
 }
 
 // overwrite does the work of replace within the old file, and returns next as it was written.

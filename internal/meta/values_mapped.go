@@ -1,8 +1,6 @@
 package meta
 
 import (
-	"bytes"
-
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -37,10 +35,11 @@ func (t *table) quickGet(key string) (value []byte, ok bool) {
 	if !found || t.mapped == nil || at.size > maxQuick {
 		return nil, false
 	}
-	var head format.ValueHead
-	err := t.mapped.View(at.offset, int(at.size), func(record []byte) {
-		head, _ = format.DecodeValueHead(record, t.Seed(t.Store, at.offset))
-		value = bytes.Clone(record[head.ValueOffset():])
-	})
-	return value, err == nil && head.Key == key && head.Matches(value)
+	record, err := t.mapped.Clone(at.offset, int(at.size))
+	if err != nil {
+		return nil, false
+	}
+	head, _ := format.DecodeValueHead(record, t.Seed(t.Store, at.offset))
+	value = record[head.ValueOffset():]
+	return value, head.Key == key && head.Matches(value)
 }

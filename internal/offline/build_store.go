@@ -11,7 +11,6 @@ import (
 
 	"github.com/lowtide/lowtide/confdb"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/meta"
 	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/seal"
@@ -128,8 +127,7 @@ func nextFrame(entries []batched, grain time.Duration) (n int, stored time.Time)
 func (w *storeWriter) finish() (err error) {
 	b := w.build
 	if b.Marks != (format.Marks{}) {
-		onlyMarks := format.Deletion{From: 1, To: 0, Marks: b.Marks}
-		err = w.Journal.WriteAndAwait(func(tx journal.Tx) error { return tx.Delete(onlyMarks) })
+		err = w.SetMarks(b.Marks)
 	}
 	if err == nil && len(b.Holds) > 0 {
 		err = w.Journal.Meta().SetHolds(b.Holds)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
@@ -35,7 +34,20 @@ func (s *Store) AppendAt(entries []*raft.Log, stored time.Time) error {
 		return err
 	}
 	defer buffer.Release()
-	return s.Journal.WriteAndAwait(func(tx journal.Tx) error { return tx.Append(batch) })
+	tx, err := s.Journal.Begin()
+	if err != nil {
+		return err
+	}
+	return tx.Finish(tx.Append(batch))
+}
+
+// SetMarks gives a copy its marks, and deletes nothing.
+func (s *Store) SetMarks(marks format.Marks) error {
+	tx, err := s.Journal.Begin()
+	if err != nil {
+		return err
+	}
+	return tx.Finish(tx.Delete(format.Deletion{From: 1, To: 0, Marks: marks}))
 }
 
 // Set stores a stable key durably.

@@ -73,7 +73,7 @@ func (k *Keeper) warnOfOneLocked() {
 }
 
 // overrun says that the holds below an index must be marked lost before a frame can
-// be written. Keeper.change does that.
+// be written. change.attempt does that.
 type overrun uint64
 
 func (overrun) Error() string { return "a hold is in the way" }

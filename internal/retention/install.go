@@ -6,7 +6,6 @@ import (
 	"sort"
 
 	"github.com/lowtide/lowtide/internal/format"
-	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/logstate"
 )
 
@@ -75,61 +74,68 @@ func (k *Keeper) IsOrdinary(b logstate.Batch) bool {
 // Append stores any batch, and waits until it is durable.
 func (k *Keeper) Append(b logstate.Batch) error {
 	first := b.Entries[0].Index
-	var snapshot uint64
-	plan := func(s *logstate.State) appendPlan {
-		plan := k.belief.Load().plan(first, bounds{s.Log.Last(), !s.Log.Empty()}, snapshot)
-		if plan == dropBelow {
-			k.believe(func(b belief) belief { return b.hiding(first) })
-		}
-		return plan
-	}
 	// Before any wait: a new leader reads entries for its followers during its first append.
-	plan(k.journal.Head())
+	k.planAppend(first, k.journal.Head(), 0)
 
-	prepare := func() {
-		if k.belief.Load().resumes(first) {
-			snapshot = k.newestSnapshotLocked()
-		}
+	c := k.begin()
+	var snapshot uint64
+	if k.belief.Load().resumes(first) {
+		snapshot = k.newestSnapshotLocked()
 	}
-	err := k.change(prepare, func(tx journal.Tx, _ outside) error {
-		if err := k.makeWayLocked(tx, b, plan(tx.State())); err != nil {
-			return err
-		}
-		if err := tx.Append(b); err != nil {
-			return err
-		}
-		k.believe(func(b belief) belief { return b.appended(first) })
-		return nil
-	})
+	for c.attempt() {
+		c.err = c.append(b, k.planAppend(first, c.tx.State(), snapshot))
+	}
+	err := c.finish()
 	if err != nil && k.IsRafts() {
 		k.believe(func(b belief) belief { return b.failedToAppend(first) })
 	}
 	return err
 }
 
-// makeWayLocked deletes what must go before b. That comes first, since b may need its space.
-func (k *Keeper) makeWayLocked(tx journal.Tx, b logstate.Batch, plan appendPlan) error {
-	s, first := tx.State(), b.Entries[0].Index
+// planAppend is belief.plan, and at once hides the entries that are to be dropped.
+func (k *Keeper) planAppend(first uint64, s *logstate.State, snapshot uint64) appendPlan {
+	plan := k.belief.Load().plan(first, bounds{s.Log.Last(), !s.Log.Empty()}, snapshot)
+	if plan == dropBelow {
+		k.believe(func(b belief) belief { return b.hiding(first) })
+	}
+	return plan
+}
+
+func (c *change) append(b logstate.Batch, plan appendPlan) error {
+	if err := c.makeWay(b, plan); err != nil {
+		return err
+	}
+	if err := c.tx.Append(b); err != nil {
+		return err
+	}
+	first := b.Entries[0].Index
+	c.believe(func(b belief) belief { return b.appended(first) })
+	return nil
+}
+
+// makeWay deletes what must go before b. That comes first, since b may need its space.
+func (c *change) makeWay(b logstate.Batch, plan appendPlan) error {
+	s, first := c.tx.State(), b.Entries[0].Index
 	switch plan {
 	case refuse:
 		return fmt.Errorf("entry %d cannot be stored: raft has deleted the entry before it, "+
 			"and no snapshot is known to cover that", first)
 	case dropBelow:
-		if err := k.dropBelowLocked(tx, first); err != nil {
+		if err := c.dropBelow(first); err != nil {
 			return err
 		}
 	case wipeFirst:
-		if err := k.wipeLocked(tx, format.Deletion{To: s.Log.Last()}); err != nil {
+		if err := c.wipe(format.Deletion{To: s.Log.Last()}); err != nil {
 			return err
 		}
 	}
 
-	s = tx.State()
+	s = c.tx.State()
 	gapEnd := b.GapEnd(s)
 	if !s.Log.Empty() && gapEnd == 0 {
 		return nil
 	}
-	if err := k.clearOfHolds(max(first, gapEnd)); err != nil {
+	if err := c.clearOfHolds(max(first, gapEnd)); err != nil {
 		return err
 	}
 	marks := s.Marks
@@ -138,53 +144,59 @@ func (k *Keeper) makeWayLocked(tx journal.Tx, b logstate.Batch, plan appendPlan)
 	}
 	// Even in a log that keeps its gaps, no floor keeps anything below one.
 	marks.Barrier, marks.Effective = max(marks.Barrier, gapEnd), marks.Requested
-	return tx.Delete(format.Deletion{To: marks.Effective - 1, Marks: marks})
+	return c.tx.Delete(format.Deletion{To: marks.Effective - 1, Marks: marks})
 }
 
-// wipeLocked carries out d, which covers the whole log.
-func (k *Keeper) wipeLocked(tx journal.Tx, d format.Deletion) error {
-	s := tx.State()
+// wipe carries out d, which covers the whole log.
+func (c *change) wipe(d format.Deletion) error {
+	s := c.tx.State()
 	last := s.Log.Last()
 	// Raft's next append comes after the snapshot. So a hold is lost if it is in the log,
 	// and also if it waits past the log's end for an entry that the snapshot covers.
-	barrier, err := k.snapshots.barrier(s)
-	if err := cmp.Or(err, k.clearOfHolds(max(last, last+1, barrier))); err != nil { // last+1 may overflow
+	barrier, err := c.snapshots.barrier(s)
+	if err := cmp.Or(err, c.clearOfHolds(max(last, last+1, barrier))); err != nil { // last+1 may overflow
 		return err
 	}
-	d.Revokes, d.Marks = false, k.snapshots.marksAfterWipe()
-	if err := tx.Delete(d); err != nil {
+	d.Revokes, d.Marks = false, c.snapshots.marksAfterWipe()
+	if err := c.tx.Delete(d); err != nil {
 		return err
 	}
-	k.believe(func(b belief) belief { return b.wiped(last) })
+	c.believe(func(b belief) belief { return b.wiped(last) })
 	return nil
 }
 
-// dropBelowLocked deletes the entries below end, which a snapshot has replaced, whatever
+// dropBelow deletes the entries below end, which a snapshot has replaced, whatever
 // floors and holds say.
-func (k *Keeper) dropBelowLocked(tx journal.Tx, end uint64) error {
-	s := tx.State()
+func (c *change) dropBelow(end uint64) error {
+	s := c.tx.State()
 	if s.Log.Empty() || s.Log.First() >= end {
 		return nil
 	}
-	if err := k.clearOfHoldsFrom(s, end); err != nil {
+	if err := c.clearOfHoldsFrom(s, end); err != nil {
 		return err
 	}
 	marks := format.Marks{Requested: max(s.Marks.Requested, end), Effective: end, Barrier: max(s.Marks.Barrier, end)}
-	return tx.Delete(format.Deletion{To: end - 1, Marks: marks})
+	return c.tx.Delete(format.Deletion{To: end - 1, Marks: marks})
 }
 
 // Supersede is told the last entry of the snapshot that raft goes on from. If the log does not
 // lead up to that entry, the snapshot is another node's, and the entries that it covers go.
 // Those past it stay, since raft believes in them. The leader replaces the ones that are wrong.
 func (k *Keeper) Supersede(index, term uint64) error {
-	return k.change(func() {}, func(tx journal.Tx, _ outside) error {
-		fit, _ := tx.State().Fit(logstate.Snapshot{Index: index, Term: term}) // an entry that cannot be read proves nothing
-		if fit == logstate.Absent || fit == logstate.Differs {
-			if err := k.dropBelowLocked(tx, max(index, index+1)); err != nil { // the sum may overflow
-				return err
-			}
+	c := k.begin()
+	for c.attempt() {
+		c.err = c.supersede(logstate.Snapshot{Index: index, Term: term})
+	}
+	return c.finish()
+}
+
+func (c *change) supersede(last logstate.Snapshot) error {
+	fit, _ := c.tx.State().Fit(last) // an entry that cannot be read proves nothing
+	if fit == logstate.Absent || fit == logstate.Differs {
+		if err := c.dropBelow(max(last.Index, last.Index+1)); err != nil { // the sum may overflow
+			return err
 		}
-		k.believe(belief.superseded)
-		return nil
-	})
+	}
+	c.believe(belief.superseded)
+	return nil
 }

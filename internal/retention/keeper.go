@@ -1,7 +1,7 @@
 // Package retention decides which entries the log keeps, and then frees the space of the rest.
 //
 //   - The rules are pure functions (rules.go, remedy.go, belief.go). A [Keeper] gathers the facts
-//     for them, and has the journal record the mark (mark.go, install.go). It owns the policy,
+//     for them, and has the journal record the mark (mark.go, install.go, change.go). It owns the policy,
 //     the holds, the list of raft's snapshots, and the requests for new ones.
 //   - A cleaning pass (pass.go) moves the mark in the same way. Then it recycles, moves and
 //     removes what lies below it. A [Pool] decides when, for one store or for many.
@@ -30,7 +30,7 @@ import (
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// Cluster is what the transport wrapper knows.
+// Cluster is what the Keeper asks of the layer below it, a *replication.Node.
 type Cluster interface {
 	// Neediest returns the member that needs the oldest entry, of those that have been
 	// heard from within patience. The ID is empty if there is none.
@@ -97,18 +97,21 @@ func (k *Keeper) SetPolicy(p Policy) error {
 	if p.hasFloor() && !keepsTrailing(k.raft.Load()) {
 		return errNoTrailing
 	}
-	return k.change(func() {
-		if p.Snapshots == nil && k.anyHoldBinds() {
-			p.Snapshots = k.policy.Load().Snapshots
-		}
-		k.policy.Store(&p)
-		k.journal.Allocator.SetLimits(p.tighten(k.config.Limits))
-		k.member.SetInterval(p.interval())
-		k.chore.member.SetInterval(p.interval())
-		k.snapshots = snapshotList{} // the policy may name another snapshot store
-		k.listSnapshotsLocked()
-		k.warnOfOneLocked()
-	}, k.settleLocked)
+	c := k.begin()
+	if p.Snapshots == nil && k.anyHoldBinds() {
+		p.Snapshots = k.policy.Load().Snapshots
+	}
+	k.policy.Store(&p)
+	k.journal.Allocator.SetLimits(p.tighten(k.config.Limits))
+	k.member.SetInterval(p.interval())
+	k.chore.member.SetInterval(p.interval())
+	k.snapshots = snapshotList{} // the policy may name another snapshot store
+	k.listSnapshotsLocked()
+	k.warnOfOneLocked()
+	for c.attempt() {
+		c.err = c.settle()
+	}
+	return c.finish()
 }
 
 // Attach gives the Keeper the raft that runs on the store. wrapped says whether that has the wrapper.

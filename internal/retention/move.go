@@ -138,25 +138,35 @@ func (w *sweep) advance(j *journal.Journal, budget int64, frames int) error {
 	if w.sources[before.Active] { // which can gain any entry until it is finished
 		next, done = w.from, false
 	}
-	err = j.WriteAndAwait(func(tx journal.Tx) error {
-		for _, r := range runs {
-			if !r.liveIn(tx.State()) {
-				next, done = min(next, r.op.Entries[0].Index), false
-				return nil
-			}
-			if err := w.move(tx, r.op); err != nil {
-				return err
-			}
-		}
-		if w.sources[tx.State().Active] {
-			return tx.Roll(nil)
-		}
-		return nil
-	})
-	if err == nil {
-		w.from, w.done = next, done
+	tx, err := j.Begin()
+	if err != nil {
+		return err
 	}
-	return err
+	moved, err := w.moveAll(tx, runs)
+	if err := tx.Finish(err); err != nil {
+		return err
+	}
+	if moved < len(runs) {
+		next, done = min(next, runs[moved].op.Entries[0].Index), false
+	}
+	w.from, w.done = next, done
+	return nil
+}
+
+// moveAll stops at a run that has changed since it was read.
+func (w *sweep) moveAll(tx journal.Tx, runs []run) (moved int, err error) {
+	for i, r := range runs {
+		if !r.liveIn(tx.State()) {
+			return i, nil
+		}
+		if err := w.move(tx, r.op); err != nil {
+			return i, err
+		}
+	}
+	if w.sources[tx.State().Active] {
+		err = tx.Roll(nil)
+	}
+	return len(runs), err
 }
 
 func (w *sweep) move(tx journal.Tx, op segment.Op) error {
@@ -164,7 +174,7 @@ func (w *sweep) move(tx journal.Tx, op segment.Op) error {
 	if w.sources[tx.State().Active] {
 		return tx.Roll(&op)
 	}
-	return tx.Move(op)
+	return tx.Write(op)
 }
 
 // gather reads the next runs to move, and returns where to go on.

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide/index"
-	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/testkit/journaltest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 )
@@ -50,17 +49,17 @@ func TestASweepAlsoMovesWhatTheActiveSegmentGainsWhileItReads(t *testing.T) {
 		source := j.Head().Active
 		w := sweep{sources: map[*index.Table]bool{source: true}, last: math.MaxUint64}
 		swept := make(chan error)
-		require.NoError(t, j.WriteAndAwait(func(tx journal.Tx) error {
-			go func() {
-				var err error
-				for !w.done && err == nil {
-					err = w.advance(j.Journal, moveBytes, moveFrames)
-				}
-				swept <- err
-			}()
-			synctest.Wait() // it has read entry 1, and waits for the write lock
-			return tx.Append(journaltest.Batch(2, 1))
-		}))
+		tx, err := j.Begin()
+		require.NoError(t, err)
+		go func() {
+			var err error
+			for !w.done && err == nil {
+				err = w.advance(j.Journal, moveBytes, moveFrames)
+			}
+			swept <- err
+		}()
+		synctest.Wait() // it has read entry 1, and waits for the write lock
+		require.NoError(t, tx.Finish(tx.Append(journaltest.Batch(2, 1))))
 		require.NoError(t, <-swept)
 		require.Equal(t, [2]uint64{1, 2}, j.Bounds())
 		require.Zero(t, j.Head().Log.Live(source))
@@ -74,11 +73,11 @@ func TestASweepBringsBackNoEntryThatIsOverwrittenWhileItReads(t *testing.T) {
 		w := sweep{sources: map[*index.Table]bool{j.Head().Active: true}, last: math.MaxUint64}
 		j.Add(2, 4)
 		swept := make(chan error)
-		require.NoError(t, j.WriteAndAwait(func(tx journal.Tx) error {
-			go func() { swept <- w.advance(j.Journal, moveBytes, moveFrames) }()
-			synctest.Wait()
-			return tx.Append(journaltest.Batch(2, 7))
-		}))
+		tx, err := j.Begin()
+		require.NoError(t, err)
+		go func() { swept <- w.advance(j.Journal, moveBytes, moveFrames) }()
+		synctest.Wait()
+		require.NoError(t, tx.Finish(tx.Append(journaltest.Batch(2, 7))))
 		require.NoError(t, <-swept)
 		var entry raft.Log
 		require.NoError(t, j.Read(2, &entry))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -136,18 +135,20 @@ func (k *Keeper) eraseLocked(sealer *seal.Sealer, w *sweep) (err error) {
 		return w.advance(k.journal, stepBytes, stepFrames)
 	}
 	// A pin keeps a segment, and on a full disk an append takes any file there is.
-	_, err = k.journal.Write(func(tx journal.Tx) (err error) {
-		for _, table := range tx.State().Tables {
-			if !w.sources[table] && table.Ref().Residue && !table.Segment.File.IsReserve() {
-				w.sources[table], w.from, w.done = true, 0, false
-				err = errReused
-			}
-			if w.sources[table] {
-				err = cmp.Or(err, errStillInUse)
-			}
-		}
+	tx, err := k.journal.Begin()
+	if err != nil {
 		return err
-	})
+	}
+	for _, table := range tx.State().Tables {
+		if !w.sources[table] && table.Ref().Residue && !table.Segment.File.IsReserve() {
+			w.sources[table], w.from, w.done = true, 0, false
+			err = errReused
+		}
+		if w.sources[table] {
+			err = cmp.Or(err, errStillInUse)
+		}
+	}
+	tx.End()
 	if err := cmp.Or(err, k.journal.FlushRemovals()); err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package retention
 import (
 	"errors"
 
-	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -61,12 +60,13 @@ func (k *Keeper) Appended(err error) {
 func (k *Keeper) MakeRoom() bool {
 	k.passMu.Lock()
 	defer k.passMu.Unlock()
-	err := k.journal.WriteAndAwait(func(tx journal.Tx) error {
-		s := tx.State()
-		if s.Active != nil && !s.Active.Segment.File.IsReserve() && s.Log.Live(s.Active) == 0 {
-			return tx.Roll(nil)
-		}
-		return nil
-	})
-	return err == nil && k.journal.Recycle() == nil
+	tx, err := k.journal.Begin()
+	if err != nil {
+		return false
+	}
+	s := tx.State()
+	if s.Active != nil && !s.Active.Segment.File.IsReserve() && s.Log.Live(s.Active) == 0 {
+		err = tx.Roll(nil)
+	}
+	return tx.Finish(err) == nil && k.journal.Recycle() == nil
 }

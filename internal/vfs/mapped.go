@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 )
 
@@ -28,56 +29,86 @@ type MappedFile struct {
 	retired  bool
 }
 
-// View calls read with the n bytes at offset. They are valid only during the
-// call. It gives io.ErrUnexpectedEOF if the file ends before they do.
-func (f *MappedFile) View(offset int64, n int, read func([]byte)) error {
-	pin := f.mu.pin()
-	if f.mapping == nil {
-		pin.RUnlock()
-		return f.cache.Spare.Insist(func() error { return f.viewUnmapped(offset, n, read) })
+// Read fills p with the bytes at offset. It gives io.ErrUnexpectedEOF if the file ends before they do.
+func (f *MappedFile) Read(p []byte, offset int64) error {
+	source, pin, err := f.locate(offset, len(p))
+	defer pin.RUnlock()
+	if err != nil {
+		return err
 	}
-	err := f.viewMapped(offset, n, read)
-	pin.RUnlock()
-	return err
+	return Guard(func() { copy(p, source) })
+}
+
+// Clone is Read into a new slice of n bytes, which must be at least one.
+func (f *MappedFile) Clone(offset int64, n int) (copied []byte, err error) {
+	source, pin, err := f.locate(offset, n)
+	defer pin.RUnlock()
+	if err != nil {
+		return nil, err
+	}
+	err = Guard(func() {
+		// Loading both ends first lets memory answer during the allocation, which
+		// is not zeroed, since the compiler sees the copy.
+		first, last := source[0], source[n-1]
+		clone := make([]byte, len(source))
+		copy(clone, source)
+		clone[0], clone[n-1], copied = first, last, clone
+	})
+	return copied, err
 }
 
 // WrittenTo says that the file's contents end at offset for now, so that nothing beyond
 // it is read ahead.
 func (f *MappedFile) WrittenTo(offset int64) { f.unwritten.Store(f.size - offset) }
 
-func (f *MappedFile) viewMapped(offset int64, n int, read func([]byte)) error {
+// locate returns the n bytes at offset. They are valid until the caller unlocks pin, which it
+// does after an error too.
+func (f *MappedFile) locate(offset int64, n int) (source []byte, pin *sync.RWMutex, err error) {
+	wait := f.cache.Spare.Wait()
+	for {
+		pin = f.mu.pin()
+		if f.mapping == nil {
+			pin.RUnlock()
+			_ = f.Map(nil) // if the cause is more than a lack of address space, unmappedLocked meets it
+			pin = f.mu.pin()
+		}
+		if f.mapping != nil {
+			source, err = f.mappedLocked(offset, n)
+		} else {
+			source, err = f.unmappedLocked(offset, n)
+		}
+		if !wait.Again(err) {
+			return source, pin, err
+		}
+		pin.RUnlock()
+	}
+}
+
+func (f *MappedFile) mappedLocked(offset int64, n int) ([]byte, error) {
 	if !f.used.Load() {
 		f.used.Store(true)
 	}
-	if offset+int64(n) > int64(len(f.data)) {
-		return io.ErrUnexpectedEOF
+	to := offset + int64(n)
+	if to > int64(len(f.data)) {
+		return nil, io.ErrUnexpectedEOF
 	}
-	if to := offset + int64(n); n > 0 && f.resident != nil && !f.resident.has(offset, to) {
+	if n > 0 && f.resident != nil && !f.resident.has(offset, to) {
 		if err := f.resident.load(offset, to, f.unit, f.size-f.unwritten.Load()); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return Guard(func() { read(f.data[offset:][:n]) })
+	return f.data[offset:to], nil
 }
 
-func (f *MappedFile) viewUnmapped(offset int64, n int, read func([]byte)) error {
-	_ = f.Map(nil) // if the cause is more than a lack of address space, ReadAt meets it
-
-	defer f.mu.pin().RUnlock()
+func (f *MappedFile) unmappedLocked(offset int64, n int) ([]byte, error) {
 	switch {
 	case f.retired:
-		return ErrRetired
-	case f.mapping != nil:
-		return f.viewMapped(offset, n, read)
+		return nil, ErrRetired
 	case offset+int64(n) > f.size:
-		return io.ErrUnexpectedEOF
+		return nil, io.ErrUnexpectedEOF
 	}
 	buf := make([]byte, n)
-	if err := ReadAt(f.cache.fs, f.name, buf, offset); err != nil {
-		return err
-	}
-	read(buf)
-	return nil
+	return buf, ReadAt(f.cache.fs, f.name, buf, offset)
 }
 
 // Map maps the file now, if the cache has room, so that reading it needs no descriptor.

@@ -1,7 +1,6 @@
 package vfs_test
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"io/fs"
@@ -44,8 +43,8 @@ func setUp(t *testing.T, count int, room int64) (*simdisk.Disk, *vfs.MapCache, [
 }
 
 func requireContent(t *testing.T, files []*vfs.MappedFile, n int) {
-	var got []byte
-	require.NoError(t, files[n].View(10, fileSize-10, func(b []byte) { got = bytes.Clone(b) }))
+	got, err := files[n].Clone(10, fileSize-10)
+	require.NoError(t, err)
 	require.Equal(t, content(n)[10:], got)
 }
 
@@ -97,12 +96,11 @@ func TestErrorsAreTheSameMappedOrNot(t *testing.T) {
 		require.NoError(t, disk.Truncate("/1", 10))
 		require.NoError(t, disk.Delete("/2"))
 		require.NoError(t, files[3].Close())
-		never := func([]byte) { t.Error("the read ran") }
-		require.ErrorIs(t, files[0].View(1, fileSize, never), io.ErrUnexpectedEOF)
-		require.ErrorIs(t, files[1].View(5, 10, never), io.ErrUnexpectedEOF)
-		require.ErrorIs(t, files[1].View(50, 10, never), io.ErrUnexpectedEOF)
-		require.ErrorIs(t, files[2].View(0, 1, never), fs.ErrNotExist)
-		require.ErrorIs(t, files[3].View(0, 1, never), vfs.ErrRetired)
+		require.ErrorIs(t, files[0].Read(make([]byte, fileSize), 1), io.ErrUnexpectedEOF)
+		require.ErrorIs(t, files[1].Read(make([]byte, 10), 5), io.ErrUnexpectedEOF)
+		require.ErrorIs(t, files[1].Read(make([]byte, 10), 50), io.ErrUnexpectedEOF)
+		require.ErrorIs(t, files[2].Read(make([]byte, 1), 0), fs.ErrNotExist)
+		require.ErrorIs(t, files[3].Read(make([]byte, 1), 0), vfs.ErrRetired)
 	}
 }
 
@@ -151,6 +149,8 @@ func TestAFaultInAMappingIsAnError(t *testing.T) {
 	f := vfs.NewMapCache(vfs.OS{}, fileSize).File(name, fileSize)
 	requireContent(t, []*vfs.MappedFile{f}, 0)
 	require.NoError(t, os.Truncate(name, 0))
-	require.ErrorIs(t, f.View(0, fileSize, func(b []byte) { t.Errorf("read %q", bytes.Clone(b)) }), vfs.ErrFault)
+	require.ErrorIs(t, f.Read(make([]byte, fileSize), 0), vfs.ErrFault)
+	_, err := f.Clone(0, fileSize)
+	require.ErrorIs(t, err, vfs.ErrFault)
 	require.NoError(t, f.Close())
 }

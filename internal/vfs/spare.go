@@ -20,17 +20,32 @@ const (
 
 // Exhausted reports whether err says that the process or the system has no free descriptor.
 func Exhausted(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+	return err != nil && (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE))
 }
 
-// AwaitDescriptor repeats try, for up to half a minute, while it finds no free descriptor.
-func AwaitDescriptor(try func() error) error {
-	for start := time.Now(); ; time.Sleep(descriptorPoll) {
-		err := try()
-		if !Exhausted(err) || time.Since(start) >= descriptorWait {
-			return err
-		}
+// Wait is one caller's wait for a descriptor. The zero value has no spare to borrow.
+type Wait struct {
+	spare *Spare
+	start time.Time
+}
+
+// Again reports whether to repeat the call that gave err, which is for up to half a minute while it
+// finds no free descriptor. The spare is set free from the first such error until Again reports false.
+func (w *Wait) Again(err error) bool {
+	switch waiting := !w.start.IsZero(); {
+	case !waiting && !Exhausted(err):
+		return false
+	case !waiting:
+		w.start = time.Now()
+		w.spare.addBorrowers(1)
+	case !Exhausted(err) || time.Since(w.start) >= descriptorWait:
+		w.start = time.Time{}
+		w.spare.addBorrowers(-1)
+		return false
+	default:
+		time.Sleep(descriptorPoll)
 	}
+	return true
 }
 
 // Spare is a descriptor that is kept to be lent. The zero value has none.
@@ -52,16 +67,8 @@ func (s *Spare) Keep(fsys FS) {
 // Refill takes a descriptor in place of one that was lent and lost.
 func (s *Spare) Refill() { s.addBorrowers(0) }
 
-// Insist is AwaitDescriptor, with the spare set free once try has found no other.
-func (s *Spare) Insist(try func() error) error {
-	err := try()
-	if !Exhausted(err) {
-		return err
-	}
-	s.addBorrowers(1)
-	defer s.addBorrowers(-1)
-	return AwaitDescriptor(try)
-}
+// Wait returns a Wait that borrows from s.
+func (s *Spare) Wait() Wait { return Wait{spare: s} }
 
 // Close gives the descriptor up.
 func (s *Spare) Close() {
@@ -72,6 +79,9 @@ func (s *Spare) Close() {
 }
 
 func (s *Spare) addBorrowers(n int) {
+	if s == nil {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.borrowers += n
@@ -82,7 +92,7 @@ func (s *Spare) adjustLocked() {
 	wanted := s.kept && s.borrowers == 0
 	switch {
 	case wanted && s.file == nil:
-		s.file, _ = OS{}.dir.open(os.DevNull, os.O_RDONLY) // without it, Insist only waits
+		s.file, _ = OS{}.dir.open(os.DevNull, os.O_RDONLY) // without it, a Wait only waits
 	case !wanted && s.file != nil:
 		_ = s.file.Close() // nothing was written
 		s.file = nil

@@ -77,16 +77,25 @@ func Batch(index, term uint64) logstate.Batch {
 func (j *Journal) Add(first, last uint64) {
 	j.t.Helper()
 	for index := first; index <= last; index++ {
-		require.NoError(j.t, j.WriteAndAwait(func(tx journal.Tx) error { return tx.Append(Batch(index, 1)) }))
+		require.NoError(j.t, j.Put(Batch(index, 1)))
 	}
+}
+
+// Put commits any batch.
+func (j *Journal) Put(b logstate.Batch) error {
+	tx, err := j.Begin()
+	if err != nil {
+		return err
+	}
+	return tx.Finish(tx.Append(b))
 }
 
 // Delete commits a deletion that leaves the marks alone.
 func (j *Journal) Delete(from, to uint64) {
 	j.t.Helper()
-	require.NoError(j.t, j.WriteAndAwait(func(tx journal.Tx) error {
-		return tx.Delete(format.Deletion{From: from, To: to, Marks: tx.State().Marks})
-	}))
+	tx, err := j.Begin()
+	require.NoError(j.t, err)
+	require.NoError(j.t, tx.Finish(tx.Delete(format.Deletion{From: from, To: to, Marks: tx.State().Marks})))
 }
 
 // Bounds returns the first and the last index that readers see.
