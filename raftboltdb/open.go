@@ -123,7 +123,7 @@ func (o Options) openForWriting(path string, opts lowtide.Options) (*BoltStore, 
 func openForReading(path string, opts lowtide.Options) (*BoltStore, error) {
 	disk := vfs.OS{}
 	if path != "" {
-		path = vfs.Resolve(disk, path)
+		path = storedir.Resolve(disk, path)
 	}
 	if storedir.IsBolt(disk, path) {
 		file, err := boltfile.Open(path, false)

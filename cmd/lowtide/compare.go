@@ -65,7 +65,7 @@ func (a *app) diff(ctx context.Context) error {
 		}
 		r := diffReport{NoData: a.noData}
 		for i, path := range a.args {
-			sides[i].Source, err = offline.Files{FS: disk, Path: storePath(path), Stage: a.bar.stage}.Open(ctx)
+			sides[i].Source, err = offline.Files{FS: disk, Path: offline.StorePath(disk, path), Stage: a.bar.stage}.Open(ctx)
 			if err != nil {
 				return err
 			}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -160,18 +159,6 @@ func readKeyFile(flag, path string) (lowtide.KeyWrapper, error) {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	return lowtide.StaticKeys(key)
-}
-
-// storePath returns a store's path in a form that stays valid when a directory at that
-// path is replaced, by a file too. Shells complete "raft.db" to "raft.db/".
-func storePath(path string) string {
-	for len(path) > len(filepath.VolumeName(path))+1 && os.IsPathSeparator(path[len(path)-1]) {
-		path = path[:len(path)-1]
-	}
-	if base := filepath.Base(path); path != "" && (base == "." || base == "..") {
-		return vfs.Absolute(disk, path)
-	}
-	return path
 }
 
 // commandLine returns a command for the user to run next, on the same node.

@@ -21,6 +21,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/offline"
 )
 
 // Each command has a file with its declaration, its report, the template that prints
@@ -150,8 +151,8 @@ func (a *app) accept(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%s takes %s", cmd.Name(), strings.Join(operands, " and "))
 	}
 	a.args, a.given = args, cmd.Flags().Changed
-	a.files.FS, a.files.Path, a.files.Stage = disk, storePath(args[0]), a.bar.stage
-	a.files.Stable = storePath(a.files.Stable)
+	a.files.FS, a.files.Path, a.files.Stage = disk, offline.StorePath(disk, args[0]), a.bar.stage
+	a.files.Stable = offline.StorePath(disk, a.files.Stable)
 	if snapshots := cmd.Flag("snapshots"); snapshots != nil && a.files.IsBackup() {
 		snapshots.Annotations = nil // not required, since a backup has its own
 	}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -37,7 +38,7 @@ func (f Files) WriteBackup(ctx context.Context, b *Backup, file string) error {
 	if dir := filepath.Dir(file); f.contains(dir) || (Files{FS: f.FS, Path: f.Stable}).contains(dir) {
 		return fmt.Errorf("%s is inside the store's directory, and would be lost with it: give -o a file elsewhere", file)
 	}
-	fsys, path := vfs.Like(f.FS, f.Path), vfs.Resolve(f.FS, file)
+	fsys, path := storedir.Like(f.FS, f.Path), storedir.Resolve(f.FS, file)
 	if err := checkReplaceable(fsys, path); err != nil {
 		return err
 	}

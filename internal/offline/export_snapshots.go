@@ -10,6 +10,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapdir"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -72,7 +73,7 @@ func roomToExport(fsys vfs.FS, found []snapdir.Snapshot) (most int64) {
 func (f Files) ExportSnapshots(ctx context.Context, keys seal.Wrapper, dryRun bool) (*ExportedSnapshots, error) {
 	if !dryRun {
 		// The log's lock is the only sign of a running node, and keeps one from starting.
-		log, err := boltfile.Open(vfs.Resolve(f.FS, f.Path), true)
+		log, err := boltfile.Open(storedir.Resolve(f.FS, f.Path), true)
 		if err != nil {
 			return nil, err
 		}

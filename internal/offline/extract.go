@@ -16,6 +16,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/seal"
 	"github.com/lowtide/lowtide/internal/snapdir"
+	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
@@ -93,7 +94,7 @@ func (f Files) useSnapshotOfBackup(ctx context.Context, use func(snapdir.File) e
 // its name only once it is whole and durable, and replaces nothing.
 func (f Files) StateFile(file string) Destination {
 	return func(write func(io.Writer) error) error {
-		fsys, path := vfs.Like(f.FS, f.Path), vfs.Resolve(f.FS, file)
+		fsys, path := storedir.Like(f.FS, f.Path), storedir.Resolve(f.FS, file)
 		info, err := fsys.Stat(path)
 		switch {
 		case f.contains(filepath.Dir(path)):

@@ -37,6 +37,18 @@ func (f Files) stage(name string) Progress {
 	return f.Stage(name)
 }
 
+// StorePath returns a store's path in a form that stays valid when a directory at that
+// path is replaced, by a file too. Shells complete "raft.db" to "raft.db/".
+func StorePath(fsys vfs.FS, path string) string {
+	for len(path) > len(filepath.VolumeName(path))+1 && os.IsPathSeparator(path[len(path)-1]) {
+		path = path[:len(path)-1]
+	}
+	if base := filepath.Base(path); path != "" && (base == "." || base == "..") {
+		return storedir.Absolute(fsys, path)
+	}
+	return path
+}
+
 // checkIsStore returns nil if the path holds a store, though perhaps a damaged one.
 func (f Files) checkIsStore() error {
 	err := storedir.Check(f.FS, f.Path)
@@ -105,7 +117,7 @@ func (f Files) KeptName(suffix string) (string, error) {
 
 // contains reports whether dir is the store's directory, or somewhere below it.
 func (f Files) contains(dir string) bool {
-	dir, err := filepath.Abs(vfs.Resolve(f.FS, dir))
+	dir, err := filepath.Abs(storedir.Resolve(f.FS, dir))
 	if err != nil {
 		return false
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 // Layout says where a node's files lie under their common parent, with slashes between names.
@@ -73,7 +73,7 @@ func layoutOf(f Files) Layout {
 	if !f.isApart() {
 		f.Stable = ""
 	}
-	log := vfs.Absolute(f.FS, f.Path)
+	log := storedir.Absolute(f.FS, f.Path)
 	for parent := filepath.Dir(log); ; parent = filepath.Dir(parent) {
 		l := Layout{Log: f.nameUnder(parent, log), Snapshots: f.nameUnder(parent, f.Snapshots)}
 		if f.Stable != "" {
@@ -98,7 +98,7 @@ func layoutOf(f Files) Layout {
 
 // nameUnder returns the name of path within parent, which it may reach through a link, or nothing.
 func (f Files) nameUnder(parent, path string) string {
-	path = vfs.Absolute(f.FS, path)
+	path = storedir.Absolute(f.FS, path)
 	for dir := filepath.Dir(path); ; dir = filepath.Dir(dir) {
 		if dir == parent || isSameDir(dir, parent) {
 			name, _ := filepath.Rel(dir, path) // it is in dir

@@ -130,7 +130,7 @@ func (m *Migration) await(ctx context.Context, try func(found Format) error) err
 		return fmt.Errorf("the time format is %q, and must be %q or %q", m.TimeFormat, OldTimes, NewTimes)
 	}
 	m.beside = m.SnapshotsBeside()
-	m.Path, m.Logger = vfs.Resolve(m.FS, m.Path), errs.LoggerOrStderr(m.Logger)
+	m.Path, m.Logger = storedir.Resolve(m.FS, m.Path), errs.LoggerOrStderr(m.Logger)
 	return storedir.Await(ctx, m.LockTimeout, func() error {
 		if m.DryRun {
 			return try(m.formatAt(m.Path))

@@ -10,12 +10,11 @@ import (
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Merge replaces the log at the path with a store that also has the keys of the stable store.
 func (m Migration) Merge(ctx context.Context) error {
-	if m.Stable == "" || vfs.Resolve(m.FS, m.Stable) == vfs.Resolve(m.FS, m.Path) {
+	if m.Stable == "" || storedir.Resolve(m.FS, m.Stable) == storedir.Resolve(m.FS, m.Path) {
 		return errors.New("a merge needs the paths of two stores")
 	}
 	open := func(path string) (*Source, error) {

@@ -96,7 +96,7 @@ func (f Files) KeepNodeOut(timeout time.Duration) (lock io.Closer, err error) {
 		if f.IsWAL() {
 			path = filepath.Join(path, storedir.WALMetaName)
 		}
-		lock, err = f.FS.Lock(path, true)
+		lock, err = storedir.Like(f.FS, path).Lock(path, true)
 		return err
 	})
 	return lock, err

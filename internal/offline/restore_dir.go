@@ -65,7 +65,7 @@ type restoreNote struct {
 
 // claim is step 1. After an error the directory is as it was.
 func claim(fsys vfs.FS, dir string) (*destination, error) {
-	dir = vfs.Resolve(fsys, dir)
+	dir = storedir.Resolve(fsys, dir)
 	if err := checkDir(fsys, dir); err != nil {
 		return nil, err
 	}
@@ -269,7 +269,7 @@ func (d *destination) undo() error {
 		err = snapdir.Remove(d.fs, files.Snapshots, note.Snapshot)
 	}
 	if err == nil && files.Stable != "" {
-		err = errors.Join(vfs.RemoveAll(d.fs, vfs.Resolve(d.fs, files.Stable)), d.removeCopy(files.Stable))
+		err = errors.Join(vfs.RemoveAll(d.fs, storedir.Resolve(d.fs, files.Stable)), d.removeCopy(files.Stable))
 	}
 	if err == nil {
 		err = d.abortSwap()

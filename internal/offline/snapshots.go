@@ -15,7 +15,7 @@ import (
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
-	"github.com/lowtide/lowtide/internal/vfs"
+	"github.com/lowtide/lowtide/internal/storedir"
 )
 
 // Snapshot is one snapshot, in raft's layout or in lowtide's container. Its
@@ -53,7 +53,7 @@ func (f Files) FindSnapshots() (*Snapshots, error) {
 		dir = f.Snapshots
 	}
 	found, err := snapdir.List(f.FS, dir)
-	if err == nil && len(found) == 0 && filepath.Base(vfs.Absolute(f.FS, dir)) != snapdir.Dir {
+	if err == nil && len(found) == 0 && filepath.Base(storedir.Absolute(f.FS, dir)) != snapdir.Dir {
 		err = fmt.Errorf(`%s has no snapshot and no directory named "snapshots": `+
 			"give the directory that the node's snapshot store gets", dir)
 	}

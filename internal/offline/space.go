@@ -10,7 +10,6 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/ondisk"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 const pictureWidth = 32
@@ -79,7 +78,7 @@ func (s *Source) space() (space Space, segments []SegmentSpace, err error) {
 	segments = []SegmentSpace{}
 	if s.Format != StoreFormat {
 		space.DiskBytes, space.LiveBytes = cmp.Or(s.diskBytes, fileSize(s.FS, "", s.Path)), s.size
-		space.FreeBytes, err = freeBytes(s.FS, filepath.Dir(vfs.Resolve(s.FS, s.Path)))
+		space.FreeBytes, err = freeBytes(s.FS, filepath.Dir(storedir.Resolve(s.FS, s.Path)))
 		return space, segments, err
 	}
 	files, err := storedir.List(s.FS, s.Path)

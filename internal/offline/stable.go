@@ -11,7 +11,6 @@ import (
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/storedir"
-	"github.com/lowtide/lowtide/internal/vfs"
 )
 
 // Many programs keep raft's term and vote in a store of their own. A Source's keys are always
@@ -77,7 +76,7 @@ func (f Files) checkIsLog(node logstate.Node) error {
 	if len(node.Runs) > 0 || node.LastMembership > 0 {
 		return nil
 	}
-	found, _ := storedir.Survey(f.FS, filepath.Dir(vfs.Absolute(f.FS, f.Path))) // what cannot be read is no sign
+	found, _ := storedir.Survey(f.FS, filepath.Dir(storedir.Absolute(f.FS, f.Path))) // what cannot be read is no sign
 	for _, other := range found {
 		if f.isLogWithoutTerm(other) {
 			return fmt.Errorf("%s has no entries, and %s has entries and no term: give that as the log, with --stable %s",

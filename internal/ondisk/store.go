@@ -56,7 +56,7 @@ type Config struct {
 // At returns the defaults for the store at path. They log nothing.
 func At(fsys vfs.FS, path string) Config {
 	c := Config{Limits: allocator.Limits{Size: DefaultSegmentSize, Spares: defaultSpares}}
-	c.FS, c.Dir = fsys, vfs.Absolute(fsys, path) // errors name files in full
+	c.FS, c.Dir = fsys, storedir.Absolute(fsys, path) // errors name files in full
 	c.Mode, c.MaxMappedBytes = vfs.Write|vfs.Eager, defaultMappedBytes
 	c.Logger, c.Metrics = hclog.NewNullLogger(), metrics.New("lowtide", "")
 	c.Now, c.Random = time.Now, random

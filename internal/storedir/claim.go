@@ -45,7 +45,7 @@ func Lock(fsys vfs.FS, path string, shared bool) (*Held, error) {
 }
 
 func hold(fsys vfs.FS, path string, shared bool) (*Held, error) {
-	dir, err := vfs.OpenDir(vfs.Like(fsys, path), path)
+	dir, err := vfs.OpenDir(Like(fsys, path), path)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (h *Held) release() (err error) {
 func Claim(fsys vfs.FS, path string, timeout time.Duration) (h *Held, isNew bool, err error) {
 	var m *made
 	err = Await(context.Background(), timeout, func() error {
-		m = &made{fs: fsys, target: vfs.Resolve(fsys, path)}
+		m = &made{fs: fsys, target: Resolve(fsys, path)}
 		err := m.makeDir(path)
 		if err == nil {
 			h, err = hold(fsys, path, false)
@@ -139,7 +139,7 @@ func (m *made) makeDir(path string) error {
 	case info.Size > 0 || info.Special:
 		return notStore(m.fs, path)
 	default:
-		m.fs = vfs.Like(m.fs, m.target)
+		m.fs = Like(m.fs, m.target)
 		if err := vfs.Discard(m.fs, m.target); err != nil {
 			return err
 		}

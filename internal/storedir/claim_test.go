@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
-	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/storedir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
@@ -19,10 +18,6 @@ const path = "/raft.db"
 
 func open(disk *simdisk.Disk, path string) (*storetest.Store, error) {
 	return storetest.Open(path, lowtide.Options{}, storetest.Env{FS: disk, Manual: true})
-}
-
-func TestTheFileLayerKnowsTheMetaFile(t *testing.T) {
-	require.Equal(t, format.MetaName, vfs.MainName)
 }
 
 // failEachStep fails a first Open at each file operation in turn. It calls during

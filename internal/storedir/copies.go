@@ -57,7 +57,7 @@ type Node struct {
 
 // PlainCopies returns the copies beside the store that are plain, or may be.
 func (n Node) PlainCopies() (copies []Copy, err error) {
-	path := vfs.Resolve(n.FS, n.Path)
+	path := Resolve(n.FS, n.Path)
 	beside, err := n.FS.List(filepath.Dir(path))
 	for _, info := range beside {
 		other := filepath.Join(filepath.Dir(path), info.Name)
@@ -166,7 +166,7 @@ func (n Node) PlainSnapshots() (count int, aside []Copy, err error) {
 // Remove removes the copy, unless a process has it locked. What a crash leaves of it, or brings
 // back, is found again.
 func (c Copy) Remove(fsys vfs.FS) error {
-	lock, err := fsys.Lock(c.Path, false)
+	lock, err := Like(fsys, c.Path).Lock(c.Path, false)
 	if errors.Is(err, vfs.ErrLocked) {
 		return err
 	}

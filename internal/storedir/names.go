@@ -79,7 +79,7 @@ func (s *Swap) survey() (state, error) {
 
 // KeptName returns where Commit would keep what is at path.
 func KeptName(fsys vfs.FS, path, suffix string) (string, error) {
-	return FreeName(fsys, vfs.Resolve(fsys, path)+suffix, "")
+	return FreeName(fsys, Resolve(fsys, path)+suffix, "")
 }
 
 // FreeName returns stem and end, with a number between them if that name is taken.

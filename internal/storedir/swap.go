@@ -67,7 +67,7 @@ type Swap struct {
 }
 
 func at(fsys vfs.FS, path string) *Swap {
-	path = vfs.Resolve(fsys, path)
+	path = Resolve(fsys, path)
 	return &Swap{Path: path, Copy: path + CopySuffix, fs: fsys}
 }
 
@@ -76,7 +76,7 @@ func at(fsys vfs.FS, path string) *Swap {
 // Commit or Abort has returned.
 func BeginSwap(fsys vfs.FS, path string) (*Swap, error) {
 	s := at(fsys, path)
-	err := s.start(vfs.Like(fsys, s.Path))
+	err := s.start(Like(fsys, s.Path))
 	if err != nil {
 		return nil, err
 	}
@@ -243,7 +243,7 @@ func (s *Swap) lock(name string) error {
 	if !vfs.MovesLocked || s.exchanged {
 		return nil
 	}
-	held, err := s.fs.Lock(name, false)
+	held, err := Like(s.fs, name).Lock(name, false)
 	if isMissing(err) || errors.Is(err, vfs.ErrNoSpace) { // with no room for a lock, nobody holds one
 		return nil
 	}

@@ -92,12 +92,12 @@ func FinishSwap(fsys vfs.FS, path string) (found bool, err error) {
 // swapUnderWay reports whether a swap is running that may have had to unlock path.
 // Whoever locks a directory asks this next, and gives way if it is true.
 func swapUnderWay(fsys vfs.FS, path string) bool {
-	return !vfs.MovesLocked && vfs.Fenced(fsys, vfs.Resolve(fsys, path)+fenceSuffix)
+	return !vfs.MovesLocked && vfs.Fenced(fsys, Resolve(fsys, path)+fenceSuffix)
 }
 
 // SwapPlanned reports whether a swap of path is under way, or was at a crash.
 func SwapPlanned(fsys vfs.FS, path string) bool {
-	is, _ := look(fsys, vfs.Resolve(fsys, path)+planSuffix)
+	is, _ := look(fsys, Resolve(fsys, path)+planSuffix)
 	return is != nothing
 }
 

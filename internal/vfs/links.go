@@ -22,10 +22,6 @@ func Follow(fsys FS, name string) string {
 	return name
 }
 
-// Resolve is Follow for a path from a user. On the real file system the result
-// is absolute.
-func Resolve(fsys FS, path string) string { return Follow(fsys, Absolute(fsys, path)) }
-
 // Absolute cleans path, and on the real file system makes it independent of the
 // working directory.
 func Absolute(fsys FS, path string) string {
@@ -33,15 +29,10 @@ func Absolute(fsys FS, path string) string {
 	if _, ok := fsys.(linked); !ok || err != nil {
 		return filepath.Clean(path)
 	}
-	actual, ok := climb(path)
-	if !ok {
-		return byTheLetter
+	if actual, ok := climb(path); ok {
+		return actual
 	}
-	// Some stores were made with ".." taken by the letter, and must still be found.
-	if _, err := os.Stat(filepath.Join(byTheLetter, MainName)); err == nil {
-		return byTheLetter
-	}
-	return actual
+	return byTheLetter
 }
 
 // climb returns an absolute path with every ".." taken as Unix takes it: after a link,

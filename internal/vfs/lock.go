@@ -23,8 +23,8 @@ type fileLock struct{ file *os.File }
 
 func (l fileLock) Close() error { return CloseLocked(l.file) }
 
-// LockFile opens the file at path for reading and takes the lock that bolt takes
-// on it, or gives ErrLocked. The file can be renamed while it is locked.
+// LockFile opens the file at path for reading and takes an advisory lock on it, or gives
+// ErrLocked. Programs that use bolt heed that lock. The file can be renamed while it is locked.
 func LockFile(path string, shared bool) (*os.File, error) { return OS{}.dir.lockFile(path, shared) }
 
 // KeepLockFile makes lock, which came from Lock, leave LockName in its directory.

@@ -257,24 +257,22 @@ func (m osMapping) Close() error {
 }
 
 // Like returns fsys with one difference: what it creates gets the owner, the
-// group and the permissions that model has now, as far as the process may give
+// group and the permissions that a model has now, as far as the process may give
 // them. Otherwise a command that root runs on a service's store would shut the
 // service out.
 //
-// A store's directory is represented by its MainName, since the directory may be
-// a mount point that root owns. But root, who needs no rights, gives way to the
-// directory's owner. If model does not exist, or fsys already came from Like,
-// nothing changes.
-func Like(fsys FS, model string) FS {
+// If several are given, the last that exists is the model. But root, who needs no rights, gives
+// way to an earlier one's owner. If none exists, or fsys already came from Like, nothing changes.
+func Like(fsys FS, models ...string) FS {
 	if o, ok := asOS(fsys); ok {
-		return o.like(model)
+		return o.like(models...)
 	}
 	return fsys
 }
 
-func (o OS) like(model string) OS {
+func (o OS) like(models ...string) OS {
 	if o.owner == nil {
-		o.owner = o.dir.ownerOf(model)
+		o.owner = o.dir.ownerOf(models)
 	}
 	return o
 }

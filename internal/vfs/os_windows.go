@@ -76,7 +76,7 @@ func startFlush(*os.File, int64, int64) {}
 // access list.
 type owner struct{}
 
-func (*handle) ownerOf(string) *owner { return nil }
+func (*handle) ownerOf([]string) *owner { return nil }
 
 func (*handle) ownerFor(string, *owner) *owner { return nil }
 

@@ -18,21 +18,20 @@ type owner struct {
 	mode        fs.FileMode // of a file
 }
 
-// ownerOf returns nil if model cannot be examined.
-func (h *handle) ownerOf(model string) *owner {
-	st, err := h.status(model, 0)
-	if err != nil {
-		return nil
-	}
-	o := &owner{user: int(st.Uid), group: int(st.Gid), mode: privateFile}
-	if main, err := h.status(filepath.Join(model, MainName), 0); err == nil {
-		st = main
-		if main.Uid != 0 || o.user == 0 {
-			o.user, o.group = int(main.Uid), int(main.Gid)
+// ownerOf returns nil if none of the models can be examined.
+func (h *handle) ownerOf(models []string) (o *owner) {
+	for _, model := range models {
+		st, err := h.status(model, 0)
+		if err != nil {
+			continue
 		}
-	}
-	if st.Mode&unix.S_IFMT == unix.S_IFREG {
-		o.mode |= fs.FileMode(st.Mode) & 0o666
+		if o == nil || st.Uid != 0 || o.user == 0 {
+			o = &owner{user: int(st.Uid), group: int(st.Gid)}
+		}
+		o.mode = privateFile
+		if st.Mode&unix.S_IFMT == unix.S_IFREG {
+			o.mode |= fs.FileMode(st.Mode) & 0o666
+		}
 	}
 	return o
 }

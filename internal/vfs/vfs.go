@@ -21,14 +21,8 @@ var ErrLocked = errors.New("the store is open in another writer")
 // ErrNoSpace is matched by every error that a full disk or quota causes.
 var ErrNoSpace = errors.New("no space for the store to grow")
 
-// Two names in a store's directory mean something to the file layer.
-const (
-	// LockName is the empty file that Lock makes.
-	LockName = ".lock"
-	// MainName is the file that every store has from its start. Like and Absolute
-	// look for it.
-	MainName = "meta"
-)
+// LockName is the empty file that Lock makes in a directory.
+const LockName = ".lock"
 
 // RemovedSuffix ends the name that Windows gives a removed file until its last reader
 // has closed it. Such a file outlasts its readers only if the machine stops.
@@ -96,7 +90,7 @@ type FS interface {
 	SyncDir(dir string, why Flush) error
 	// Lock takes dir's lock at once or gives ErrLocked, within one process as
 	// between two. Shared holders exclude only an exclusive one. The lock ends
-	// with Close or with the process. Given a file, it takes bolt's lock on it.
+	// with Close or with the process. Given a file, it is LockFile.
 	Lock(dir string, shared bool) (io.Closer, error)
 	// Free returns the bytes still available on dir's file system, or gives
 	// errors.ErrUnsupported if that keeps no count.
