@@ -160,15 +160,12 @@ func (t *transport) findUnstored(a *Attachment, req *raft.AppendEntriesRequest) 
 	if a.lastLog() <= end || end < req.PrevLogEntry || end >= lastCovered(req) {
 		return nil
 	}
-	previous, next := position{req.PrevLogEntry, req.PrevLogTerm}, end-req.PrevLogEntry
-	if next > 0 {
-		previous = position{end, req.Entries[next-1].Term}
-	}
+	previous := nearest(req, end)
 	has, err := t.node.has(previous)
 	if err == nil && !has && previous != own {
 		return nil
 	}
-	return req.Entries[next]
+	return after(req, end).Entries[0]
 }
 
 // hasUnstoredMembers reports whether raft, which has just stopped leading, should go back to the

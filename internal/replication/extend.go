@@ -78,18 +78,17 @@ func (a *allowance) unanswered(size int64, now time.Time) {
 
 // inParts returns requests that together say what req does. Each has at most limit bytes, or one entry.
 func inParts(req *raft.AppendEntriesRequest, limit int64) (parts []*raft.AppendEntriesRequest) {
-	rest, start, size := *req, 0, int64(0)
-	for i, entry := range req.Entries {
-		if i > start && size+sizeOf(entry) > limit {
-			part := rest
-			part.Entries = req.Entries[start:i]
+	rest, count, size := req, 0, int64(0)
+	for _, entry := range req.Entries {
+		if count > 0 && size+sizeOf(entry) > limit {
+			part := *rest
+			part.Entries = rest.Entries[:count]
 			parts = append(parts, &part)
-			rest.PrevLogEntry, rest.PrevLogTerm = req.Entries[i-1].Index, req.Entries[i-1].Term
-			rest.Entries, start, size = req.Entries[i:], i, 0
+			rest, count, size = after(rest, lastCovered(&part)), 0, 0
 		}
-		size += sizeOf(entry)
+		count, size = count+1, size+sizeOf(entry)
 	}
-	return append(parts, &rest)
+	return append(parts, rest)
 }
 
 // passed notes that a request was accepted. No request should keep the link for longer than

@@ -20,18 +20,15 @@ func (t *transport) farewell(a *Attachment, to raft.Server, accepted *raft.Appen
 	if a.covered { // E2
 		return
 	}
-	req := *accepted
-	if len(accepted.Entries) > 0 {
-		req = afterwards(accepted)
-	}
-	req.Entries = nil
+	req := after(accepted, lastCovered(accepted))
+	req.Entries = nil // or it would add to those of accepted
 	for entry := range a.entries(req.PrevLogEntry+1, a.LastIndex(), maxRequest) {
 		req.Entries = append(req.Entries, entry)
 		if !changesMembership(entry) {
 			continue
 		}
-		if t.admit(a, to, &req) == nil {
-			_ = t.send(a, to, &req, new(raft.AppendEntriesResponse), true)
+		if t.admit(a, to, req) == nil {
+			_ = t.send(a, to, req, new(raft.AppendEntriesResponse), true)
 		}
 		return
 	}

@@ -36,6 +36,9 @@ func (t *transport) ownSnapshot(a *Attachment) position {
 // append hands raft a copy of req that it handles correctly. a may be nil.
 func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.RPCResponse {
 	mended := withSafeCommit(req)
+	if mayBeLeftovers(req) {
+		mended.LeaderCommitIndex = 0
+	}
 	if isHeartbeat(req) {
 		return t.ask(raft.RPC{Command: mended}, a.follows(req.Term))
 	}
@@ -47,13 +50,14 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return t.ask(raft.RPC{Command: mended}, false)
 	}
 	if term := latestTerm(req); term > a.CurrentTerm() { // so that raft has stepped down before it is put right
-		heartbeat := *req
-		heartbeat.Term = term
-		heartbeat.PrevLogEntry, heartbeat.PrevLogTerm, heartbeat.Entries, heartbeat.LeaderCommitIndex = 0, 0, nil, 0
-		t.ask(raft.RPC{Command: &heartbeat}, false)
+		t.ask(raft.RPC{Command: heartbeatOf(req, term)}, false)
 	}
 	if err := t.settle(a); err != nil {
 		return failure(err)
+	}
+	if t.areLeftovers(a, req) {
+		t.leftover = lastOf(req)
+		return t.ask(raft.RPC{Command: heartbeatOf(req, req.Term)}, a.follows(req.Term))
 	}
 	if req.PrevLogEntry <= a.AppliedIndex() { // or no snapshot reaches it
 		skipCovered(mended, t.ownSnapshot(a))
@@ -70,11 +74,7 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 // a deposed leader read it from its successor's log or snapshot. Raft would store those without
 // raising its term, and the node would then look like one whose store was replaced. In the later term it refuses them.
 func latestTerm(req *raft.AppendEntriesRequest) uint64 {
-	term := max(req.Term, req.PrevLogTerm)
-	if len(req.Entries) > 0 {
-		term = max(term, req.Entries[len(req.Entries)-1].Term)
-	}
-	return term
+	return max(req.Term, req.PrevLogTerm, lastOf(req).term)
 }
 
 func accepted(answer raft.RPCResponse) bool {
@@ -90,12 +90,8 @@ func accepted(answer raft.RPCResponse) bool {
 // skipCovered keeps F2. If the snapshot shows that the log matches the leader's, it takes the
 // check of the previous entry out of req, together with the entries that the snapshot covers.
 func skipCovered(req *raft.AppendEntriesRequest, snapshot position) {
-	last, rest := position{req.PrevLogEntry, req.PrevLogTerm}, req.Entries
-	for ; len(rest) > 0 && rest[0].Index <= snapshot.index; rest = rest[1:] {
-		last = position{rest[0].Index, rest[0].Term}
-	}
-	if snapshot.covers(last) {
-		req.PrevLogEntry, req.PrevLogTerm, req.Entries = 0, 0, rest
+	if snapshot.covers(nearest(req, snapshot.index)) {
+		req.PrevLogEntry, req.PrevLogTerm, req.Entries = 0, 0, after(req, snapshot.index).Entries
 	}
 }
 

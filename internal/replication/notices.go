@@ -78,10 +78,3 @@ func (fs *followers) notices(term, last, committed uint64) (due []notice, again 
 	}
 	return due, again
 }
-
-// afterwards returns the request with no entries that follows req, which has some.
-func afterwards(req *raft.AppendEntriesRequest) raft.AppendEntriesRequest {
-	next, last := *withSafeCommit(req), req.Entries[len(req.Entries)-1]
-	next.PrevLogEntry, next.PrevLogTerm, next.Entries = last.Index, last.Term, nil
-	return next
-}

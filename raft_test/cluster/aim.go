@@ -140,23 +140,61 @@ func (p *process) suspect(cause breach, entries ...*raft.Log) {
 }
 
 // noteForgottenMembers looks whether a node without the wrapper has just installed a snapshot that
-// changes of members follow in its log. Raft then goes back to the snapshot's members.
+// changes of members follow, in its newer snapshot or its log. Raft then goes back to the installed one's members.
 func (p *process) noteForgottenMembers() {
 	if p.spec.wrapper != nil || !p.alive() {
 		return
 	}
+	for !p.started.Load() && p.alive() { // raft takes requests before NewRaft's caller has its result
+		time.Sleep(time.Millisecond)
+	}
+	if !p.started.Load() {
+		return
+	}
+	installed, servers := p.raft.AppliedIndex(), p.servers()
+	index, stored := p.storedMembers()
+	if index > installed && !slices.Equal(servers, stored) {
+		p.notef("forgets the members at %d", index)
+		p.ledger.setForgetful(p.id, servers)
+	}
+}
+
+// storedMembers returns the members that raft would have after a start, and the index of their entry.
+func (p *process) storedMembers() (at uint64, servers []raft.Server) {
 	p.inspectors.Add(1)
 	defer p.inspectors.Add(-1)
-	installed := p.newestSnapshot().index // as near as can be told before NewRaft has returned
-	if p.started.Load() {
-		installed = p.raft.AppliedIndex()
+	list, err := p.snapshots.List()
+	if err != nil || len(list) == 0 {
+		return 0, nil
 	}
+	at, servers = list[0].ConfigurationIndex, list[0].Configuration.Servers
 	_, last := p.bounds()
-	for index := installed + 1; index <= last; index++ {
+	for index := list[0].Index + 1; index <= last; index++ {
 		var entry raft.Log
 		if p.store.GetLog(index, &entry) == nil && entry.Type == raft.LogConfiguration {
-			p.notef("forgets the members at %d", index)
-			p.ledger.setForgetful(p.id, true)
+			at, servers = index, raft.DecodeConfiguration(entry.Data).Servers
+		}
+	}
+	return at, servers
+}
+
+// noteUsurper suspects what a leader appends, if it was elected by the members that it had gone back to. So it
+// does if the leader lacks applied entries, and has won by a last entry from such a term.
+func (p *process) noteUsurper(entries []*raft.Log) {
+	first := entries[0]
+	if first.Type == raft.LogNoop && p.started.Load() {
+		p.inspectors.Add(1)
+		last, _ := p.lastEntry()
+		p.inspectors.Add(-1)
+		if p.ledger.hasGoneBackTo(p.id, p.servers()) || p.ledger.isUsurped(last.term) && p.ledger.hasPassed(first.Index) {
+			p.notef("usurps term %d", first.Term)
+			p.ledger.usurp(first.Term)
+			p.suspect(divergedByMembers)
+		}
+	}
+	if p.ledger.isUsurped(first.Term) {
+		for _, entry := range entries {
+			p.ledger.suspect(entry, divergedByMembers)
 		}
 	}
 }
@@ -169,13 +207,13 @@ func (p *process) noteStaleRead(index uint64) {
 	}
 }
 
-// noteLeftover suspects an entry that raft-boltdb has kept below its snapshot, though it was
+// noteLeftover counts an entry that raft-boltdb has kept below its snapshot, though it was
 // never committed, as the node sends it to a follower.
 func (p *process) noteLeftover(entry *raft.Log) {
 	if !p.spec.sheltered || p.ledger.isApplied(entry) || raftCaller() != "setNewLogs" {
 		return
 	}
 	if p.ledger.hasPassed(entry.Index) && entry.Index <= p.newestSnapshot().index {
-		p.ledger.suspect(entry, boltsOwn)
+		p.count(leftover)
 	}
 }

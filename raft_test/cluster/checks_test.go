@@ -188,3 +188,25 @@ func TestALeakThatIsNotRaftsIsNotExcused(t *testing.T) {
 		simulate(t, voters(1, onLowtide), nil, func(*cluster) { go func() { <-make(chan bool) }() })
 	})
 }
+
+func TestAbortedWriteIsCountedApartOnlyIfItsLeaderHadItCommittedBeforeTheRestore(t *testing.T) {
+	restore, aborted, later := record{0, 9}, record{5, 50}, record{21, 60}
+	for name, test := range map[string]struct {
+		previous, commit uint64
+		steps            []record
+		want             breach
+	}{
+		"told to commit it":      {5, 5, []record{aborted}, boltsOwn},
+		"told of an earlier one": {5, 4, []record{aborted}, diverged},
+		"told of a later one":    {21, 21, []record{aborted}, diverged},
+		"after the Restore":      {5, 5, []record{restore, aborted}, diverged},
+		"another write":          {5, 5, []record{{5, 51}}, diverged},
+	} {
+		l := newLedger(newJournal(nil))
+		l.abort(aborted.Index, aborted.Write)
+		l.observe("A", []record{restore, later}, 0)
+		l.noteCommit(&raft.AppendEntriesRequest{PrevLogEntry: test.previous, LeaderCommitIndex: test.commit})
+		l.observe("B", test.steps, 0)
+		require.Equal(t, []breach{test.want}, l.journal.failures(), name)
+	}
+}

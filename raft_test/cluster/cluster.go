@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -289,6 +290,9 @@ func (c *cluster) writeInTurn(p *process, writes int) {
 	var future raft.ApplyFuture
 	c.request(p, func() raft.Future {
 		future = p.raft.Apply(encodeWrite(write, c.spec.writeSize), time.Second)
+		if p.spec.sheltered && errors.Is(p.outcome(future), raft.ErrAbortedByRestore) {
+			c.ledger.abort(future.Index(), write)
+		}
 		return future
 	}, func() {
 		c.ledger.acknowledge(write)

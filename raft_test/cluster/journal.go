@@ -45,6 +45,7 @@ const (
 	failedDelete       event = "failed deletes"
 	failedRead         event = "failed reads"
 	forged             event = "appends as leader in another node's term"
+	leftover           event = "uncommitted entries sent from below a snapshot"
 	stopped            event = "processes ended by an error"
 	// unreadable is an injected failure of the read of a committed entry that raft is about to
 	// apply. Raft panics, whatever the store. The node is restarted, and the run is judged as any other.

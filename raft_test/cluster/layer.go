@@ -112,8 +112,8 @@ func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 			p.suspect(divergedByHeartbeat, entries...)
 		}
 	}
-	if first.Type == raft.LogNoop && raftCaller() == "dispatchLogs" {
-		p.ledger.noteLeader(p.id)
+	if p.alive() && raftCaller() == "dispatchLogs" {
+		p.noteUsurper(entries)
 	}
 	p.aimAtAppend(first)
 	_, end := p.bounds()
@@ -128,7 +128,7 @@ func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 		return err
 	}
 	if membersIn(entries) != "" {
-		p.ledger.setForgetful(p.id, false)
+		p.ledger.setForgetful(p.id, nil)
 	}
 	// A later snapshot would hide the hole, so the node has to show now whether it can start.
 	if first.Index > end+1 && p.alive() && first.Index > p.newestSnapshot().index+1 {

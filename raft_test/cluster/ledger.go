@@ -28,16 +28,21 @@ type ledger struct {
 	acknowledged map[uint64]bool
 	highest      uint64            // the last index at which a write was applied
 	suspects     map[record]breach // see process.suspect
-	// forgetful are the nodes that have forgotten a change of members. usurped is set once one has led.
-	forgetful map[raft.ServerID]bool
-	usurped   bool
-	split     bool // state machines differ, so nothing more can be checked
+	// forgetful has the members that each node has gone back to, until it stores a change of them.
+	forgetful map[raft.ServerID][]raft.Server
+	usurped   map[uint64]bool // the terms of process.noteUsurper
+	// aborted has the writes that a sheltered leader's Restore has aborted, by their index. overtaking are
+	// those of them that it has then told a follower to commit.
+	aborted    map[uint64]uint64
+	overtaking map[record]bool
+	split      bool // state machines differ, so nothing more can be checked
 }
 
 func newLedger(j *journal) *ledger {
 	return &ledger{
 		journal: j, byIndex: map[uint64]uint64{}, yielded: map[uint64]uint64{},
-		acknowledged: map[uint64]bool{}, suspects: map[record]breach{}, forgetful: map[raft.ServerID]bool{},
+		acknowledged: map[uint64]bool{}, suspects: map[record]breach{}, forgetful: map[raft.ServerID][]raft.Server{},
+		usurped: map[uint64]bool{}, aborted: map[uint64]uint64{}, overtaking: map[record]bool{},
 	}
 }
 
@@ -61,8 +66,8 @@ func (l *ledger) observe(id raft.ServerID, steps []record, from int) {
 		} else if steps[i] != l.sequence[i] {
 			l.split = true
 			cause := causeOfSplit(l.suspects, steps[i], l.sequence[i])
-			if cause == diverged && l.usurped {
-				cause = divergedByMembers
+			if l.overtaking[steps[i]] && l.sequence[i].Index == 0 { // in the place of the Restore
+				cause = boltsOwn
 			}
 			l.journal.failf(cause, "step %d is %+v on %s, and was %+v before", i, steps[i], id, l.sequence[i])
 			if write := l.sequence[i].Write; cause == diverged && l.acknowledged[write] && steps[i].Index >= l.sequence[i].Index {
@@ -89,16 +94,49 @@ func (l *ledger) suspect(entry *raft.Log, cause breach) {
 	l.suspects[record{entry.Index, writeIn(entry)}] = cause
 }
 
-func (l *ledger) setForgetful(id raft.ServerID, forgetful bool) {
+func (l *ledger) setForgetful(id raft.ServerID, servers []raft.Server) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.forgetful[id] = forgetful
+	l.forgetful[id] = servers
 }
 
-func (l *ledger) noteLeader(id raft.ServerID) {
+func (l *ledger) hasGoneBackTo(id raft.ServerID, servers []raft.Server) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.usurped = l.usurped || l.forgetful[id]
+	return l.forgetful[id] != nil && slices.Equal(l.forgetful[id], servers)
+}
+
+func (l *ledger) usurp(term uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.usurped[term] = true
+}
+
+func (l *ledger) isUsurped(term uint64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.usurped[term]
+}
+
+func (l *ledger) abort(index, write uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.aborted[index] = write
+}
+
+// noteCommit is told of each request that a sheltered leader sends.
+func (l *ledger) noteCommit(request *raft.AppendEntriesRequest) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	vouched := request.PrevLogEntry + uint64(len(request.Entries))
+	if l.aborted[vouched] == 0 {
+		return
+	}
+	for index, write := range l.aborted {
+		if index <= min(vouched, request.LeaderCommitIndex) {
+			l.overtaking[record{index, write}] = true
+		}
+	}
 }
 
 func (l *ledger) isSplit() bool {

@@ -152,3 +152,22 @@ func TestWrapperOnEitherSideKeepsAFailedFollowerFromApplyingUncommittedEntries(t
 		})
 	}
 }
+
+// A's uncommitted entries reach past B's snapshot. B's request names only the snapshot's last entry.
+func TestFollowerCommitsOnlyWhatARequestVouchesFor(t *testing.T) {
+	play(t, wrapped(3), func(c *cluster) {
+		a, b := c.lead(), c.nodes[1]
+		c.strand(a, 20)
+		c.elect(b)
+		c.commit(b, 5)
+		c.compact(b)
+		c.commit(b, 5)
+		request, state := c.offer(b)
+		c.hand(a, request, state)
+		c.hand(a, &raft.AppendEntriesRequest{
+			RPCHeader: b.header(), Term: request.Term, PrevLogEntry: request.LastLogIndex, PrevLogTerm: request.LastLogTerm,
+			LeaderCommitIndex: b.raft.CommitIndex(),
+		}, nil)
+		c.converge()
+	})
+}

@@ -113,6 +113,10 @@ func (c *cluster) restore() {
 	if leader == nil || !c.commits(leader) {
 		return
 	}
+	c.restoreOn(leader)
+}
+
+func (c *cluster) restoreOn(leader *node) {
 	backup := append(leader.machine.state(), record{Write: c.ledger.newWrite()}).encode()
 	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: c.rng.Uint64N(2 * leader.raft.LastIndex()), Size: int64(len(backup))}
 	leader.must("restore a snapshot", leader.raft.Restore(meta, bytes.NewReader(backup), 0))

@@ -37,7 +37,8 @@ const (
 	divergedByMembers breach = "state machines differ, after a node led with members that it had gone back to"
 
 	// boltsOwn is what a sheltered node on raft-boltdb suffers, or causes, through
-	// what its log has or lacks below its snapshot.
+	// what its log has or lacks below its snapshot. It takes the place of diverged only if such a leader has a
+	// follower commit a write that its Restore had aborted, just as it would if the write had come a moment earlier.
 	boltsOwn breach = "raft-boltdb's log disagrees with its snapshot"
 )
 

@@ -99,6 +99,9 @@ func (t *transport) carry(to raft.ServerID, message any) *transport {
 
 func (t *transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, answer *raft.AppendEntriesResponse) error {
 	t.countWrappersWork(request)
+	if t.owner.spec.sheltered {
+		t.owner.ledger.noteCommit(request)
+	}
 	err := call(t, id, *request, nil, answer)
 	if err == nil {
 		t.network.sawAppend(link{t.id, id}, request, answer)
