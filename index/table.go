@@ -13,6 +13,7 @@ package index
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -123,13 +124,14 @@ func (t *Table) Slots(n uint32, slots []format.Slot) (filled int, err error) {
 	return filled, err
 }
 
-// slotsAtOnce is the most slots in one read of the file.
+// slotsAtOnce is the most slots that a read of the file allocates nothing for.
 const slotsAtOnce = 128
 
 // readSlots is decode for the file. It ignores an error, since the segment has the slots too.
 func (t *Table) readSlots(file *vfs.MappedFile, n uint32, slots []format.Slot) int {
 	var buffer [slotsAtOnce * format.SlotSize]byte
-	b := buffer[:min(len(slots), slotsAtOnce)*format.SlotSize]
+	size := len(slots) * format.SlotSize
+	b := slices.Grow(buffer[:0], size)[:size]
 	if file.Read(b, format.SlotOffset(n)) != nil {
 		return 0
 	}

@@ -43,7 +43,7 @@ func (p *Pin) Stream(from uint64, visit func(entry *raft.Log, stored time.Time) 
 }
 
 func (p *Pin) eachSlot(from, to uint64, visit func(*segment.Segment, format.Slot) error) error {
-	var slots [128]format.Slot
+	var slots [1024]format.Slot
 	for e := p.Log.Seek(from); e != nil && max(from, e.First) <= to; e = p.Log.Seek(from) {
 		var filled int
 		n, err := e.Below(from)

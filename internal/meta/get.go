@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -44,21 +45,23 @@ func (f *Files) Get(key string) (value []byte, err error) {
 	return value, err
 }
 
-// EachKey visits every key in order, with a copy of its value. It has a few megabytes of values
-// in memory at a time, and holds no lock during a visit.
+// EachKey visits every key in order, with a value that lasts only as long as the visit. It has
+// about a megabyte of values in memory at a time, and holds no lock during a visit.
 func (f *Files) EachKey(visit func(key string, value []byte) error) error {
-	const turnBytes = 4 << 20
+	const turnBytes = 1 << 20
+	buffer := []byte{} // an empty value is not nil
 	keys, err := f.Names()
 	for err == nil && len(keys) > 0 {
 		var values [][]byte
 		err = f.consult(func(t *table) error {
 			r := t.reader(nearAhead)
-			for size := 0; size < turnBytes && len(values) < len(keys); {
+			for buffer = buffer[:0]; len(buffer) < turnBytes && len(values) < len(keys); {
 				value, err := r.get(keys[len(values)], f.inline())
 				if err != nil {
 					return err
 				}
-				values, size = append(values, bytes.Clone(value)), size+len(value)
+				buffer = append(buffer, value...)
+				values = append(values, slices.Clip(buffer[len(buffer)-len(value):]))
 			}
 			return nil
 		})

@@ -43,7 +43,7 @@ func get(t *testing.T, f *Files, key string) []byte {
 func all(t *testing.T, f *Files) map[string][]byte {
 	keys := map[string][]byte{}
 	err := f.EachKey(func(key string, value []byte) error {
-		keys[key] = value
+		keys[key] = bytes.Clone(value)
 		return nil
 	})
 	require.NoError(t, err)

@@ -120,7 +120,7 @@ type writer struct {
 
 // writer returns one for about size bytes.
 func (t *table) writer(size int64) writer {
-	return writer{t, bufio.NewWriterSize(io.NewOffsetWriter(t.file, t.Length), int(min(size, 64<<10)))}
+	return writer{t, bufio.NewWriterSize(io.NewOffsetWriter(t.file, t.Length), int(min(size, 1<<20)))}
 }
 
 func (w writer) add(key string, value []byte) error {

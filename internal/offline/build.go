@@ -119,7 +119,7 @@ func (b *Build) measure(ctx context.Context, readAll bool) (found tally, err err
 		found, err = src.tally(ctx, b.advance)
 	} else {
 		found.size, b.Done = size{int64(src.Entries), src.size, src.largest}, src.Entries
-		err = src.eachKey(found.addKey)
+		err = src.eachKey(found.countKey)
 	}
 	b.Entries, b.Keys, b.NeededBytes = b.Done, found.keys, b.To.room(found.size)
 	return found, err

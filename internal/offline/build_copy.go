@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -20,26 +19,20 @@ func (b *Build) copyTo(ctx context.Context, fsys vfs.FS, path string) error {
 	if err != nil {
 		return err
 	}
-	b.out = out
-	var writing sync.WaitGroup
-	var failure error    // of the last write, once that is done
-	defer writing.Wait() // also if Report or a caller's store panics
+	b.out = writeBehind(out)
 	for batch, err := range b.From.batches(b.Keep, b.Until) {
 		if err != nil {
 			return err
 		}
 		b.take(batch)
-		writing.Wait()
-		if err := cmp.Or(failure, ctx.Err()); err != nil {
+		if err := cmp.Or(ctx.Err(), b.out.append(batch)); err != nil {
 			return err
 		}
-		writing.Go(func() { failure = out.append(batch) })
 	}
-	writing.Wait()
-	if failure == nil && b.Done != b.Entries && !b.Until.goesBack() {
+	if b.Done != b.Entries && !b.Until.goesBack() {
 		return fmt.Errorf("the source had %d entries and gave %d", b.Entries, b.Done)
 	}
-	return failure
+	return nil
 }
 
 // take edits a batch and counts it. It moves raft's keys to the last batch, since a vote is two of them.
@@ -64,7 +57,7 @@ func (b *Build) take(batch *batch) {
 
 // finish writes the Ending and raft's keys, and closes the copy.
 func (b *Build) finish() error {
-	end, last := b.Ending, &b.last
+	end, last := b.Ending, new(b.last)
 	if end.Added != nil {
 		last.addEntry(end.Added, end.Added.AppendedAt)
 	}

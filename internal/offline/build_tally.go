@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/hashicorp/raft"
 
@@ -29,7 +30,7 @@ func (d *digest) addEntry(entry *raft.Log) {
 }
 
 func (d *digest) addKey(key string, value []byte) {
-	*d += digest(maphash.Comparable(seed, [...]uint64{maphash.String(seed, key), maphash.Bytes(seed, value)}))
+	*d += digest(maphash.Comparable(seed, [...]uint64{maphash.String(seed, key), hashOfBytes(value)}))
 }
 
 func (d *digest) addBatch(b *batch) {
@@ -46,7 +47,12 @@ func hashOf(b []byte) uint64 {
 	if b == nil {
 		return 0
 	}
-	return maphash.Bytes(seed, b)
+	return hashOfBytes(b)
+}
+
+// hashOfBytes is several times as fast as maphash.Bytes, which takes 128 bytes at a time. The string is not kept.
+func hashOfBytes(b []byte) uint64 {
+	return maphash.Comparable(seed, unsafe.String(unsafe.SliceData(b), len(b)))
 }
 
 // size counts entries and keys, their bytes, and the bytes of the largest entry.
@@ -123,9 +129,14 @@ func (t *tally) join(next tally) {
 }
 
 func (t *tally) addKey(key string, value []byte) error {
+	t.digest.addKey(key, value)
+	return t.countKey(key, value)
+}
+
+// countKey is addKey without the digest, which would touch all of a value.
+func (t *tally) countKey(key string, value []byte) error {
 	const copies = 2 // bolt's branch pages repeat keys
 	t.add(size{items: copies, bytes: copies * int64(len(key)+len(value))})
-	t.digest.addKey(key, value)
 	t.keys++
 	if key == format.TermKey {
 		t.term = format.Number(value)

@@ -15,7 +15,7 @@ import (
 // confirm is fill for a destination that is occupied. It accepts a node that has just the entries,
 // keys and snapshot that fill would give it, and makes its name durable. A node that has run since
 // has a later term, and gets the refusal like any other.
-func (d *destination) confirm(ctx context.Context, r *archiveReader, to Target, refusal error) (*raft.Log, error) {
+func (d *destination) confirm(ctx context.Context, r *archiveReader, to Target, refusal error) (_ *raft.Log, err error) {
 	m := r.manifest
 	files := m.Layout.Under(d.dir)
 	files.FS = d.fs
@@ -32,6 +32,7 @@ func (d *destination) confirm(ctx context.Context, r *archiveReader, to Target, 
 	stable := stableBuild(r, log.Ending.Added.Term)
 	stable.To = nowhere{stable.To}
 	if files.Stable != "" {
+		defer stable.abort(&err)
 		err := stable.copyTo(ctx, d.fs, files.Stable)
 		if err == nil {
 			err = stable.finish()

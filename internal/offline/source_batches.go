@@ -6,20 +6,23 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
-
-	"github.com/lowtide/lowtide/internal/format"
 )
 
 // A Source is pulled from in batches, and not entry by entry. What a walk visits may lie in a bolt file's
 // mapping, where a fault becomes an error, and Go lets no iterator recover from one in its caller's loop.
 
-// batchBytes bounds a Build's memory: one batch is written while the next is read.
-const batchBytes = 1 << 20
+// These bound a Build's memory.
+const (
+	batchBytes    = 1 << 20
+	keyBatchBytes = 4 << 20 // each costs a store two flushes
+	itemBytes     = 128     // about what an entry or a key takes in memory, besides its bytes
+)
 
-// batch is a copy of some entries and stable keys. It lasts until the next one has been dealt with.
+// batch is a copy of some entries and stable keys.
 type batch struct {
 	entries []batched
 	keys    map[string][]byte
@@ -37,19 +40,19 @@ type batched struct {
 }
 
 // batches yields the entries within a range, up to the point of until, and then the stable keys.
-// It stops at damage.
+// It stops at damage. Each batch is the caller's, who may release it.
 func (s *Source) batches(within Range, until Target) iter.Seq2[*batch, error] {
 	return func(yield func(*batch, error) bool) {
-		filling, full := new(batch), new(batch)
-		yieldIfFull := func() error {
-			if filling.weight < batchBytes {
+		filling := new(batch)
+		yieldIfFull := func(limit int) error {
+			if filling.weight < limit {
 				return nil
 			}
 			if !yield(filling, nil) {
 				return errLoopLeft
 			}
-			filling, full = full, filling
-			filling.reset()
+			filling = released.Get().(*batch)
+			filling.bytes = slices.Grow(filling.bytes, limit)
 			return nil
 		}
 		clock := storedClock{src: s}
@@ -59,12 +62,12 @@ func (s *Source) batches(within Range, until Target) iter.Seq2[*batch, error] {
 				return cmp.Or(err, ErrEnough)
 			}
 			filling.addEntry(entry.Log, stored)
-			return yieldIfFull()
+			return yieldIfFull(batchBytes)
 		})
 		if err == nil {
 			err = s.eachKey(func(key string, value []byte) error {
 				filling.addKey(key, value)
-				return yieldIfFull()
+				return yieldIfFull(keyBatchBytes)
 			})
 		}
 		if !errors.Is(err, errLoopLeft) {
@@ -75,11 +78,14 @@ func (s *Source) batches(within Range, until Target) iter.Seq2[*batch, error] {
 
 var errLoopLeft = errors.New("the loop wants no more batches")
 
-// reset empties the batch, and keeps its memory.
-func (b *batch) reset() {
+var released = sync.Pool{New: func() any { return new(batch) }}
+
+// release lets a later batch use the memory.
+func (b *batch) release() {
 	clear(b.entries) // they may hold on to a huge one
 	clear(b.keys)
-	b.entries, b.bytes, b.weight = b.entries[:0], slices.Grow(b.bytes[:0], batchBytes), 0
+	b.entries, b.bytes, b.weight = b.entries[:0], b.bytes[:0], 0
+	released.Put(b)
 }
 
 func (b *batch) addEntry(entry *raft.Log, stored time.Time) {
@@ -94,7 +100,7 @@ func (b *batch) addKey(key string, value []byte) {
 		b.keys = map[string][]byte{}
 	}
 	b.keys[key] = b.clone(value)
-	b.weight += format.ValueHeaderSize + len(key) + len(value)
+	b.weight += itemBytes + len(key) + len(value)
 }
 
 // clone keeps nil apart from empty.
@@ -137,4 +143,4 @@ func (c *storedClock) timeOf(entry Entry) (time.Time, error) {
 func dataSize(entry *raft.Log) int { return len(entry.Data) + len(entry.Extensions) }
 
 // weight is about what an entry takes in memory.
-func weight(entry *raft.Log) int { return dataSize(entry) + 128 }
+func weight(entry *raft.Log) int { return dataSize(entry) + itemBytes }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"math"
 	"testing"
@@ -38,7 +39,7 @@ func storedForm(t testing.TB, path string) (s stored) {
 	defer s.Release()
 	s.Keys = map[string][]byte{}
 	require.NoError(t, s.EachKey(func(key string, value []byte) error {
-		s.Keys[key] = value
+		s.Keys[key] = bytes.Clone(value)
 		return nil
 	}))
 	require.NoError(t, s.Walk(0, math.MaxUint64, func(entry *raft.Log, _ time.Time) error {
