@@ -32,11 +32,11 @@ type MappedFile struct {
 // Read fills p with the bytes at offset. It gives io.ErrUnexpectedEOF if the file ends before they do.
 func (f *MappedFile) Read(p []byte, offset int64) error {
 	source, pin, err := f.locate(offset, len(p))
-	defer pin.RUnlock()
-	if err != nil {
-		return err
+	if err == nil {
+		err = Guard(func() { copy(p, source) })
 	}
-	return Guard(func() { copy(p, source) })
+	pin.RUnlock()
+	return err
 }
 
 // Clone is Read into a new slice of n bytes, which must be at least one.
@@ -64,23 +64,19 @@ func (f *MappedFile) WrittenTo(offset int64) { f.unwritten.Store(f.size - offset
 // locate returns the n bytes at offset. They are valid until the caller unlocks pin, which it
 // does after an error too.
 func (f *MappedFile) locate(offset int64, n int) (source []byte, pin *sync.RWMutex, err error) {
-	wait := f.cache.Spare.Wait()
-	for {
+	pin = f.mu.pin()
+	if f.mapping != nil {
+		source, err = f.mappedLocked(offset, n)
+		return source, pin, err
+	}
+	for wait := f.cache.Spare.Wait(); ; {
+		pin.RUnlock()
+		_ = f.Map(nil) // if the cause is more than a lack of address space, ReadAt meets it
 		pin = f.mu.pin()
-		if f.mapping == nil {
-			pin.RUnlock()
-			_ = f.Map(nil) // if the cause is more than a lack of address space, unmappedLocked meets it
-			pin = f.mu.pin()
-		}
-		if f.mapping != nil {
-			source, err = f.mappedLocked(offset, n)
-		} else {
-			source, err = f.unmappedLocked(offset, n)
-		}
+		source, err = f.anyhowLocked(offset, n)
 		if !wait.Again(err) {
 			return source, pin, err
 		}
-		pin.RUnlock()
 	}
 }
 
@@ -100,10 +96,13 @@ func (f *MappedFile) mappedLocked(offset int64, n int) ([]byte, error) {
 	return f.data[offset:to], nil
 }
 
-func (f *MappedFile) unmappedLocked(offset int64, n int) ([]byte, error) {
+// anyhowLocked makes a copy if the file is not mapped.
+func (f *MappedFile) anyhowLocked(offset int64, n int) ([]byte, error) {
 	switch {
 	case f.retired:
 		return nil, ErrRetired
+	case f.mapping != nil:
+		return f.mappedLocked(offset, n)
 	case offset+int64(n) > f.size:
 		return nil, io.ErrUnexpectedEOF
 	}

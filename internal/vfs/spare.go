@@ -20,7 +20,7 @@ const (
 
 // Exhausted reports whether err says that the process or the system has no free descriptor.
 func Exhausted(err error) bool {
-	return err != nil && (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE))
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 // Wait is one caller's wait for a descriptor. The zero value has no spare to borrow.
