@@ -142,23 +142,27 @@ func makeWay(overlaps bool) {
 }
 
 func (f *osFile) Warm(lock bool) error {
+	if !lock && !f.mapWrites {
+		return cache(f.file)
+	}
 	view := f.mapped()
 	if len(view) == 0 {
 		return nil
 	}
-	err := pathError("madvise", f.file.Name(), prefetch(view))
+	err := touch(f.file, view)
+	if lock {
+		err = errors.Join(err, pathError("mlock", f.file.Name(), mlock(view)))
+	}
+	return err
+}
+
+// touch brings the pages of a file's view in, unless the system has no call for that.
+func touch(file *os.File, view osMapping) error {
+	err := prefetch(view)
 	if lacks(err) {
-		err = nil // the pages then come in when they are first used
+		return nil
 	}
-	switch {
-	case lock:
-		return errors.Join(err, pathError("mlock", f.file.Name(), mlock(view)))
-	case f.mapWrites:
-		return err
-	}
-	// The pages stay in the cache, and system calls need no mapping.
-	f.tried = false
-	return errors.Join(err, f.unmap())
+	return pathError("madvise", file.Name(), err)
 }
 
 func (f *osFile) unmap() error {

@@ -3,6 +3,7 @@ package vfs
 import (
 	"cmp"
 	"errors"
+	"io"
 	"math"
 	"os"
 
@@ -38,6 +39,23 @@ func allocate(f *os.File, old, size int64) error {
 		return errors.ErrUnsupported
 	}
 	return err
+}
+
+// cache brings a file into memory with no mapping, which for one that is there already would take
+// most of the time. It waits for each step, so that no append queues behind more than one.
+func cache(f *os.File) error {
+	const step = 128 << 10 // on some disks Linux reads no more ahead at once
+	var last [1]byte
+	for at := int64(0); ; at += step {
+		_ = unix.Fadvise(int(f.Fd()), at, step, unix.FADV_WILLNEED) // else the pages come in when they are first used
+		_, err := f.ReadAt(last[:], at+step-1)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // prefetch goes in steps. For as long as one takes, nothing in the process can map or

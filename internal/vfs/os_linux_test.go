@@ -25,6 +25,7 @@ func TestWarmingReadsWhatIsNotInMemory(t *testing.T) {
 		require.NoError(t, Zero(f, 0, windows*pagedWindow))
 		require.NoError(t, f.Sync("fill"))
 		require.NoError(t, f.unmap())
+		f.tried = false
 		require.NoError(t, unix.Fadvise(int(f.file.Fd()), windows/2*pagedWindow, 0, unix.FADV_DONTNEED))
 		view, err := mapWhole(f.file, false)
 		require.NoError(t, err)
@@ -35,7 +36,7 @@ func TestWarmingReadsWhatIsNotInMemory(t *testing.T) {
 			t.Skip("this system keeps the file in memory, or cannot wait for it to be read")
 		}
 
-		require.NoError(t, prefetch(view))
+		require.NoError(t, f.Warm(false))
 		for window := range windows {
 			require.Equal(t, pagedWindow/unix.Getpagesize(), resident(view, window), "window %d", window)
 		}
