@@ -42,12 +42,7 @@ type Frame struct {
 const maxMembership = 32 << 10
 
 func isMembership(kind raft.LogType, recordSize int64) bool {
-	switch kind {
-	case raft.LogConfiguration, raft.LogAddPeerDeprecated, raft.LogRemovePeerDeprecated:
-		return recordSize <= maxMembership
-	default:
-		return false
-	}
+	return format.SetsMembership(kind) && recordSize <= maxMembership
 }
 
 // start empties f for the frame with the given header, keeping its memory.

@@ -13,6 +13,11 @@ const (
 	RecordSumSize    = 4
 )
 
+// SetsMembership reports whether entries of a type hold a membership, under any version of raft's protocol.
+func SetsMembership(kind raft.LogType) bool {
+	return kind == raft.LogConfiguration || kind == raft.LogAddPeerDeprecated || kind == raft.LogRemovePeerDeprecated
+}
+
 // Where the header's fields lie.
 const (
 	atDataLength = 4

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -59,8 +58,7 @@ var errMembership = fmt.Errorf("it lists too many servers: the limit for a membe
 
 // checkMembership refuses an entry that is over maxMembership.
 func checkMembership(entry *raft.Log) error {
-	kinds := []raft.LogType{raft.LogConfiguration, raft.LogAddPeerDeprecated, raft.LogRemovePeerDeprecated}
-	if len(entry.Data) > maxMembership && slices.Contains(kinds, entry.Type) {
+	if len(entry.Data) > maxMembership && format.SetsMembership(entry.Type) {
 		return fmt.Errorf("entry %d: %w", entry.Index, errMembership)
 	}
 	return nil

@@ -235,14 +235,10 @@ func (d *destination) commit() error {
 
 // readNote returns nil if there is no note, or a torn one, under which nothing was built.
 func (d *destination) readNote() (*restoreNote, error) {
-	file, err := vfs.OpenRegular(d.fs, filepath.Join(d.marker, noteName))
+	encoded, err := vfs.ReadStart(d.fs, filepath.Join(d.marker, noteName), 32*maxLayoutName)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
-	defer file.Close()
-	encoded, err := io.ReadAll(io.NewSectionReader(file, 0, 32*maxLayoutName))
 	var note restoreNote
 	if err != nil || json.Unmarshal(encoded, &note) != nil || note.Layout.check() != nil {
 		return nil, err

@@ -75,12 +75,7 @@ func (f Files) IsBackup() bool {
 
 // head returns as many of the first bytes of the file at the path as tell its kind, or nil if it cannot be read.
 func (f Files) head() []byte {
-	file, err := vfs.OpenRegular(f.FS, f.Path)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	head, err := io.ReadAll(io.NewSectionReader(file, 0, int64(archiveHeaderSize)))
+	head, err := vfs.ReadStart(f.FS, f.Path, int64(archiveHeaderSize))
 	if err != nil {
 		return nil
 	}

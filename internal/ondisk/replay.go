@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/lowtide/lowtide/internal/format"
 )
 
 // With RestoreCommittedLogs, NewRaft applies the entries from its snapshot up to the index
@@ -32,7 +34,7 @@ func (s *Store) ReplayableIndex() uint64 {
 	var reached, count uint64
 	err := s.Walk(0, commit, func(entry *raft.Log, _ time.Time) error {
 		count++
-		if count > mostReplayed || setsMembership(entry.Type) {
+		if count > mostReplayed || format.SetsMembership(entry.Type) {
 			return errNotReplayable
 		}
 		reached = entry.Index
@@ -42,8 +44,4 @@ func (s *Store) ReplayableIndex() uint64 {
 		return reached
 	}
 	return commit
-}
-
-func setsMembership(kind raft.LogType) bool {
-	return kind == raft.LogConfiguration || kind == raft.LogAddPeerDeprecated || kind == raft.LogRemovePeerDeprecated
 }

@@ -152,7 +152,8 @@ func (p *Pool) allow(bytes int64) bool {
 	if p.pause != nil {
 		return false
 	}
-	// A file goes at once, and the pause after it pays for it. So an idle pool saves up nothing.
+	// A file goes at once, and the pause after it pays for it. So an idle pool saves up nothing,
+	// where a rate.Limiter would need a burst as large as the largest file.
 	delay := time.Duration(float64(min(bytes, math.MaxInt32)) / float64(p.config.BytesPerSecond) * float64(time.Second))
 	if delay == 0 {
 		return true

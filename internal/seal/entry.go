@@ -70,10 +70,7 @@ func (b *binding) of(entry *raft.Log, s shape) []byte {
 }
 
 // staysClear is true for membership entries, which tools read and write without a key.
-func staysClear(entry *raft.Log) bool {
-	return entry.Type == raft.LogConfiguration ||
-		entry.Type == raft.LogAddPeerDeprecated || entry.Type == raft.LogRemovePeerDeprecated
-}
+func staysClear(entry *raft.Log) bool { return format.SetsMembership(entry.Type) }
 
 // Plain reports whether a stored entry is of a kind that is sealed, and is not.
 func (r *KeyRing) Plain(stored *raft.Log) bool { return !staysClear(stored) && !r.Sealed(stored.Data) }

@@ -123,14 +123,8 @@ func isEncrypted(fsys vfs.FS, dir string) bool {
 // isPlainBackup reports whether the file at path begins as a backup of a log without a key does.
 func isPlainBackup(fsys vfs.FS, path string) bool {
 	const ringLengthAt = 84
-	file, err := vfs.OpenRegular(fsys, path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	var length [4]byte
-	_, err = file.ReadAt(length[:], ringLengthAt)
-	return err == nil && length == [4]byte{}
+	start, err := vfs.ReadStart(fsys, path, ringLengthAt+4)
+	return err == nil && len(start) == ringLengthAt+4 && string(start[ringLengthAt:]) == "\x00\x00\x00\x00"
 }
 
 // MissesSnapshots reports whether the node has snapshots somewhere else than where they are looked

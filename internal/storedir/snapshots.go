@@ -1,8 +1,8 @@
 package storedir
 
 import (
+	"bytes"
 	"encoding/json"
-	"io"
 	"path/filepath"
 
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -34,11 +34,8 @@ func PlainSnapshot(fsys vfs.FS, path string) bool {
 	}
 	var described struct{ Lowtide struct{ Sealed bool } }
 	described.Lowtide.Sealed = has(SnapshotKey) // all there is to go by in one that is unfinished or damaged
-	file, err := vfs.OpenRegular(fsys, filepath.Join(path, SnapshotMeta))
-	if err == nil {
-		const largest = 4 << 20
-		_ = json.NewDecoder(io.NewSectionReader(file, 0, largest)).Decode(&described)
-		_ = file.Close()
-	}
+	const largest = 4 << 20
+	description, _ := vfs.ReadStart(fsys, filepath.Join(path, SnapshotMeta), largest)
+	_ = json.NewDecoder(bytes.NewReader(description)).Decode(&described)
 	return !described.Lowtide.Sealed || has(SnapshotNext)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/lowtide/lowtide/internal/errs"
@@ -35,15 +34,11 @@ func (s *Swap) writePlan(suffix string, copyIs kind) (kept string, err error) {
 // readPlan returns nil for none, and for a torn one: nothing moves before it is flushed.
 func (s *Swap) readPlan() (*plan, error) {
 	const maxSize = 4096
-	f, err := s.fs.Open(s.Path+planSuffix, vfs.Read)
+	text, err := vfs.ReadStart(s.fs, s.Path+planSuffix, maxSize)
 	if isMissing(err) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
-	defer f.Close()
 	var p plan
-	text, err := io.ReadAll(io.NewSectionReader(f, 0, maxSize))
 	if err != nil || json.Unmarshal(text, &p) != nil || p.Suffix == "" || strings.ContainsAny(p.Suffix, `/\`) {
 		return nil, err
 	}

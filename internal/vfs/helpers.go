@@ -39,6 +39,16 @@ func OpenRegular(fsys FS, name string) (File, error) {
 	return fsys.Open(name, Read)
 }
 
+// ReadStart returns up to limit bytes from the start of a regular file.
+func ReadStart(fsys FS, name string, limit int64) ([]byte, error) {
+	file, err := OpenRegular(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.NewSectionReader(file, 0, limit))
+}
+
 // CreateEmpty creates a file that must not exist yet, and closes it.
 func CreateEmpty(fsys FS, name string) error {
 	file, err := fsys.Open(name, Create)
