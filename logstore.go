@@ -83,6 +83,9 @@ func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{l
 //
 // In raft's log (see IsMonotonic) it does not find entries below a gap, unless the store
 // is read-only: they may never have been committed.
+//
+// If a read fails when raft has set a term and has yet to append an entry of it, GetLog tries again
+// until raft appends. After ten seconds it ends the process with a panic, unless raft uses Transport.
 func (s *Store) GetLog(index uint64, log *raft.Log) error {
 	if log == nil {
 		return errs.Wrap(errors.New("GetLog needs a raft.Log to fill"))
@@ -101,13 +104,38 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 		}
 	}
 	err := s.contents.Read(index, log)
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.Is(err, raft.ErrLogNotFound):
+	}
+	err = s.failedToRead(index, log, err)
+	if errors.Is(err, raft.ErrLogNotFound) {
 		return raft.ErrLogNotFound // as it is, since raft compares it with ==
 	}
 	return s.readError(err)
+}
+
+const readPatience, readRetry = 10 * time.Second, 100 * time.Millisecond
+
+// failedToRead keeps a failure from a follower that may have entries to drop. It would report that as
+// a mismatch, with the harm of failedToDelete. Raft appends on the goroutine that makes those reads,
+// so an append shows that this read is another, whose failure is only an error.
+func (s *Store) failedToRead(index uint64, log *raft.Log, err error) error {
+	if s.readOnly() || s.replication.HasWrapper() {
+		return err
+	}
+	last, deadline := s.log.Visible().Log.Last(), time.Now().Add(readPatience)
+	for err != nil && !errors.Is(err, raft.ErrLogNotFound) && s.log.Closed() == nil && s.retention.LagsInTerm() {
+		if time.Now().After(deadline) {
+			s.halt(fmt.Errorf("raft cannot go on safely with a log that it fails to compare with its leader's: "+
+				"mend the disk or repair the store, and restart: %w", errs.Wrap(err)))
+		}
+		time.Sleep(readRetry)
+		if s.log.Visible().Log.Last() != last {
+			break
+		}
+		err = s.contents.Read(index, log)
+	}
+	return err
 }
 
 // FirstIndex returns the lowest index in the log, or 0 if it is empty.

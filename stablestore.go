@@ -25,7 +25,11 @@ import (
 // crash between raft's two writes of a vote leaves a vote for nobody.
 func (s *Store) Set(key, value []byte) error {
 	value = s.log.Meta().Flags().TurnTerm(string(key), value)
-	return s.write(func() error { return s.contents.Set(string(key), value) })
+	err := s.write(func() error { return s.contents.Set(string(key), value) })
+	if err == nil && string(key) == format.TermKey {
+		s.retention.NoteTerm()
+	}
+	return err
 }
 
 // Get returns a copy of key's value, or ErrKeyNotFound.

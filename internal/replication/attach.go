@@ -110,6 +110,9 @@ func (n *Node) Attach(a *Attachment, supersede func(index, term uint64) error) e
 // Wrapped reports whether the attached raft has the wrapper.
 func (n *Node) Wrapped() bool { return n.attached.Load().Wrapped() }
 
+// HasWrapper reports whether a raft has been given the wrapper, though it may not be attached yet.
+func (n *Node) HasWrapper() bool { return n.consumed.Load() != nil }
+
 // Wrapped reports whether the raft has the wrapper. a may be nil.
 func (a *Attachment) Wrapped() bool { return a != nil && a.wrapper != nil }
 

@@ -48,9 +48,9 @@ type Keeper struct {
 	policy atomic.Pointer[Policy]
 	raft   atomic.Pointer[raft.Raft]
 	belief atomic.Pointer[belief]
-	// checkedTerm is that of the last batch which passed CheckTerm.
-	checkedTerm atomic.Uint64
-	requests    requests
+	// checkedTerm is that of the last batch which passed CheckTerm, and raftsTerm the last that was set since Open.
+	checkedTerm, raftsTerm atomic.Uint64
+	requests               requests
 
 	mu          vfs.FairMutex
 	snapshots   snapshotList

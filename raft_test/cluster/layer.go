@@ -74,7 +74,7 @@ func (l *logLayer) DeleteRange(from, to uint64) error {
 	}
 	done := p.begin()
 	err := p.failWrite(failingDeletes)
-	if errors.Is(err, errAbove) {
+	if errors.Is(err, errAbove) && (truncating || wiping) {
 		p.suspect(divergedUnseen)
 		l.unwiped.CompareAndSwap(false, wiping && p.spec.logCache > 0)
 	}
@@ -107,8 +107,8 @@ func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 	if first.Term != p.stoodIn.Load() && raftCaller() == "dispatchLogs" {
 		p.notef("appends as leader in term %d, though it last stood in term %d", first.Term, p.stoodIn.Load())
 		p.count(forged)
-		// A store that has the term and the vote must refuse a write.
-		if p.spec.separateStable || p.spec.store == onBolt || first.Type != raft.LogCommand {
+		// Lowtide must refuse a write.
+		if p.spec.store == onBolt || first.Type == raft.LogNoop || first.Type == raft.LogConfiguration {
 			p.suspect(divergedByHeartbeat, entries...)
 		}
 	}
@@ -161,7 +161,9 @@ func (l *logLayer) GetLog(index uint64, entry *raft.Log) error {
 		p.notef("cannot read %d in %s: %v", index, caller, err)
 	}
 	switch {
-	case caller == "appendEntries" && injected:
+	case caller == "appendEntries" && errors.Is(err, errAbove):
+		p.suspect(divergedUnseen)
+	case caller == "appendEntries" && injected && (p.spec.separateStable || p.spec.store == onBolt):
 		p.suspect(divergedByRead)
 	case caller != "processLogs":
 	case injected:

@@ -160,18 +160,19 @@ func writeAfterTheSuccessorsHeartbeat(c *cluster) {
 }
 
 func TestStoreAloneRefusesAWriteInItsSuccessorsTerm(t *testing.T) {
-	s, struck := voters(3, onLowtide), 0
-	s.fastHeartbeats = true
-	for s.seed = 1; s.seed <= 20 && struck < 2; s.seed++ { // A's loop may wake first, to check its lease
-		struck += play(t, s, writeAfterTheSuccessorsHeartbeat).counted(forged)
-	}
-	require.NotZero(t, struck, "the race never struck")
+	everyStoreAlone(t, 3, func(t *testing.T, s spec) {
+		struck := 0
+		s.fastHeartbeats = true
+		for s.seed = 1; s.seed <= 20 && struck < 2; s.seed++ { // A's loop may wake first, to check its lease
+			struck += play(t, s, writeAfterTheSuccessorsHeartbeat).counted(forged)
+		}
+		require.NotZero(t, struck, "the race never struck")
+	})
 }
 
-// Without the term and the vote, a store cannot tell the write from one that a tool makes.
-func TestHeartbeatRaceBesideASeparateStableStoreIsCountedApart(t *testing.T) {
-	s := voters(3, onLowtide)
-	s.fastHeartbeats, s.nodes[0].separateStable = true, true
+func TestHeartbeatRaceOnRaftBoltdbIsCountedApart(t *testing.T) {
+	s := voters(3, onBolt)
+	s.fastHeartbeats = true
 	for s.seed = 1; s.seed <= 20; s.seed++ { // A's loop may wake first, to check its lease
 		j := simulate(t, s, live(), writeAfterTheSuccessorsHeartbeat)
 		if j.outcome() != fineOutcome {

@@ -24,12 +24,13 @@ const (
 	// These take the place of diverged if the first entry on which state machines differ is one that
 	// a node without the wrapper held uncommitted when the fault struck it. See process.suspect.
 
-	// divergedByHeartbeat follows an append as leader, in a term that the node did not stand in.
+	// divergedByHeartbeat follows an append as leader, in a term that the node did not stand in. On lowtide
+	// that is a no-op, which looks like the successor's, or a change of members, which raft adopts even if it is refused.
 	divergedByHeartbeat breach = "state machines differ, after a heartbeat raised the term under a leader"
-	// divergedByRead follows a failure of the read with which a follower checks a request. A store
-	// cannot tell that from any other read, whose failure must be an error and no more.
+	// divergedByRead follows a failure of the read with which a follower checks a request, in raft-boltdb
+	// or in a store that lacks raft's term. That cannot tell it from any other read.
 	divergedByRead breach = "state machines differ, after a follower failed to read its log"
-	// divergedUnseen follows a deletion that failed above the store.
+	// divergedUnseen follows a truncation, a wipe or such a read that failed above the store.
 	divergedUnseen breach = "state machines differ, after a failure that the store did not see"
 
 	// divergedByMembers follows the election of a node without the wrapper that has forgotten a change of
@@ -54,7 +55,7 @@ var (
 	racedOutcome   = &outcome{"apart: raft's heartbeat race", []breach{divergedByHeartbeat}}
 	forgotOutcome  = &outcome{"apart: a leader that had forgotten members", []breach{divergedByMembers}}
 	misreadOutcome = &outcome{"apart: a follower's failed read", []breach{divergedByRead}}
-	unseenOutcome  = &outcome{"apart: a deletion that failed above the store", []breach{divergedUnseen}}
+	unseenOutcome  = &outcome{"apart: a call that failed above the store", []breach{divergedUnseen}}
 	brokenOutcome  = &outcome{"another check failed", []breach{brokenHold, unflushed, deluded, misread, nodeFailed}}
 	panicOutcome   = &outcome{"raft panics", []breach{panicked}}
 	stuckOutcome   = &outcome{"stuck until a restart, or for ever", []breach{stuck}}

@@ -31,13 +31,12 @@ func (p *process) read(l *ledger) {
 	if !ok || hold.Lost || p.failed() && p.newestSnapshot().index >= hold.Index {
 		return
 	}
+	p.inspectors.Add(1) // a failed read could let time pass
+	defer p.inspectors.Add(-1)
 	_, last := p.bounds()
 	for index := hold.Index; index <= min(p.raft.AppliedIndex(), last); index++ {
 		var entry raft.Log
 		err := p.lowtide.GetLog(index, &entry)
-		if isInjected(err) {
-			return
-		}
 		if err != nil {
 			p.journal.failf(brokenHold, "entry %d under a hold at %d: %v; %v", index, hold.Index, err, p)
 			return
