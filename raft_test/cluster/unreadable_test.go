@@ -82,3 +82,24 @@ func TestProgramsOwnFailedReadIsOnlyAnError(t *testing.T) {
 		c.converge()
 	})
 }
+
+// C appends entries of A's term, so its log still lags the term when its program's read fails.
+func TestProgramsOwnFailedReadIsOnlyAnErrorOnAFollowerThatCatchesUp(t *testing.T) {
+	s := voters(3, onLowtide)
+	s.maxAppendEntries, s.nodes[2].unmapped, s.nodes[2].logCache = 1, true, 512 // raft's reads end at the cache
+	play(t, s, func(c *cluster) {
+		a, b, behind := c.lead(), c.nodes[1], c.nodes[2]
+		before := a.raft.LastIndex()
+		c.partition(behind)
+		c.commit(a, 100)
+		a.cut()
+		c.restart(a)
+		c.elect(b)
+		c.network.heal()
+		c.until("C catches up", func() bool { return behind.raft.LastIndex() > before })
+		behind.suffer(unreadableDisk, forever)
+		require.ErrorIs(c.t, behind.store.GetLog(2, new(raft.Log)), simdisk.ErrIO)
+		require.Less(c.t, behind.raft.LastIndex(), b.raft.LastIndex())
+		c.converge()
+	})
+}
