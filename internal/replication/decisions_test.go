@@ -147,6 +147,22 @@ func TestWithSafeCommit(t *testing.T) {
 	}
 }
 
+func TestACommitIndexCountsOnlyIfTheRequestReachesItOrTheLeadersTerm(t *testing.T) {
+	for name, c := range map[string]struct {
+		entries, leaderTerm, commit uint64
+		counts                      bool
+	}{
+		"the leader's term":             {3, term, 20, true},
+		"an earlier term":               {3, term + 1, 20, false},
+		"an earlier term, up to it":     {3, term + 1, 8, true},
+		"an earlier term, and no entry": {0, term + 1, 6, false},
+	} {
+		req := request(5, c.entries)
+		req.Term, req.LeaderCommitIndex = c.leaderTerm, c.commit
+		assert.Equal(t, c.counts, !mayBeLeftovers(req), name)
+	}
+}
+
 func TestSkipCovered(t *testing.T) {
 	snapshot := position{10, term}
 	for name, c := range map[string]struct {
