@@ -29,8 +29,8 @@ linters:
           deny:
             - pkg: github.com/lowtide/lowtide/internal/journal
             - pkg: github.com/lowtide/lowtide/internal/replication
-        beside-replication:
-          files: ["!$test", "**/internal/{ondisk,journal,retention}/*.go"]
+        below-replication:
+          files: ["!$test", "**/internal/{ondisk,journal}/*.go"]
           deny:
             - pkg: github.com/lowtide/lowtide/internal/replication
         keyless:

@@ -186,7 +186,8 @@ func (e *env) drain() (busy time.Duration) {
 	for active := polled; polled.Sub(active) < e.quiet && busy < limit && e.ctx.Err() == nil; {
 		time.Sleep(500 * time.Microsecond)
 		before, now := dirtied, time.Now()
-		if dirtied = dirtiedBytes(); dirtied != before || othersWorking() {
+		dirtied = dirtiedBytes()
+		if dirtied != before || othersWorking() {
 			busy += now.Sub(polled)
 			active = now
 		}

@@ -62,7 +62,8 @@ func (e *env) newBackedUp(node backedUp) (*lowtide.Store, *snapstore.Store, erro
 	e.atEnd(store.Close)
 	data, batch := randomState(node.log.size), []*raft.Log{}
 	for i := 1; i <= node.log.entries && err == nil; i++ {
-		if batch = append(batch, &raft.Log{Index: uint64(i), Term: 1, Data: data}); len(batch) == 64 || i == node.log.entries {
+		batch = append(batch, &raft.Log{Index: uint64(i), Term: 1, Data: data})
+		if len(batch) == 64 || i == node.log.entries {
 			err, batch = store.StoreLogs(batch), batch[:0]
 		}
 	}

@@ -76,7 +76,8 @@ func (e *env) newSnapshotters() ([]*snapshotter, error) {
 		return nil, err
 	}
 	files := &snapshotter{name: raftFilesName, dir: e.path()}
-	if files.SnapshotStore, err = raft.NewFileSnapshotStoreWithLogger(files.dir, 1, hclog.NewNullLogger()); err != nil {
+	files.SnapshotStore, err = raft.NewFileSnapshotStoreWithLogger(files.dir, 1, hclog.NewNullLogger())
+	if err != nil {
 		return nil, err
 	}
 	all := []*snapshotter{files}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"io"
 
 	"github.com/lowtide/lowtide/internal/offline"
 )
@@ -55,12 +54,12 @@ func (a *app) restore(ctx context.Context) (err error) {
 		return err
 	}
 	collectEarly()
-	var restored offline.Restored
-	err = a.readBackup(ctx, "restoring", func(in io.Reader) (err error) {
-		restored, err = offline.Restore(ctx, disk, in, a.args[1], a.target)
-		return err
-	})
+	in, err := a.openBackup(ctx, "restoring")
 	if err != nil {
+		return err
+	}
+	restored, err := offline.Restore(ctx, disk, in, a.args[1], a.target)
+	if err := in.finish(err); err != nil {
 		return err
 	}
 	if restored.Term == 0 {

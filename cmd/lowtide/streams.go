@@ -46,39 +46,53 @@ func endStream(stream *os.File) error {
 	return errors.Join(err, stream.Close())
 }
 
-// readBackup calls read with the backup that the first operand names, and adds that name to
-// what is wrong with it.
-func (a *app) readBackup(ctx context.Context, stage string, read func(io.Reader) error) (err error) {
-	in, label := os.Stdin, "standard input"
+// backupInput is the backup that the first operand names.
+type backupInput struct {
+	io.Reader
+	file  *os.File
+	label string
+}
+
+// openBackup shows the reading of a file as a stage. The caller ends it with finish.
+func (a *app) openBackup(ctx context.Context, stage string) (in backupInput, err error) {
+	in.file, in.label = os.Stdin, "standard input"
 	if a.args[0] != pipe {
-		label = a.args[0]
-		in, err = os.Open(label)
+		in.label = a.args[0]
+		in.file, err = os.Open(in.label)
 		if err != nil {
-			return err
+			return in, err
 		}
-		defer in.Close()
 	}
-	info, err := in.Stat()
+	info, err := in.file.Stat()
 	switch {
 	case err != nil:
-		return err
 	case info.IsDir():
-		return fmt.Errorf("%s is a directory, %w", label, offline.ErrNotBackup)
-	case isatty.IsTerminal(in.Fd()):
-		return fmt.Errorf("%s is a terminal: give a backup's file, or pipe one in", label)
+		err = fmt.Errorf("%s is a directory, %w", in.label, offline.ErrNotBackup)
+	case isatty.IsTerminal(in.file.Fd()):
+		err = fmt.Errorf("%s is a terminal: give a backup's file, or pipe one in", in.label)
 	case info.Mode().IsRegular():
 		done, progress := int64(0), a.bar.stage(stage)
-		err = read(io.TeeReader(in, watcher(func(p []byte) {
+		in.Reader = io.TeeReader(in.file, watcher(func(p []byte) {
 			done += int64(len(p))
 			progress(done, info.Size())
-		})))
+		}))
 	default:
-		err = read(interruptible(ctx, in))
+		in.Reader = interruptible(ctx, in.file)
 	}
-	// The reader of a stream knows no file's name.
+	if err != nil {
+		_ = in.finish(nil)
+	}
+	return in, err
+}
+
+// finish closes the file, and adds its name to what its reader, who knows none, has found wrong with it.
+func (in backupInput) finish(err error) error {
+	if in.file != os.Stdin {
+		_ = in.file.Close() // it was only read
+	}
 	damage, damaged := errors.AsType[*lowtide.CorruptError](err)
 	if damaged && damage.File == "" || errors.Is(err, offline.ErrNotBackup) {
-		return fmt.Errorf("%s: %w", label, err)
+		return fmt.Errorf("%s: %w", in.label, err)
 	}
 	return err
 }

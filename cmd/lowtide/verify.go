@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/offline"
@@ -147,11 +146,12 @@ func (a *app) verifyBackup(ctx context.Context) error {
 	if err := a.files.CheckBackupIsAlone(); err != nil {
 		return err
 	}
-	var manifest offline.Manifest
-	err := a.readBackup(ctx, "reading the backup", func(in io.Reader) (err error) {
-		manifest, r.Authenticated, err = offline.AuthenticateBackup(ctx, in, a.keys)
+	in, err := a.openBackup(ctx, "reading the backup")
+	if err != nil {
 		return err
-	})
+	}
+	manifest, authenticated, err := offline.AuthenticateBackup(ctx, in, a.keys)
+	r.Authenticated, err = authenticated, in.finish(err)
 	if errors.Is(err, lowtide.ErrCorrupt) && a.json {
 		return cmp.Or(a.printJSON(verifyBackupReport{File: r.File, Problem: err.Error()}), errDamageShown)
 	}

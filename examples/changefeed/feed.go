@@ -33,7 +33,8 @@ type feed struct {
 func (f *feed) follow(ctx context.Context) (err error) {
 	for next, held := f.position(); ; held = false {
 		if !held {
-			if next, err = f.startAgain(); err != nil {
+			next, err = f.startAgain()
+			if err != nil {
 				return fmt.Errorf("start the feed from a snapshot: %w", err)
 			}
 		}

@@ -27,15 +27,18 @@ import (
 
 	"github.com/lowtide/lowtide/internal/journal"
 	"github.com/lowtide/lowtide/internal/ondisk"
+	"github.com/lowtide/lowtide/internal/replication"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
 
-// Cluster is what the Keeper asks of the layer below it, a *replication.Node.
+// Cluster is what the Keeper asks of the layer below it.
 type Cluster interface {
 	// Neediest returns the member that needs the oldest entry, of those that have been
 	// heard from within patience. The ID is empty if there is none.
 	Neediest(patience time.Duration) (id string, index uint64)
 }
+
+var _ Cluster = (*replication.Node)(nil)
 
 // Keeper applies a policy and the holds to one store's log, and cleans the store.
 type Keeper struct {

@@ -166,7 +166,8 @@ func (r *run) compact() {
 	c := r.begin(&r.compactions)
 	c.value = mark
 	r.do(c, fmt.Sprintf("DeleteRange(0, %d)", mark-1), func() (err error) {
-		if err = r.store.DeleteRange(0, mark-1); err == nil {
+		err = r.store.DeleteRange(0, mark-1)
+		if err == nil {
 			c.first, err = r.store.FirstIndex()
 		}
 		return err

@@ -33,7 +33,8 @@ func (r *run) check(img image, result *Result) error {
 	}
 	var damaged string
 	if r.pick(5) == 0 {
-		if damaged = r.damage(img.disk); damaged != "" {
+		damaged = r.damage(img.disk)
+		if damaged != "" {
 			kind += " and damage to " + damaged
 			result.Damaged++
 		}

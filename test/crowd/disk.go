@@ -34,7 +34,8 @@ func (d slowDisk) Open(name string, mode vfs.Mode) (vfs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if file = (slowFile{file, d.run}); d.wrap != nil {
+	file = slowFile{file, d.run}
+	if d.wrap != nil {
 		file = d.wrap(file)
 	}
 	return file, nil

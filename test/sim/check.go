@@ -197,7 +197,8 @@ func (w *world) checkErased(disk *simdisk.Disk) error {
 		}
 		// A stamp between two tags is whole.
 		for rest, found := data, true; found; {
-			if _, rest, found = bytes.Cut(rest, []byte(tag)); len(rest) < 8 || !bytes.HasPrefix(rest[8:], []byte(tag)) {
+			_, rest, found = bytes.Cut(rest, []byte(tag))
+			if len(rest) < 8 || !bytes.HasPrefix(rest[8:], []byte(tag)) {
 				continue
 			}
 			if id := binary.BigEndian.Uint64(rest) ^ stampMask; !live[id] && name != w.damaged {

@@ -142,7 +142,8 @@ func (w *world) suffer(c crash) error {
 		disk, m.oldest = c.cut(disk), min(m.oldest, m.durable)
 	}
 	w.kill()
-	if w.disk = disk; c.evict {
+	w.disk = disk
+	if c.evict {
 		w.evict()
 	}
 	w.run.States++
@@ -250,13 +251,15 @@ func (w *world) checkReadOnly() (err error) {
 	store, readErr := storetest.Open(storePath, lowtide.Options{ReadOnly: true, Keys: w.keys()}, w.env())
 	var s *sight
 	if readErr == nil {
-		if s, readErr = look(store); readErr == nil {
+		s, readErr = look(store)
+		if readErr == nil {
 			readErr = w.checkSalvage(store)
 		}
 		readErr = cmp.Or(readErr, store.Close())
 	}
 	if readErr != nil {
-		if readErr = w.judgeDamage(readErr); errors.Is(readErr, errOver) {
+		readErr = w.judgeDamage(readErr)
+		if errors.Is(readErr, errOver) {
 			return err
 		}
 	} else {
@@ -278,7 +281,8 @@ func (w *world) close() error {
 		return err
 	}
 	if m := &w.model; closeErr == nil {
-		if m.durable = m.now; !failed {
+		m.durable = m.now
+		if !failed {
 			m.recorded()
 		}
 	}

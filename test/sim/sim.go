@@ -88,7 +88,8 @@ const stepsPerSeed = 150
 func Seed(seed uint64, config Config) (Result, error) {
 	r := &run{Config: config}
 	return r.start(seed, func(w *world) error {
-		if w.taste = randomTaste(w.rng); seed%3 == 0 {
+		w.taste = randomTaste(w.rng)
+		if seed%3 == 0 {
 			w.taste.keyOdds = 1 + w.rng.IntN(3)
 			w.taste.weights[reopening] += 4
 			w.service = seed%2 == 0

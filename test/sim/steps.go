@@ -286,7 +286,8 @@ func (w *world) setRetention() error {
 
 // list notes that the store lists the snapshots.
 func (w *world) list() {
-	if w.listed = nil; w.opts.Retention.Snapshots != nil {
+	w.listed = nil
+	if w.opts.Retention.Snapshots != nil {
 		w.listed = w.snapshots
 	}
 }
@@ -358,7 +359,8 @@ func (w *world) wait(s step) error {
 // resize fills the disk but for kib, or makes room again.
 func (w *world) resize(s step) error {
 	capacity := int64(1 << 40)
-	if w.full = s.verb == "full"; w.full {
+	w.full = s.verb == "full"
+	if w.full {
 		capacity = w.disk.Used() + int64(s.args["kib"])<<10
 	}
 	w.disk.SetCapacity(capacity)

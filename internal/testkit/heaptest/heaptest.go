@@ -24,7 +24,8 @@ func Bounded(t testing.TB, size int, decode func()) {
 	for range 3 {
 		before := allocated()
 		decode()
-		if used = allocated() - before; used <= limit {
+		used = allocated() - before
+		if used <= limit {
 			return
 		}
 	}

@@ -40,7 +40,8 @@ func (c change) apply(names map[string]*node) {
 
 func (d *Disk) change(dir *node, c ...binding) {
 	change(c).apply(dir.names)
-	if dir.changes = append(dir.changes, c); d.lacks(SyncDir) {
+	dir.changes = append(dir.changes, c)
+	if d.lacks(SyncDir) {
 		dir.flushNames()
 	}
 }
