@@ -1,7 +1,5 @@
 package format
 
-import "bytes"
-
 // cursor reads fields in order. Past the end it yields zeros and remembers, so
 // a decoder checks once, in finish.
 type cursor struct {
@@ -37,8 +35,9 @@ func (c *cursor) flag() bool { return c.u32() != 0 }
 
 func (c *cursor) position() Position { return Position{Seq: c.u64(), Offset: int64(c.u32())} }
 
-// blob reads a length and that many bytes, and returns a copy.
-func (c *cursor) blob() []byte { return bytes.Clone(c.take(int(c.u32()))) }
+// blob reads a length and that many bytes. They are no copy: the image of a small file stays in
+// memory anyway, and never changes.
+func (c *cursor) blob() []byte { return c.take(int(c.u32())) }
 
 // count reads the length of a list whose items take at least itemSize bytes.
 func (c *cursor) count(itemSize int) int {
