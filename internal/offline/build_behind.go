@@ -7,7 +7,7 @@ import (
 )
 
 // queuedBatches lets the reading go on while a store flushes a full segment.
-const queuedBatches = 6
+const queuedBatches = 4
 
 // behind is a writer that leaves the work to a goroutine, and then releases the batch. A failure shows in a later call.
 type behind struct {
@@ -35,7 +35,7 @@ func writeBehind(out writer) *behind {
 }
 
 func (w *behind) append(b *batch) error {
-	if b.weight > 2*batchBytes { // several of these would take too much memory
+	if b.weight > batchBytes*3/2 { // several of these would take too much memory
 		w.pending.Wait()
 	}
 	w.pending.Add(1)

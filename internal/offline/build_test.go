@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -90,4 +91,15 @@ func TestABackupIsReadFromTheAttemptThatCounts(t *testing.T) {
 	defer src.Close()
 	assert.Equal(t, indexesIn(t, openNode(t, disk)), indexesIn(t, src))
 	assert.EqualValues(t, 10, must(src.ListSnapshots()).Listed[0].Index)
+}
+
+func TestALogOfManyBatchesIsRestoredUpToAnyPoint(t *testing.T) {
+	const last = 40_000 // more batches than the writer queues
+	stream := must(backUp(node{log: []run{{1, last, 2}}}.build()))
+	perBatch := uint64((batchBytes-1)/weight(&raft.Log{Data: dataOf(1)}) + 1)
+	for _, point := range []uint64{perBatch, 7*perBatch + 1, last} {
+		disk := simdisk.New()
+		require.NoError(t, restore(disk, stream, Target{ToIndex: point}))
+		assert.Equal(t, started{point, true}, must(start(disk, snapdir.Options{})))
+	}
 }

@@ -48,11 +48,12 @@ func (s *Source) batches(within Range, until Target) iter.Seq2[*batch, error] {
 			if filling.weight < limit {
 				return nil
 			}
+			used := min(filling.weight-itemBytes*(len(filling.entries)+len(filling.keys)), limit)
 			if !yield(filling, nil) {
 				return errLoopLeft
 			}
 			filling = released.Get().(*batch)
-			filling.bytes = slices.Grow(filling.bytes, limit)
+			filling.bytes = slices.Grow(filling.bytes, used) // the next is likely to be like it
 			return nil
 		}
 		clock := storedClock{src: s}
