@@ -63,10 +63,19 @@ type Files struct {
 // Create starts a store with the given ID in dir. The meta file comes first, so
 // any other file without it is damage and never a new store.
 func Create(fs vfs.FS, dir string, id uint64) (*Files, error) {
-	if err := writeSmall(SpecOf(fs, dir, format.MetaName), id, format.Meta{}.Append(nil)); err != nil {
+	file, err := CreatePair(SpecOf(fs, dir, format.MetaName), id, format.BlockSize, format.Meta{}.Append(nil))
+	if err != nil {
 		return nil, err
 	}
-	return Open(fs, dir)
+	f, err := Read(fs, dir)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	f.meta.file, f.writable = file, true // not resumed, since both of its sides are known to be durable
+	if err := errors.Join(f.table.load(), f.finishCreating()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 // writeSmall makes a small file of the least size, or replaces it.
