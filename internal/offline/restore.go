@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/lowtide/lowtide/internal/format"
 	"github.com/lowtide/lowtide/internal/logstate"
 	"github.com/lowtide/lowtide/internal/snapdir"
 	"github.com/lowtide/lowtide/internal/vfs"
@@ -129,8 +130,13 @@ func (d *destination) checkRoom(snapshots string, need int64) error {
 func logBuild(r *archiveReader, target Target) *Build {
 	index, term := r.manifest.Base()
 	base := logstate.Snapshot{Index: index, Term: term}
+	// The usual segments take fewer flushes, and do for no more entries than a small one can hold.
+	var to StoreOutput
+	if r.manifest.Entries > restoredSegmentSize/format.RecordHeaderSize {
+		to.SegmentSize = restoredSegmentSize
+	}
 	return &Build{
-		From: backupSource(r), To: StoreOutput{SegmentSize: restoredSegmentSize},
+		From: backupSource(r), To: to,
 		Keep: WholeLog, Until: target, Grain: time.Second, Status: Status{Entries: r.manifest.Entries},
 		Footing: &Footing{From: base, Snapshots: []logstate.Snapshot{base}},
 	}
