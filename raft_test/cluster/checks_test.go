@@ -92,6 +92,16 @@ func TestDivergenceIsCountedApartOnlyIfItBeginsAtASuspectedEntry(t *testing.T) {
 	}
 }
 
+func TestWhatCommittedYieldsIsCountedApartOnlyAtASuspectedEntry(t *testing.T) {
+	for index, want := range map[uint64]breach{5: divergedUnseen, 6: misread} {
+		l := newLedger(newJournal(nil))
+		l.suspect(&raft.Log{Index: 5, Type: raft.LogNoop}, divergedUnseen)
+		l.yield("A", &raft.Log{Index: index, Data: encodeWrite(50, 0)})
+		l.yield("B", &raft.Log{Index: index, Type: raft.LogNoop})
+		require.Equal(t, []breach{want}, l.journal.failures())
+	}
+}
+
 func TestMemberThatNeverCatchesUpIsFound(t *testing.T) {
 	s := voters(3, onLowtide)
 	s.nodes[2].tamper = func(inner raft.Transport) raft.Transport { return deaf{inner} }

@@ -88,6 +88,18 @@ func causeOfSplit(suspects map[record]breach, a, b record) breach {
 	return cmp.Or(suspects[a], suspects[b], diverged)
 }
 
+// cause names the breach of a reader that finds write got at index, where others have want. A reader
+// can be alone in that, since no state machine sees a no-op.
+func (l *ledger) cause(otherwise breach, index, got, want uint64) breach {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.causeLocked(otherwise, index, got, want)
+}
+
+func (l *ledger) causeLocked(otherwise breach, index, got, want uint64) breach {
+	return cmp.Or(l.suspects[record{index, got}], l.suspects[record{index, want}], otherwise)
+}
+
 func (l *ledger) suspect(entry *raft.Log, cause breach) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -171,7 +183,8 @@ func (l *ledger) yield(id raft.ServerID, entry *raft.Log) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if before, ok := l.yielded[entry.Index]; ok && before != writeIn(entry) {
-		l.journal.failf(misread, "entry %d is write %d on %s, and was write %d before", entry.Index, writeIn(entry), id, before)
+		cause := l.causeLocked(misread, entry.Index, writeIn(entry), before)
+		l.journal.failf(cause, "entry %d is write %d on %s, and was write %d before", entry.Index, writeIn(entry), id, before)
 	}
 	l.yielded[entry.Index] = writeIn(entry)
 }
@@ -196,7 +209,8 @@ func (l *ledger) checkComplete(id raft.ServerID, steps []record) {
 	}
 	for index, write := range l.yielded {
 		if write != l.byIndex[index] {
-			l.journal.failf(misread, "entry %d was write %d, and write %d was applied", index, write, l.byIndex[index])
+			cause := l.causeLocked(misread, index, write, l.byIndex[index])
+			l.journal.failf(cause, "entry %d was write %d, and write %d was applied", index, write, l.byIndex[index])
 		}
 	}
 	missing := maps.Clone(l.acknowledged)

@@ -21,7 +21,7 @@ const (
 	// stuckUntilSnapshots is a cluster that converges only if its leader takes more snapshots.
 	stuckUntilSnapshots breach = "no convergence without further snapshots"
 
-	// These take the place of diverged if the first entry on which state machines differ is one that
+	// These take the place of diverged if the first entry on which state machines or readers differ is one that
 	// a node without the wrapper held uncommitted when the fault struck it. See process.suspect.
 
 	// divergedByHeartbeat follows an append as leader, in a term that the node did not stand in. On lowtide

@@ -42,7 +42,8 @@ func (p *process) read(l *ledger) {
 			return
 		}
 		if got, want := writeIn(&entry), l.writeAt(index); got != want {
-			p.journal.failf(brokenHold, "entry %d under a hold at %d is write %d, and write %d was committed; %v", index, hold.Index, got, want, p)
+			cause := l.cause(brokenHold, index, got, want)
+			p.journal.failf(cause, "entry %d under a hold at %d is write %d, and write %d was committed; %v", index, hold.Index, got, want, p)
 			return
 		}
 		p.journal.count(holdRead)
