@@ -46,16 +46,17 @@ func (f *Files) Get(key string) (value []byte, err error) {
 }
 
 // EachKey visits every key in order, with a value that lasts only as long as the visit. It has
-// about a megabyte of values in memory at a time, and holds no lock during a visit.
+// few values in memory at a time, and holds no lock during a visit.
 func (f *Files) EachKey(visit func(key string, value []byte) error) error {
-	const turnBytes = 1 << 20
+	const turnBytes = 128 << 10
 	buffer := []byte{} // an empty value is not nil
+	var values [][]byte
 	keys, err := f.Names()
 	for err == nil && len(keys) > 0 {
-		var values [][]byte
+		values, buffer = values[:0], buffer[:0] // not in read, which goes on where it was if it runs again
 		err = f.consult(func(t *table) error {
 			r := t.reader(nearAhead)
-			for buffer = buffer[:0]; len(buffer) < turnBytes && len(values) < len(keys); {
+			for len(buffer) < turnBytes && len(values) < len(keys) {
 				value, err := r.get(keys[len(values)], f.inline())
 				if err != nil {
 					return err

@@ -27,7 +27,7 @@ func (f *Files) Set(key string, value []byte) error { return f.SetAll(map[string
 // error or a crash, each key has its old value or its new one. A vote's term that
 // rises without a candidate empties the stored one: see vote.go.
 func (f *Files) SetAll(pairs map[string][]byte) error {
-	inline, others := map[string][]byte{}, map[string][]byte{}
+	inline, others := map[string][]byte{}, make(map[string][]byte, len(pairs))
 	for key, value := range pairs {
 		if format.IsRaftKey(key) && len(value) <= maxInline {
 			inline[key] = append([]byte{}, value...)

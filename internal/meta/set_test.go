@@ -234,6 +234,24 @@ func TestAReaderFollowsAWriterThatReplacesTheValuesFile(t *testing.T) {
 	}
 }
 
+func TestAReaderThatMovesToTheNewValuesFileHalfwayKeepsWhatItHasRead(t *testing.T) {
+	disk, f := create(t, id)
+	want := map[string][]byte{}
+	for i := range 200 {
+		want[fmt.Sprint("key ", 1000+i)] = fmt.Append(nil, "value ", 1000+i)
+	}
+	require.NoError(t, f.SetAll(want))
+	reader, err := Read(disk, root)
+	require.NoError(t, err)
+	require.Equal(t, want, all(t, reader))
+	old, err := disk.ReadFile(reader.table.Path())
+	require.NoError(t, err)
+	require.NoError(t, f.Scrub())
+	old[reader.table.Length/2]++
+	require.NoError(t, disk.WriteFile(reader.table.Path(), old))
+	require.Equal(t, want, all(t, reader))
+}
+
 func TestReadsBesideWritesSeeNoDamageAndNeverGoBack(t *testing.T) {
 	const rounds = 150
 	disk, f := create(t, id)
