@@ -19,6 +19,7 @@ import (
 const (
 	batchBytes    = 1 << 20
 	keyBatchBytes = 4 << 20 // each costs a store two flushes
+	batchKeys     = 4096    // which take longer to store than those flushes
 	itemBytes     = 128     // about what an entry or a key takes in memory, besides its bytes
 )
 
@@ -45,7 +46,7 @@ func (s *Source) batches(within Range, until Target) iter.Seq2[*batch, error] {
 	return func(yield func(*batch, error) bool) {
 		filling := new(batch)
 		yieldIfFull := func(limit int) error {
-			if filling.weight < limit {
+			if filling.weight < limit && len(filling.keys) < batchKeys {
 				return nil
 			}
 			used := min(filling.weight-itemBytes*(len(filling.entries)+len(filling.keys)), limit)
