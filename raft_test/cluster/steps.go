@@ -103,7 +103,8 @@ func takeSnapshots(c *cluster, d dice, _ *node) {
 
 func readUnderHolds(c *cluster, _ dice, _ *node) {
 	for _, n := range c.nodes {
-		if c.pass(0); n.alive() {
+		c.pass(0)
+		if n.alive() {
 			n.read(c.ledger)
 			n.moveHold()
 		}

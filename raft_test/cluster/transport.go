@@ -55,7 +55,8 @@ func call[Request, Answer any](t *transport, to raft.ServerID, request Request, 
 				inbox = nil
 				peer.noteSender(t, &request)
 			case reply := <-answers:
-				if waiting = false; peer.carry(t.id, reply.Response) != t {
+				waiting = false
+				if peer.carry(t.id, reply.Response) != t {
 					break
 				}
 				if reply.Error == nil {
