@@ -152,10 +152,10 @@ func (c codec) plausible(h header) bool {
 }
 
 // decode checks l.block, whose header is plausible, and sets l.state. If it stops
-// after the checksum, the state is empty. With summed, the seal stands in for the checksum.
-func (l *lane) decode(c codec, summed bool) (err error) {
+// after the checksum, the state is empty.
+func (l *lane) decode(c codec) (err error) {
 	l.state = nil
-	if !summed && le.Uint32(l.block) != c.checksum(l.header, l.block) {
+	if le.Uint32(l.block) != c.checksum(l.header, l.block) {
 		return errors.New("a block does not match its checksum")
 	}
 	if c.Sealed && c.cipher == nil || c.skim && l.flags != flagEnd {

@@ -67,7 +67,7 @@ func (s Snapshot) open(keys seal.Wrapper, check bool) (*Reader, error) {
 		c.skim, file.Content = true, io.NewSectionReader(file.Content.(io.ReaderAt), 0, file.Length)
 		first := newReader(file, c)
 		_, err = first.WriteTo(io.Discard)
-		r.lanes, r.sums = first.lanes, first.sums // the lanes for their buffers
+		r.lanes = first.lanes // with their buffers
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())

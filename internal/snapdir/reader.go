@@ -22,10 +22,6 @@ type Reader struct {
 	lanes          []lane
 	fetched, taken int // counts of blocks; block n is in lane n modulo their number
 
-	// sums has the checksum of each sealed block that has been fetched, by this Reader or by one that has
-	// found them all right. The seal covers all the rest of a block, so such a one need not be summed again.
-	sums []uint32
-
 	unread []byte // of the block that was taken last
 	err    error
 }
@@ -135,22 +131,12 @@ func (r *Reader) fetchBlock(l *lane) (err error) {
 	if err != nil {
 		return err
 	}
-	summed := r.codec.cipher != nil && r.knowsSum(le.Uint32(l.block))
 	l.work.Go(func() {
-		if err := l.decode(r.codec, summed); err != nil {
+		if err := l.decode(r.codec); err != nil {
 			l.err = corrupt(r.file.Path, offset, err.Error())
 		}
 	})
 	return nil
-}
-
-// knowsSum reports whether an earlier Reader found that checksum in the block that is being fetched.
-func (r *Reader) knowsSum(sum uint32) bool {
-	if r.fetched < len(r.sums) {
-		return r.sums[r.fetched] == sum
-	}
-	r.sums = append(r.sums, sum)
-	return false
 }
 
 // read appends the next n bytes of the file to b.
