@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 // quantity is a flag that takes numbers with units, such as 1.5GiB, 1d12h or 1e6.
@@ -21,8 +23,19 @@ func count(n *uint64) quantity[uint64] {
 }
 
 func size(n *int64) quantity[int64] {
-	unit := func(name string) int64 { return sizeUnits[strings.ToLower(name)] }
-	return quantity[int64]{n, "size", "64KiB, 1.5GiB or 2GB", unit}
+	return quantity[int64]{n, "size", "64KiB, 1.5GiB or 2GB", sizeUnit}
+}
+
+// sizeUnit takes a bare k, m, g or t for a power of two.
+func sizeUnit(name string) int64 {
+	if len(name) == 1 && strings.ContainsAny(name, "kmgtKMGT") {
+		name += "i"
+	}
+	bytes, err := humanize.ParseBytes("1" + name)
+	if err != nil || bytes > humanize.TiByte {
+		return 0
+	}
+	return int64(bytes)
 }
 
 func duration(d *time.Duration) quantity[time.Duration] {
@@ -34,13 +47,7 @@ var (
 	// term is a number and its unit, which only the last term may lack.
 	term = regexp.MustCompile(`^(\d+(?:\.\d+)?(?:[eE]\d{1,2})?) *(\pL+|$)`)
 
-	countUnits = map[string]int64{"": 1}
-	sizeUnits  = map[string]int64{
-		"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40,
-		"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40,
-		"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-		"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
-	}
+	countUnits    = map[string]int64{"": 1}
 	durationUnits = map[string]time.Duration{
 		"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "ms": time.Millisecond,
 		"s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour, "w": 7 * 24 * time.Hour,
