@@ -153,8 +153,13 @@ func (a *app) accept(cmd *cobra.Command, args []string) error {
 	a.args, a.given = args, cmd.Flags().Changed
 	a.files.FS, a.files.Path, a.files.Stage = disk, offline.StorePath(disk, args[0]), a.bar.stage
 	a.files.Stable = offline.StorePath(disk, a.files.Stable)
-	if snapshots := cmd.Flag("snapshots"); snapshots != nil && a.files.IsBackup() {
+	switch snapshots := cmd.Flag("snapshots"); {
+	case snapshots == nil || snapshots.Annotations == nil || snapshots.Changed:
+	case a.files.IsBackup():
 		snapshots.Annotations = nil // not required, since a backup has its own
+	case a.files.SnapshotsBeside() != "":
+		return fmt.Errorf("%s needs --snapshots: give --snapshots %s if those beside the store are the node's",
+			cmd.Name(), shellWord(a.files.SnapshotsBeside()))
 	}
 	return a.check()
 }

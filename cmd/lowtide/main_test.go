@@ -89,6 +89,14 @@ func assertSame(t *testing.T, want map[string]string, dir string) {
 	assert.True(t, assert.ObjectsAreEqual(want, contents(t, dir)), "%s is not as it was", dir)
 }
 
+func TestACommandThatNeedsSnapshotsPointsToThoseBesideTheStore(t *testing.T) {
+	dir := t.TempDir()
+	path, snapshots := filepath.Join(dir, "raft.db"), filepath.Join(dir, "snapshots")
+	assert.NotContains(t, run(t, exitUsage, "peers", path).stderr, snapshots)
+	require.NoError(t, os.Mkdir(snapshots, 0o700))
+	assert.Contains(t, run(t, exitUsage, "peers", path).stderr, "--snapshots "+shellWord(snapshots))
+}
+
 func TestMistakesInTheCommandLineExitWith2(t *testing.T) {
 	for _, line := range []string{
 		"", "nonsense", "info", "info a b", "info a --nonsense", "release a", "repair a", "peers a",
