@@ -11,7 +11,8 @@ import (
 	"github.com/lowtide/lowtide/allocator"
 )
 
-// Policy is lowtide.Retention, which documents it. A zero field is off.
+// Policy is lowtide.Retention, which documents it. A zero field is off. The one is converted to the
+// other, so the compiler keeps them alike. With an alias, go doc would show users no field.
 type Policy struct {
 	Snapshots        raft.SnapshotStore
 	KeepForSnapshots bool
