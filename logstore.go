@@ -1,10 +1,12 @@
 package lowtide
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -84,8 +86,8 @@ func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{l
 // In raft's log (see IsMonotonic) it does not find entries below a gap, unless the store
 // is read-only: they may never have been committed.
 //
-// If a read fails when raft has set a term and has yet to append an entry of it, GetLog tries again
-// until raft appends. After ten seconds it ends the process with a panic, unless raft uses Transport.
+// If raft fails to read an entry that it compares with a new leader's, GetLog tries again for ten seconds,
+// and then ends the process with a panic, unless raft uses Transport. Any other read returns its error.
 func (s *Store) GetLog(index uint64, log *raft.Log) error {
 	if log == nil {
 		return errs.Wrap(errors.New("GetLog needs a raft.Log to fill"))
@@ -117,25 +119,31 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 const readPatience, readRetry = 10 * time.Second, 100 * time.Millisecond
 
 // failedToRead keeps a failure from a follower that may have entries to drop. It would report that as
-// a mismatch, with the harm of failedToDelete. Raft appends on the goroutine that makes those reads,
-// so an append shows that this read is another, whose failure is only an error.
+// a mismatch, with the harm of failedToDelete. That holds for a committed entry too.
 func (s *Store) failedToRead(index uint64, log *raft.Log, err error) error {
-	if s.readOnly() || s.replication.HasWrapper() {
-		return err
-	}
-	last, deadline := s.log.Visible().Log.Last(), time.Now().Add(readPatience)
-	for err != nil && !errors.Is(err, raft.ErrLogNotFound) && s.log.Closed() == nil && s.retention.LagsInTerm() {
+	deadline := time.Now().Add(readPatience)
+	for s.wouldMislead(err) {
 		if time.Now().After(deadline) {
 			s.halt(fmt.Errorf("raft cannot go on safely with a log that it fails to compare with its leader's: "+
 				"mend the disk or repair the store, and restart: %w", errs.Wrap(err)))
 		}
 		time.Sleep(readRetry)
-		if s.log.Visible().Log.Last() != last {
-			break
-		}
 		err = s.contents.Read(index, log)
 	}
 	return err
+}
+
+func (s *Store) wouldMislead(err error) bool {
+	if err == nil || errors.Is(err, raft.ErrLogNotFound) || s.readOnly() || s.log.Closed() != nil {
+		return false
+	}
+	return !s.replication.HasWrapper() && !s.retention.HasPresentTerm() && isCheckingRequest()
+}
+
+// isCheckingRequest reports whether the caller is raft, as it takes in a leader's request.
+// Nothing but the stack tells that read from a program's own, or from a leader's.
+func isCheckingRequest() bool {
+	return bytes.Contains(debug.Stack(), []byte("hashicorp/raft.(*Raft).appendEntries("))
 }
 
 // FirstIndex returns the lowest index in the log, or 0 if it is empty.

@@ -55,8 +55,12 @@ func (k *Keeper) NoteTerm() {
 	k.raftsTerm.Store(k.storedNumber(format.TermKey))
 }
 
-// LagsInTerm reports whether a raft runs on the store, and has appended no entry of its present term.
-func (k *Keeper) LagsInTerm() bool { return k.checkedTerm.Load() < k.raftsTerm.Load() }
+// HasPresentTerm reports whether the log is known to have an entry of raft's present term. Beside a
+// separate stable store that is never known.
+func (k *Keeper) HasPresentTerm() bool {
+	term := k.raftsTerm.Load()
+	return term != 0 && k.checkedTerm.Load() >= term
+}
 
 // lastEntry returns an entry of term zero if the log is empty or cannot be read.
 func (k *Keeper) lastEntry() (last raft.Log) {

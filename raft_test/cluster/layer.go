@@ -163,7 +163,7 @@ func (l *logLayer) GetLog(index uint64, entry *raft.Log) error {
 	switch {
 	case caller == "appendEntries" && errors.Is(err, errAbove):
 		p.suspect(divergedUnseen)
-	case caller == "appendEntries" && injected && (p.spec.separateStable || p.spec.store == onBolt):
+	case caller == "appendEntries" && injected && p.spec.store == onBolt:
 		p.suspect(divergedByRead)
 	case caller != "processLogs":
 	case injected:

@@ -27,8 +27,7 @@ const (
 	// divergedByHeartbeat follows an append as leader, in a term that the node did not stand in. On lowtide
 	// that is a no-op, which looks like the successor's, or a change of members, which raft adopts even if it is refused.
 	divergedByHeartbeat breach = "state machines differ, after a heartbeat raised the term under a leader"
-	// divergedByRead follows a failure of the read with which a follower checks a request, in raft-boltdb
-	// or in a store that lacks raft's term. That cannot tell it from any other read.
+	// divergedByRead follows a failure of the read with which a follower checks a request, in raft-boltdb.
 	divergedByRead breach = "state machines differ, after a follower failed to read its log"
 	// divergedUnseen follows a truncation, a wipe or such a read that failed above the store.
 	divergedUnseen breach = "state machines differ, after a failure that the store did not see"

@@ -61,7 +61,7 @@ type place struct {
 }
 
 var (
-	allowedAlone = slices.Concat(survivable, []*outcome{racedOutcome, forgotOutcome, misreadOutcome, unseenOutcome})
+	allowedAlone = slices.Concat(survivable, []*outcome{racedOutcome, forgotOutcome, unseenOutcome})
 
 	raftnodeKind   = &kind{"raftnode", func(n *nodeSpec, _ dice, _ place) { n.useRaftnode() }, []*outcome{fineOutcome}}
 	aloneKind      = &kind{"alone", fitAlone, allowedAlone}

@@ -31,7 +31,7 @@ func (p *process) read(l *ledger) {
 	if !ok || hold.Lost || p.failed() && p.newestSnapshot().index >= hold.Index {
 		return
 	}
-	p.inspectors.Add(1) // a failed read could let time pass
+	p.inspectors.Add(1)
 	defer p.inspectors.Add(-1)
 	_, last := p.bounds()
 	for index := hold.Index; index <= min(p.raft.AppliedIndex(), last); index++ {
