@@ -159,6 +159,13 @@ func (p *process) noteForgottenMembers() {
 	}
 }
 
+// noteUnstoredMembers is told of a failed append. A leader without the wrapper adopts a change of members all the same.
+func (p *process) noteUnstoredMembers(entry *raft.Log) {
+	if entry.Type == raft.LogConfiguration && p.spec.wrapper == nil && p.alive() && raftCaller() == "dispatchLogs" {
+		p.ledger.setForgetful(p.id, raft.DecodeConfiguration(entry.Data).Servers)
+	}
+}
+
 // storedMembers returns the members that raft would have after a start, and the index of their entry.
 func (p *process) storedMembers() (at uint64, servers []raft.Server) {
 	p.inspectors.Add(1)

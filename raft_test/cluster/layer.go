@@ -125,6 +125,7 @@ func (l *logLayer) StoreLogs(entries []*raft.Log) error {
 	done("stores %d-%d of terms %d-%d%s%s", first.Index, last.Index, first.Term, last.Term, membersIn(entries), failure(err))
 	if err != nil {
 		p.count(failedAppend)
+		p.noteUnstoredMembers(first)
 		return err
 	}
 	if membersIn(entries) != "" {

@@ -22,3 +22,27 @@ func TestLeaderForgetsAChangeOfMembersThatItCouldNotStore(t *testing.T) {
 		})
 	})
 }
+
+// Without the wrapper, two such changes leave A the only voter that it knows of.
+func TestWritesOfALeaderWithMembersThatItNeverStoredAreCountedApart(t *testing.T) {
+	s := voters(3, onLowtide)
+	s.nodes[0].failsAbove = true
+	play(t, s, func(c *cluster) {
+		a, b := c.lead(), c.nodes[1]
+		failToRemove := func(n *node) {
+			a.suffer(failingAppends, forever)
+			require.Error(c.t, a.outcome(a.raft.RemoveServer(n.id, 0, 0)))
+			c.disarm()
+		}
+		failToRemove(c.nodes[2])
+		c.elect(a)
+		failToRemove(b)
+		c.partition(a)
+		c.network.favour(a.id)
+		c.until("A elects itself", func() bool { return a.raft.State() == raft.Leader })
+		c.commit(a, 1)
+		a.cut()
+		c.elect(b)
+		c.commit(b, 1)
+	}, divergedByMembers)
+}

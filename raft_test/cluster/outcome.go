@@ -34,6 +34,7 @@ const (
 
 	// divergedByMembers follows the election of a node without the wrapper that has forgotten a change of
 	// members, by installing a snapshot that it was already past. Its store is not told which snapshot that was.
+	// Raft also forgets its members for those of a change that it has failed to store.
 	divergedByMembers breach = "state machines differ, after a node led with members that it had gone back to"
 
 	// boltsOwn is what a sheltered node on raft-boltdb suffers, or causes, through
