@@ -137,13 +137,13 @@ func (s *Store) wouldMislead(err error) bool {
 	if err == nil || errors.Is(err, raft.ErrLogNotFound) || s.readOnly() || s.log.Closed() != nil {
 		return false
 	}
-	return !s.replication.HasWrapper() && !s.retention.HasPresentTerm() && isCheckingRequest()
+	return !s.replication.HasWrapper() && !s.retention.HasPresentTerm() && isWithinRaft("appendEntries")
 }
 
-// isCheckingRequest reports whether the caller is raft, as it takes in a leader's request.
-// Nothing but the stack tells that read from a program's own, or from a leader's.
-func isCheckingRequest() bool {
-	return bytes.Contains(debug.Stack(), []byte("hashicorp/raft.(*Raft).appendEntries("))
+// isWithinRaft reports whether the caller is that method of raft's, for the two rare calls that nothing
+// else tells from others. Under a raft that has renamed it, the store is no less safe than raft-boltdb.
+func isWithinRaft(method string) bool {
+	return bytes.Contains(debug.Stack(), []byte("hashicorp/raft.(*Raft)."+method+"("))
 }
 
 // FirstIndex returns the lowest index in the log, or 0 if it is empty.
@@ -205,13 +205,13 @@ func (s *Store) failedToDelete(from, to uint64, err error) {
 // IsMonotonic returns true, and is for raft alone to call. Raft does so when it has
 // installed or restored a snapshot, and then deletes the whole log, though it may still
 // need part of it. So the store puts that DeleteRange off until the next append shows
-// whether the snapshot has replaced the log.
+// whether the snapshot has replaced the log. After raft's Restore it always has.
 //
 // A log counts as raft's once it has been asked this, if the store has the key
 // CurrentTerm, or if it has had a configuration entry. Any other log is a plain map.
 func (s *Store) IsMonotonic() bool {
 	if !s.readOnly() {
-		s.retention.ExpectWipe()
+		s.retention.ExpectWipe(isWithinRaft("restoreUserSnapshot"))
 	}
 	return true
 }

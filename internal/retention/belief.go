@@ -13,8 +13,8 @@ package retention
 // A log is raft's if the store holds raft's term, has had a configuration entry, or was
 // asked IsMonotonic. Any other log is a plain map, gaps and all. In raft's:
 //
-//   - B1. The wipe that follows IsMonotonic is put off. A truncation, or an append that
-//     continues the log, cancels it. An overwrite carries it out.
+//   - B1. The wipe that follows IsMonotonic is put off, except in Restore. A truncation, or an
+//     append that continues the log, cancels it. An overwrite carries it out.
 //   - B2. An append that leaves a gap gives up all below the gap: a snapshot covers those
 //     entries, and they may never have been committed. This holds only if the log was raft's
 //     at Open or IsMonotonic has been asked since, so that a tool can copy a log with a gap.

@@ -97,7 +97,7 @@ func TestSupersedeDeletesWhatAnotherNodesSnapshotCovers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, Policy{MinEntries: 100})
 			require.NoError(t, w.Hold("feed", 5))
-			w.ExpectWipe()
+			w.ExpectWipe(false)
 			require.NoError(t, w.DeleteRange(1, 20))
 			require.NoError(t, w.Supersede(c.index, c.term))
 			require.Equal(t, c.want, w.log.Bounds())

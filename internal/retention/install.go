@@ -55,8 +55,14 @@ func (k *Keeper) isStoredAsRafts() bool {
 
 // ExpectWipe is called for IsMonotonic. A member that joins by a snapshot, and keeps its term in
 // another store, has nothing else to show after a restart that its log is raft's.
-func (k *Keeper) ExpectWipe() {
+//
+// restored says that the snapshot is that of raft's Restore. The wipe is then not put off, or the leader
+// could have its followers apply the writes that it has just aborted.
+func (k *Keeper) ExpectWipe(restored bool) {
 	k.believe(belief.askedIsMonotonic)
+	if restored {
+		k.believe(belief.superseded)
+	}
 	if k.journal.Writable() == nil && !k.isStoredAsRafts() {
 		_ = k.journal.StopIfFailed(k.journal.Meta().RaiseFlags(format.FlagRafts)) // the next write reports it
 	}
