@@ -17,5 +17,9 @@ func cache(f *os.File) error {
 	if len(view) == 0 {
 		return nil
 	}
-	return errors.Join(touch(f, view), view.Close())
+	err := prefetch(view)
+	if lacks(err) {
+		err = nil
+	}
+	return errors.Join(pathError("madvise", f.Name(), err), view.Close())
 }

@@ -142,27 +142,15 @@ func makeWay(overlaps bool) {
 }
 
 func (f *osFile) Warm(lock bool) error {
+	err := cache(f.file)
 	if !lock && !f.mapWrites {
-		return cache(f.file)
+		return err
 	}
 	view := f.mapped()
-	if len(view) == 0 {
-		return nil
-	}
-	err := touch(f.file, view)
-	if lock {
+	if lock && len(view) > 0 {
 		err = errors.Join(err, pathError("mlock", f.file.Name(), mlock(view)))
 	}
 	return err
-}
-
-// touch brings the pages of a file's view in, unless the system has no call for that.
-func touch(file *os.File, view osMapping) error {
-	err := prefetch(view)
-	if lacks(err) {
-		return nil
-	}
-	return pathError("madvise", file.Name(), err)
 }
 
 func (f *osFile) unmap() error {

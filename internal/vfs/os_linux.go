@@ -41,8 +41,9 @@ func allocate(f *os.File, old, size int64) error {
 	return err
 }
 
-// cache brings a file into memory with no mapping, which for one that is there already would take
-// most of the time. It waits for each step, so that no append queues behind more than one.
+// cache brings a file into memory, and maps none of it. For one that is there already that would take most
+// of the time, and a page that is mapped for reading costs a fault of its own when it is written.
+// It waits for each step, so that no append queues behind more than one.
 func cache(f *os.File) error {
 	const step = 128 << 10 // on some disks Linux reads no more ahead at once
 	var last [1]byte
@@ -56,21 +57,6 @@ func cache(f *os.File) error {
 			return err
 		}
 	}
-}
-
-// prefetch goes in steps. For as long as one takes, nothing in the process can map or
-// unmap memory, and a roll must.
-func prefetch(view osMapping) error {
-	for at := 0; at < len(view); at += pagedWindow {
-		err := unix.Madvise(view[at:min(at+pagedWindow, len(view))], unix.MADV_POPULATE_READ)
-		if errors.Is(err, unix.EINVAL) { // before Linux 5.14
-			return unix.Madvise(view, unix.MADV_WILLNEED)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // exchange counts EPERM, which is how a sandbox refuses a call that it does not
