@@ -14,6 +14,7 @@ import (
 
 	"github.com/lowtide/lowtide/internal/errs"
 	"github.com/lowtide/lowtide/internal/format"
+	"github.com/lowtide/lowtide/internal/testkit/heaptest"
 	"github.com/lowtide/lowtide/internal/testkit/simdisk"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
@@ -93,20 +94,14 @@ func TestTheWorkOfASetDoesNotGrowWithTheKeys(t *testing.T) {
 
 func TestValuesStayOnTheDisk(t *testing.T) {
 	const n, size = 1000, 8 << 10
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
-	dir, before := t.TempDir(), heap()
+	dir, before := t.TempDir(), heaptest.Live()
 	written, err := Create(vfs.OS{}, dir, id)
 	require.NoError(t, err)
 	require.NoError(t, written.SetAll(numbered(n, size, "")))
 	require.NoError(t, written.Close())
 	opened, err := Open(vfs.OS{}, dir)
 	require.NoError(t, err)
-	require.Less(t, heap()-before, int64(2*n*200))
+	require.Less(t, heaptest.Live()-before, int64(2*n*200))
 	runtime.KeepAlive(written)
 	require.NoError(t, opened.Close())
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -13,15 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lowtide/lowtide"
+	"github.com/lowtide/lowtide/internal/testkit/heaptest"
 	"github.com/lowtide/lowtide/internal/vfs"
 )
-
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
 
 // onDisk returns a store with so many entries, each in a frame of its own, and stable values of 1 MiB.
 func onDisk(t testing.TB, entries uint64, values int) Files {
@@ -41,12 +34,12 @@ func TestNoSourceKeepsItsStableValuesInMemory(t *testing.T) {
 	const values = 32
 	f := onDisk(t, 1, values)
 	check := func(kind string, open func(context.Context) (*Source, error)) {
-		before, seen := liveHeap(), 0
+		before, seen := heaptest.Live(), 0
 		src := must(open(t.Context()))
 		defer src.Close()
 		require.NoError(t, src.eachKey(func(string, []byte) error {
 			if seen%8 == 0 {
-				assert.Less(t, liveHeap()-before, int64(values/2<<20), kind)
+				assert.Less(t, heaptest.Live()-before, int64(values/2<<20), kind)
 			}
 			seen++
 			return nil
@@ -67,10 +60,10 @@ func TestNoSourceKeepsItsStableValuesInMemory(t *testing.T) {
 func TestASurveyKeepsAbout24BytesAnEntry(t *testing.T) {
 	const entries = 100_000
 	f := onDisk(t, entries, 0)
-	before := liveHeap()
+	before := heaptest.Live()
 	src := must(f.OpenSurveyed(t.Context()))
 	defer src.Close()
-	assert.Less(t, liveHeap()-before, int64(entries*32))
+	assert.Less(t, heaptest.Live()-before, int64(entries*32))
 }
 
 // The time for an entry must not grow with their number.

@@ -22,6 +22,7 @@ import (
 	"github.com/lowtide/lowtide"
 	"github.com/lowtide/lowtide/internal/boltfile"
 	"github.com/lowtide/lowtide/internal/testkit/emulator"
+	"github.com/lowtide/lowtide/internal/testkit/heaptest"
 	"github.com/lowtide/lowtide/internal/testkit/storetest"
 	"github.com/lowtide/lowtide/internal/vfs"
 	"github.com/lowtide/lowtide/migrate"
@@ -323,21 +324,17 @@ func TestAgesComeFromAppendedAt(t *testing.T) {
 }
 
 func TestMemoryDoesNotGrowWithTheLog(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2)) // a pool can keep a batch for each processor
 	eachDirection(t, func(t *testing.T, d direction) {
-		path, most := d.make(plain(768, 64<<10), t), int64(0)
-		heap := func() int64 {
-			var m runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&m)
-			return int64(m.HeapAlloc)
-		}
-		heap() // pools outlast one collection
-		before := heap()
+		path := d.make(plain(768, 64<<10), t)
+		runtime.GC() // pools outlast one collection
+		before, held := heaptest.Live(), []int64(nil)
 		require.NoError(t, d.do(t, path, migrate.Options{Progress: func(p migrate.Progress) {
 			if p.Done > 720 {
-				most = max(most, heap()-before)
+				held = append(held, heaptest.Live()-before)
 			}
 		}}))
-		require.Less(t, most, int64(20<<20), "of a log of 48 MiB")
+		require.NotEmpty(t, held)
+		require.Less(t, slices.Max(held), int64(16<<20), "of a log of 48 MiB")
 	})
 }

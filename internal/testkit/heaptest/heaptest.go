@@ -1,8 +1,9 @@
-// Package heaptest lets the fuzz targets check that no allocation is sized by a
-// length that the input only claims.
+// Package heaptest measures memory for tests: what is held, and whether an
+// allocation is sized by a length that the input only claims.
 package heaptest
 
 import (
+	"runtime"
 	"runtime/metrics"
 	"testing"
 )
@@ -13,6 +14,16 @@ const (
 	// slack covers buffers of a fixed size.
 	slack = 1 << 20
 )
+
+// Live returns the bytes that the heap holds on to. A collection keeps all that is allocated while it
+// runs, garbage too, so that is taken off. Beside a busy goroutine the result can be too low, but not too high.
+func Live() int64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	runtime.GC()
+	runtime.ReadMemStats(&after)
+	return int64(after.HeapAlloc) - int64(after.TotalAlloc-before.TotalAlloc)
+}
 
 // Bounded runs decode, perhaps more than once, and fails the test if it
 // allocates out of proportion to an input of size bytes.
