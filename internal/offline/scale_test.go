@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -34,6 +35,7 @@ func TestNoSourceKeepsItsStableValuesInMemory(t *testing.T) {
 	const values = 32
 	f := onDisk(t, 1, values)
 	check := func(kind string, open func(context.Context) (*Source, error)) {
+		runtime.GC() // pools outlast one collection
 		before, seen := heaptest.Live(), 0
 		src := must(open(t.Context()))
 		defer src.Close()
