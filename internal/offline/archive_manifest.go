@@ -30,8 +30,8 @@ const (
 // Manifest says what a backup holds.
 type Manifest struct {
 	Taken time.Time
-	// Term is the node's, or zero if its store has none. Commit is zero unless raft
-	// tells the store its commit index.
+	// Term is the node's, or zero if its store has none. Commit is zero unless raft or
+	// the wrapper tells the store its commit index.
 	Term, Commit uint64
 	// First is the index of the first entry, and Entries their number. The log starts
 	// with the snapshot's own entry if the node had that, and otherwise with the next.

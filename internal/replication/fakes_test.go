@@ -25,6 +25,7 @@ type fakeLog struct {
 	stateAt func(last uint64) *logstate.State
 	visible atomic.Pointer[logstate.State]
 	stalled time.Duration
+	staged  atomic.Uint64
 	onLook  atomic.Pointer[func()] // runs in the next Visible
 
 	flushed *sync.Cond
@@ -42,6 +43,7 @@ func (l *fakeLog) Visible() *logstate.State {
 
 func (l *fakeLog) Read(index uint64, entry *raft.Log) error { return l.entries.GetLog(index, entry) }
 func (l *fakeLog) Show(s *logstate.State)                   { l.visible.Store(s) }
+func (l *fakeLog) StageCommitIndex(index uint64)            { l.staged.Store(index) }
 func (l *fakeLog) WriteInProgress() time.Duration           { return l.stalled }
 
 func (l *fakeLog) Append(b logstate.Batch) (*logstate.State, error) {

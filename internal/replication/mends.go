@@ -56,8 +56,7 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return failure(err)
 	}
 	if t.areLeftovers(a, req) {
-		t.leftover = lastOf(req)
-		return t.ask(raft.RPC{Command: heartbeatOf(req, req.Term)}, a.follows(req.Term))
+		return t.drop(a, req)
 	}
 	if req.PrevLogEntry <= a.AppliedIndex() { // or no snapshot reaches it
 		skipCovered(mended, t.ownSnapshot(a))

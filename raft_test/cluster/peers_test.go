@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 )
 
@@ -23,18 +25,23 @@ func besideBolt(count int) spec {
 // A is deposed with ten uncommitted entries, and raft-boltdb keeps them below the snapshot that A installs.
 // When A leads again they are the ones that E needs next, or they conflict with E's last.
 func TestFollowerTakesNoLeftoversFromBelowItsLeadersSnapshotForCommitted(t *testing.T) {
-	for _, committed := range []int{0, 3} {
-		t.Run(fmt.Sprint(committed, " writes in their place"), func(t *testing.T) {
+	for name, tt := range map[string]struct {
+		committed int
+		restarts  bool
+	}{"0 writes in their place": {0, false}, "3 writes in their place": {3, false}, "after a restart": {5, true}} {
+		t.Run(name, func(t *testing.T) {
 			s := besideBolt(5)
 			s.trailingLogs, s.maxAppendEntries, s.nodes[1].holdAt = 20, 2, 0
 			j := play(t, s, func(c *cluster) {
 				a, b, e := c.lead(), c.nodes[1], c.nodes[4]
 				c.strand(a, 10)
-				if committed == 0 {
+				if tt.committed == 0 {
 					c.network.sever(link{b.id, e.id})
 				}
 				c.elect(b)
-				c.commit(b, committed)
+				for range tt.committed {
+					c.commit(b, 1)
+				}
 				c.partition(a)
 				c.network.sever(link{b.id, e.id})
 				c.commit(b, 40)
@@ -45,10 +52,19 @@ func TestFollowerTakesNoLeftoversFromBelowItsLeadersSnapshotForCommitted(t *test
 				c.partition(b, e)
 				c.network.sever(link{b.id, e.id})
 				c.elect(a)
+				var committed, found raft.Log
+				require.NoError(c.t, e.lowtide.GetLog(e.raft.CommitIndex(), &committed))
+				if tt.restarts {
+					e.cut()
+					c.restart(e)
+				}
 
 				c.partition(b)
 				for end := time.Now().Add(time.Minute); e.newestSnapshot().index == 0 && time.Now().Before(end); {
 					e.read(c.ledger)
+					if tt.restarts && e.lowtide.GetLog(committed.Index, &found) == nil { // its reader has nothing to read yet
+						require.Equal(c.t, committed.Term, found.Term, "%v", c.journal)
+					}
 					c.pass(minLatency)
 				}
 				require.Equal(c.t, a.newestSnapshot(), e.newestSnapshot(), "%v", c.journal)
@@ -79,25 +95,33 @@ func TestOnlyALeaderOnRaftBoltdbSendsAWriteThatItsRestoreAborted(t *testing.T) {
 	play(t, wrapped(5), restoreOverAWrite)
 }
 
-// goBackToOneVoter has A, which has no wrapper, grow a cluster and take a snapshot of that. Cut off, it
-// is then sent the snapshot from when it was the only voter, and elects itself.
+// leadAlone has A, which has no wrapper, grow a cluster and take a snapshot of that. Cut off, it
+// is then sent the snapshot from when it was the only voter, and elects itself. B leads the others.
+func leadAlone(c *cluster) (a, b *node) {
+	a, b = c.lead(), c.nodes[1]
+	c.compact(a)
+	request, state := c.offer(a)
+	for _, n := range c.nodes[1:] {
+		c.admit(a, n)
+		c.commit(a, 10)
+	}
+	c.compact(a)
+	c.partition(a)
+	c.elect(b)
+	for range 10 {
+		c.commit(b, 1)
+	}
+
+	request.RPCHeader, request.Term = b.header(), b.raft.CurrentTerm()
+	c.hand(a, request, state)
+	c.until("A elects itself", func() bool { return a.stoodIn.Load() > request.Term })
+	return a, b
+}
+
+// goBackToOneVoter has A lead alone, and then ask all for their votes.
 func goBackToOneVoter(meanwhile func(c *cluster, a *node)) func(*cluster) {
 	return func(c *cluster) {
-		a, b := c.lead(), c.nodes[1]
-		c.compact(a)
-		request, state := c.offer(a)
-		for _, n := range c.nodes[1:] {
-			c.admit(a, n)
-			c.commit(a, 10)
-		}
-		c.compact(a)
-		c.partition(a)
-		c.elect(b)
-		c.commit(b, 10)
-
-		request.RPCHeader, request.Term = b.header(), b.raft.CurrentTerm()
-		c.hand(a, request, state)
-		c.until("A elects itself", func() bool { return a.stoodIn.Load() > request.Term })
+		a, b := leadAlone(c)
 		meanwhile(c, a)
 		a.cut()
 		c.restart(a)
@@ -121,6 +145,50 @@ func oneWithoutTheWrapper() spec {
 
 func TestVotersRefuseACandidateThatLacksWhatTheyHaveCommitted(t *testing.T) {
 	survive(t, oneWithoutTheWrapper(), goBackToOneVoter(func(c *cluster, _ *node) { c.pass(electionTimeout) }))
+}
+
+// Raft's own commit index is then zero. Their snapshots leave the voters hardly a log.
+func TestRestartedVotersRefuseItToo(t *testing.T) {
+	for _, snapshots := range []bool{false, true} {
+		t.Run(fmt.Sprint("snapshots ", snapshots), func(t *testing.T) {
+			survive(t, oneWithoutTheWrapper(), goBackToOneVoter(func(c *cluster, a *node) {
+				c.pass(electionTimeout)
+				c.network.favour(a.id)
+				for _, n := range c.nodes[1:] {
+					if snapshots {
+						c.compact(n)
+					}
+				}
+				c.restartAll()
+				c.network.heal()
+				require.False(c.t, c.await(10*electionTimeout, func() bool { return c.leader() == a }), "%v", c.journal)
+			}))
+		})
+	}
+}
+
+// Voters without the wrapper elect A while E is away. A's log then lacks writes that E has applied.
+func TestFollowerSaysOnceThatItsLeaderContradictsWhatItHasCommitted(t *testing.T) {
+	s := oneWithoutTheWrapper()
+	s.nodes[1], s.nodes[2], s.nodes[3] = s.nodes[0], s.nodes[0], s.nodes[0]
+	var trace strings.Builder
+	simulate(t, s, &trace, func(c *cluster) {
+		a, b := leadAlone(c)
+		c.pass(electionTimeout)
+		c.network.favour(a.id)
+		b.cut()
+		for range 2 { // so that the writes are of an earlier term
+			a.cut()
+			c.restart(a)
+			c.partition(c.nodes[4])
+			c.until("A leads", func() bool { return c.leader() == a })
+			c.write(a, 200)
+			c.pass(5 * electionTimeout)
+		}
+		c.network.heal()
+		c.pass(30 * time.Second)
+	})
+	require.Equal(t, 1, strings.Count(trace.String(), "E store: the leader's log contradicts"))
 }
 
 func TestVotersWithoutTheWrapperElectItAndThatIsCountedApart(t *testing.T) {
