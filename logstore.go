@@ -223,6 +223,7 @@ func (s *Store) Sync() error {
 
 // StageCommitIndex sets the commit index that the next StoreLogs makes durable.
 // Releases of raft after v1.7.3 call it and GetCommitIndex; you need not.
+// With Transport, the store sets it by itself, to what the attached raft has committed.
 func (s *Store) StageCommitIndex(index uint64) error {
 	if err := s.writable(); err != nil {
 		return errs.Wrap(err)

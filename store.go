@@ -93,7 +93,7 @@ func (s *Store) prepare(opts Options) error {
 	if opts.ReadOnly {
 		return nil
 	}
-	s.replication = replication.New(s.contents.Config.Life, s.journal, s.contents.Config.Logger)
+	s.replication = replication.New(s.contents.Config.Life, s.journal, s.contents.Config.Lazy, s.contents.Config.Logger)
 	s.retention = retention.New(s.contents, s.replication, opts.pool())
 	if err := s.setRetention(opts.Retention); err != nil {
 		return err

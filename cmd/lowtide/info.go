@@ -31,7 +31,7 @@ Log\t{{count .Entries "entry" "entries"}}{{with .Absent}}, and gaps of {{.}} in 
 {{else}}
 Log\tno entries
 {{end}}
-{{with .CommitIndex}}Commit\tindex {{.}}{{end}}
+{{with .CommitIndex}}Commit\tindex {{.}} or later{{end}}
 {{if eq .Format "lowtide"}}
 Marks\trequested {{.RequestedMark}}, effective {{.EffectiveMark}}, barrier {{.Barrier}}
 {{range .Holds}}Hold\t{{.Name}} at {{.Index}}{{effect . $.RequestedMark}}

@@ -140,7 +140,7 @@ func withRig(t *testing.T, opts Options, test func(*testing.T, *rig)) {
 		r := &rig{t: t, inner: newAgreeable(), closeStore: end}
 		r.disk = &fakeLog{stateAt: r.stateAt, entries: raft.NewInmemStore(), flushed: sync.NewCond(new(sync.Mutex))}
 		r.disk.visible.Store(new(logstate.State))
-		r.Node = New(life, r.disk, hclog.NewNullLogger())
+		r.Node = New(life, r.disk, false, hclog.NewNullLogger())
 		r.wrapper = r.Wrap(r.inner, !opts.NoOverlap, cmp.Or(opts.StallTimeout, 5*time.Second))
 		defer r.disk.flush(1<<62, nil)
 		test(t, r)

@@ -56,7 +56,8 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return failure(err)
 	}
 	if t.areLeftovers(a, req) {
-		return t.drop(a, req)
+		t.leftover = lastOf(req)
+		return t.ask(raft.RPC{Command: heartbeatOf(req, req.Term)}, a.follows(req.Term))
 	}
 	if req.PrevLogEntry <= a.AppliedIndex() { // or no snapshot reaches it
 		skipCovered(mended, t.ownSnapshot(a))

@@ -13,8 +13,9 @@ import (
 //
 //   - P1. A commit index counts only in a request that reaches it, or reaches an entry of the leader's own
 //     term. A leader with the wrapper sends no other kind.
-//   - P2. No entry of an earlier term replaces a committed one. Such a request, and those that follow on from
-//     it, are accepted and dropped, so that the leader comes to its gap. It commits nothing by such answers.
+//   - P2. No request that ends in an earlier term replaces a committed entry. Such a request, and those that follow on
+//     from it, are accepted and dropped, so that the leader comes to its gap. It commits nothing by such answers.
+//     If the cluster has lost writes instead, no gap comes, and the leader goes round until it has compacted them.
 //
 // On any store, a node that has forgotten members can lead alone, and so get a last entry of the highest term.
 //
@@ -22,12 +23,17 @@ import (
 //
 // Raft's commit index is zero after a start, just when a node is likely to be asked for its vote.
 //
-//   - P4. Each batch stores the commit index, and P2 and P3 also go by that.
+//   - P4. Each batch stores the commit index, and P2 and P3 also go by that. Not so with lazy flushes: after
+//     a power cut, the node would hold out for entries that its peers were allowed to lose.
 
 // commitIndex returns the highest index, up to last, that is known to be committed (P4). The
-// stored one is beyond the log only if an operator has taken the node back.
+// stored one is beyond the log if an operator has taken the node back.
 func (n *Node) commitIndex(a *Attachment, last uint64) uint64 {
-	return min(max(a.CommitIndex(), n.log.Visible().Commit), last)
+	known := a.CommitIndex()
+	if !n.lazy {
+		known = max(known, n.log.Visible().Commit)
+	}
+	return min(known, last)
 }
 
 // stageCommitIndex keeps P4 for the batch that starts at first.
@@ -42,15 +48,25 @@ func mayBeLeftovers(req *raft.AppendEntriesRequest) bool {
 	return lastOf(req).term < req.Term && lastCovered(req) < req.LeaderCommitIndex
 }
 
-// areLeftovers reports whether req must be dropped (P2).
+// areLeftovers reports whether req must be dropped (P2). It logs the first contradiction of each term.
 func (t *transport) areLeftovers(a *Attachment, req *raft.AppendEntriesRequest) bool {
-	previous, sent := nearest(req, 0), nearest(req, t.node.commitIndex(a, a.LastIndex()))
-	switch {
-	case lastOf(req).term >= req.Term:
+	if req.Term < a.CurrentTerm() { // a deposed leader may contradict anything, and raft refuses it
 		return false
-	case previous.index != 0 && previous == t.leftover:
-		return true
-	case sent == previous || sent.index <= t.ownSnapshot(a).index:
+	}
+	contradicts := t.contradictsCommitted(a, req)
+	if contradicts && t.contradictedIn < req.Term {
+		t.contradictedIn = req.Term
+		t.node.logger.Error("the leader's log contradicts entries that this node has committed: the cluster has lost "+
+			"acknowledged writes, unless the leader's store keeps stale entries below a snapshot, as raft-boltdb does",
+			"leader", hclog.Quote(req.ID), "term", req.Term, "after", req.PrevLogEntry)
+	}
+	previous := nearest(req, 0)
+	return lastOf(req).term < req.Term && (contradicts || previous.index != 0 && previous == t.leftover)
+}
+
+func (t *transport) contradictsCommitted(a *Attachment, req *raft.AppendEntriesRequest) bool {
+	sent := nearest(req, t.node.commitIndex(a, a.LastIndex()))
+	if sent.index == req.PrevLogEntry || sent.index <= t.ownSnapshot(a).index {
 		return false
 	}
 	var committed raft.Log
@@ -58,23 +74,14 @@ func (t *transport) areLeftovers(a *Attachment, req *raft.AppendEntriesRequest) 
 	return err == nil && committed.Term != sent.term
 }
 
-// drop keeps P2. If req's entries are no leftovers, the cluster has lost writes and no gap comes. The
-// leader then goes round until its next snapshot, so this is said once in a term.
-func (t *transport) drop(a *Attachment, req *raft.AppendEntriesRequest) raft.RPCResponse {
-	if t.droppedIn < req.Term {
-		t.node.logger.Error("the leader's log contradicts entries that this node has committed, so it waits for a snapshot: "+
-			"unless the leader is on raft-boltdb, the cluster has lost acknowledged writes",
-			"leader", hclog.Quote(req.ID), "term", req.Term, "after", req.PrevLogEntry)
-	}
-	t.leftover, t.droppedIn = lastOf(req), max(t.droppedIn, req.Term)
-	return t.ask(raft.RPC{Command: heartbeatOf(req, req.Term)}, a.follows(req.Term))
-}
-
 // withTrueStanding keeps P3. Raft gets such a candidate's request as from one with an empty log. a may be nil.
 func (n *Node) withTrueStanding(a *Attachment, req *raft.RequestVoteRequest) *raft.RequestVoteRequest {
-	mended := *req
-	if a != nil && req.LastLogIndex < n.commitIndex(a, a.LastIndex()) {
-		mended.LastLogIndex, mended.LastLogTerm = 0, 0
+	if a == nil || req.LastLogIndex >= n.commitIndex(a, a.LastIndex()) {
+		return req
 	}
+	n.logger.Warn("a candidate lacks entries that this node has committed, and gets no vote",
+		"candidate", hclog.Quote(req.ID), "term", req.Term, "last_index", req.LastLogIndex, "last_term", req.LastLogTerm)
+	mended := *req
+	mended.LastLogIndex, mended.LastLogTerm = 0, 0
 	return &mended
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lowtide/lowtide"
 )
 
 // These scripts show what a node without the wrapper can do to peers that have it.
@@ -167,28 +169,82 @@ func TestRestartedVotersRefuseItToo(t *testing.T) {
 	}
 }
 
-// Voters without the wrapper elect A while E is away. A's log then lacks writes that E has applied.
+const alarm = "E store: the leader's log contradicts"
+
+// Voters without the wrapper elect A while E is away. A's log then lacks writes that E has applied. With few
+// writes, the request that contradicts them reaches A's own term.
 func TestFollowerSaysOnceThatItsLeaderContradictsWhatItHasCommitted(t *testing.T) {
-	s := oneWithoutTheWrapper()
-	s.nodes[1], s.nodes[2], s.nodes[3] = s.nodes[0], s.nodes[0], s.nodes[0]
+	for _, writes := range []int{20, 200} {
+		s := oneWithoutTheWrapper()
+		s.maxAppendEntries, s.nodes[1], s.nodes[2], s.nodes[3] = 64, s.nodes[0], s.nodes[0], s.nodes[0]
+		var trace strings.Builder
+		simulate(t, s, &trace, func(c *cluster) {
+			a, b := leadAlone(c)
+			c.pass(electionTimeout)
+			c.network.favour(a.id)
+			b.cut()
+			for range 2 { // so that the writes are of an earlier term
+				a.cut()
+				c.restart(a)
+				c.partition(c.nodes[4])
+				c.until("A leads", func() bool { return c.leader() == a })
+				c.write(a, writes)
+				c.pass(5 * electionTimeout)
+			}
+			c.network.heal()
+			c.pass(30 * time.Second)
+		})
+		require.Equal(t, 1, strings.Count(trace.String(), alarm), "after %d writes", writes)
+	}
+}
+
+func TestDeposedLeadersLateRequestRaisesNoAlarm(t *testing.T) {
 	var trace strings.Builder
-	simulate(t, s, &trace, func(c *cluster) {
-		a, b := leadAlone(c)
-		c.pass(electionTimeout)
-		c.network.favour(a.id)
-		b.cut()
-		for range 2 { // so that the writes are of an earlier term
-			a.cut()
-			c.restart(a)
-			c.partition(c.nodes[4])
-			c.until("A leads", func() bool { return c.leader() == a })
-			c.write(a, 200)
-			c.pass(5 * electionTimeout)
+	j := simulate(t, wrapped(5), &trace, func(c *cluster) {
+		a, b, e := c.lead(), c.nodes[1], c.nodes[4]
+		common := a.raft.LastIndex()
+		c.strand(a, 4)
+		entries := c.entries(a, common, common+4)
+		late := &raft.AppendEntriesRequest{
+			RPCHeader: a.header(), Term: entries[4].Term, PrevLogEntry: common, PrevLogTerm: entries[0].Term, Entries: entries[1:],
 		}
-		c.network.heal()
-		c.pass(30 * time.Second)
+		c.elect(b)
+		c.commit(b, 3)
+		c.until("E has committed others", func() bool { return e.raft.CommitIndex() > common })
+		c.hand(e, late, nil)
+		c.converge()
 	})
-	require.Equal(t, 1, strings.Count(trace.String(), "E store: the leader's log contradicts"))
+	require.Empty(t, j.failures(), "%v", j)
+	require.NotContains(t, trace.String(), alarm)
+}
+
+// Only A's disk has the last writes when all lose power, and the others go on without them.
+func TestUnderSyncNeverANodeVotesForOneThatHasLostWrites(t *testing.T) {
+	s := wrapped(3)
+	s.cutsLoseAll = true
+	for i := range s.nodes {
+		s.nodes[i].options.Sync = lowtide.SyncNever
+	}
+	simulate(t, s, live(), func(c *cluster) {
+		a, b, third := c.lead(), c.nodes[1], c.nodes[2]
+		c.commit(a, 3)
+		for _, n := range c.nodes {
+			require.NoError(c.t, n.lowtide.Sync())
+		}
+		for range 10 {
+			c.commit(a, 1)
+		}
+		require.NoError(c.t, a.lowtide.Sync())
+		for _, n := range c.nodes {
+			n.cut()
+		}
+		c.restart(b, third)
+		c.elect(b)
+		third.cut()
+		c.pass(5 * electionTimeout)
+		c.restart(a)
+		c.until("B leads again", func() bool { return c.leader() == b })
+	})
 }
 
 func TestVotersWithoutTheWrapperElectItAndThatIsCountedApart(t *testing.T) {
