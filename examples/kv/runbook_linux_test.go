@@ -114,7 +114,7 @@ func fullDisk(o *outage) {
 	o.requireHealthy()
 	o.step("n3", 2, 0)
 	overwrite(full)
-	assert.Contains(o.t, o.step("n3", 0, 0), "Hold   changefeed")
+	assert.Regexp(o.t, `Hold +changefeed at 2, keeps \d+ entries`, o.step("n3", 0, 0))
 	o.stop("n3")
 	o.step("n3", 1, 0)
 	o.boot("n3")
