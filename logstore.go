@@ -121,8 +121,9 @@ const readPatience, readRetry = 10 * time.Second, 100 * time.Millisecond
 // failedToRead keeps a failure from a follower that may have entries to drop. It would report that as
 // a mismatch, with the harm of failedToDelete. That holds for a committed entry too.
 func (s *Store) failedToRead(index uint64, log *raft.Log, err error) error {
-	deadline := time.Now().Add(readPatience)
+	var deadline time.Time // set late, since every read that misses comes here
 	for s.wouldMislead(err) {
+		deadline = cmp.Or(deadline, time.Now().Add(readPatience))
 		if time.Now().After(deadline) {
 			s.halt(fmt.Errorf("raft cannot go on safely with a log that it fails to compare with its leader's: "+
 				"mend the disk or repair the store, and restart: %w", errs.Wrap(err)))

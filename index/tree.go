@@ -2,7 +2,7 @@ package index
 
 // tree is an immutable AVL tree of values by key, and nil is the empty one. A
 // change copies only the nodes on its path, and shares the rest with the tree
-// that it was made from. Every GetLog searches it, which in tidwall/btree takes up to three times as long.
+// that it was made from. A search in tidwall/btree takes up to three times as long.
 type tree[V any] struct {
 	left, right *tree[V]
 	item[V]

@@ -41,9 +41,7 @@ func TestFollowerTakesNoLeftoversFromBelowItsLeadersSnapshotForCommitted(t *test
 					c.network.sever(link{b.id, e.id})
 				}
 				c.elect(b)
-				for range tt.committed {
-					c.commit(b, 1)
-				}
+				c.commitEach(b, tt.committed)
 				c.partition(a)
 				c.network.sever(link{b.id, e.id})
 				c.commit(b, 40)
@@ -110,9 +108,7 @@ func leadAlone(c *cluster) (a, b *node) {
 	c.compact(a)
 	c.partition(a)
 	c.elect(b)
-	for range 10 {
-		c.commit(b, 1)
-	}
+	c.commitEach(b, 10)
 
 	request.RPCHeader, request.Term = b.header(), b.raft.CurrentTerm()
 	c.hand(a, request, state)
@@ -231,9 +227,7 @@ func TestUnderSyncNeverANodeVotesForOneThatHasLostWrites(t *testing.T) {
 		for _, n := range c.nodes {
 			require.NoError(c.t, n.lowtide.Sync())
 		}
-		for range 10 {
-			c.commit(a, 1)
-		}
+		c.commitEach(a, 10)
 		require.NoError(c.t, a.lowtide.Sync())
 		for _, n := range c.nodes {
 			n.cut()

@@ -84,6 +84,14 @@ func (c *cluster) commit(leader *node, count int) {
 	c.until("the writes commit", func() bool { return leader.raft.AppliedIndex() == leader.raft.LastIndex() })
 }
 
+// commitEach commits each write in a batch of its own, which stores the commit index so far.
+func (c *cluster) commitEach(leader *node, count int) {
+	c.t.Helper()
+	for range count {
+		c.commit(leader, 1)
+	}
+}
+
 // compact has n take a snapshot, and waits until no request is under way that was
 // made from the log before it.
 func (c *cluster) compact(n *node) {
