@@ -23,6 +23,12 @@ import (
 //     off, and deletes only what the snapshot covers.
 //
 // F5 and F6, which follow a failed append, are in beliefs.go.
+//
+//   - F7. If it is deposed during Restore, it keeps a snapshot that was never committed, and applies its
+//     successor's entries to that state. It gets none until it has been sent a later snapshot.
+
+var errUncommittedSnapshot = errors.New("this node's snapshot was never committed, as after a Restore that failed: " +
+	"it takes no entries until it is sent a later one, so replace it")
 
 // ownSnapshot returns the last entry of the snapshot that raft goes on from. Raft forgets one that
 // it has installed if one of its own, which was begun earlier, ends later.
@@ -60,7 +66,12 @@ func (t *transport) append(a *Attachment, req *raft.AppendEntriesRequest) raft.R
 		return t.ask(raft.RPC{Command: heartbeatOf(req, req.Term)}, a.follows(req.Term))
 	}
 	if req.PrevLogEntry <= a.AppliedIndex() { // or no snapshot reaches it
-		skipCovered(mended, t.ownSnapshot(a))
+		own := t.ownSnapshot(a)
+		if req.Term >= a.CurrentTerm() && disproves(req, own) {
+			t.alarm(req, errUncommittedSnapshot.Error())
+			return failure(errs.Wrap(errUncommittedSnapshot))
+		}
+		skipCovered(mended, own)
 	}
 	answer := t.ask(raft.RPC{Command: mended}, a.follows(req.Term))
 	t.node.commits.announce()
@@ -85,6 +96,13 @@ func accepted(answer raft.RPCResponse) bool {
 		return answer.Error == nil && resp.Success
 	}
 	return false
+}
+
+// disproves reports whether req shows that a later term had begun by the snapshot's last index (F7).
+// From a deposed leader that proves nothing: its entries may have lost to the snapshot's.
+func disproves(req *raft.AppendEntriesRequest, snapshot position) bool {
+	sent := nearest(req, snapshot.index)
+	return 0 < sent.index && sent.index <= snapshot.index && sent.term > snapshot.term
 }
 
 // skipCovered keeps F2. If the snapshot shows that the log matches the leader's, it takes the

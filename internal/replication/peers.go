@@ -48,20 +48,26 @@ func mayBeLeftovers(req *raft.AppendEntriesRequest) bool {
 	return lastOf(req).term < req.Term && lastCovered(req) < req.LeaderCommitIndex
 }
 
-// areLeftovers reports whether req must be dropped (P2). It logs the first contradiction of each term.
+// areLeftovers reports whether req must be dropped (P2).
 func (t *transport) areLeftovers(a *Attachment, req *raft.AppendEntriesRequest) bool {
 	if req.Term < a.CurrentTerm() { // a deposed leader may contradict anything, and raft refuses it
 		return false
 	}
 	contradicts := t.contradictsCommitted(a, req)
-	if contradicts && t.contradictedIn < req.Term {
-		t.contradictedIn = req.Term
-		t.node.logger.Error("the leader's log contradicts entries that this node has committed: the cluster has lost "+
-			"acknowledged writes, unless the leader's store keeps stale entries below a snapshot, as raft-boltdb does",
-			"leader", hclog.Quote(req.ID), "term", req.Term, "after", req.PrevLogEntry)
+	if contradicts {
+		t.alarm(req, "the leader's log contradicts entries that this node has committed: the cluster has lost "+
+			"acknowledged writes, unless the leader's store keeps stale entries below a snapshot, as raft-boltdb does")
 	}
 	previous := nearest(req, 0)
 	return lastOf(req).term < req.Term && (contradicts || previous.index != 0 && previous == t.leftover)
+}
+
+// alarm logs how req contradicts this node, once in a term.
+func (t *transport) alarm(req *raft.AppendEntriesRequest, message string) {
+	if t.contradictedIn < req.Term {
+		t.contradictedIn = req.Term
+		t.node.logger.Error(message, "leader", hclog.Quote(req.ID), "term", req.Term, "after", req.PrevLogEntry)
+	}
 }
 
 func (t *transport) contradictsCommitted(a *Attachment, req *raft.AppendEntriesRequest) bool {
